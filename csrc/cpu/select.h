@@ -1,0 +1,101 @@
+// Step 2, the exact top k: the k best groups hold the k best tokens, so only those are read again.
+// Nothing is sorted. Lists stay in order of id, which settles ties.
+#pragma once
+
+#include "scan.h"
+
+namespace semkernel::SEMKERNEL_ISA {
+
+inline int64_t count_above(const int32_t* keys, int64_t n, int32_t bar) {
+  int32_t count = 0;
+  for (int64_t i = 0; i < n; ++i) count += keys[i] > bar;
+  return count;
+}
+
+// The best keys: all above `bar`, and the first `ties` of those equal to it.
+struct Cut {
+  int32_t bar;
+  int64_t ties;
+
+  bool admits(int32_t key) { return key > bar || (key == bar && ties-- > 0); }
+};
+
+// Bisects for a cut that keeps between k and `capacity` of the keys in [low, high], or all of them.
+inline Cut find_cut(const int32_t* keys, int64_t n, int32_t low, int32_t high, int64_t k,
+                    int64_t capacity) {
+  int64_t from_low = count_above(keys, n, low - 1);
+  int64_t above_high = 0;
+  while (from_low > capacity) {
+    if (low == high) return {low, k - above_high};
+    const int32_t middle = (int64_t{low} + high + 1) >> 1;
+    const int64_t count = count_above(keys, n, middle - 1);
+    if (count >= k) {
+      low = middle;
+      from_low = count;
+    } else {
+      high = middle - 1;
+      above_high = count;
+    }
+  }
+  return {low, from_low};
+}
+
+template <typename Visit>
+void for_each_bit(uint64_t mask, Visit visit) {
+  for (; mask; mask &= mask - 1) visit(std::countr_zero(mask));
+}
+
+class Selector {
+ public:
+  // `maxima` is padded to a multiple of kGroup, and `largest` is the key of a finite logit.
+  template <typename T>
+  const std::vector<int32_t>& top_tokens(const Row<T>& row, const int32_t* maxima, int64_t n_groups,
+                                         int32_t largest, int64_t k) {
+    const int32_t bar = pick_groups<T>(maxima, n_groups, largest, k);
+    for (int32_t group : groups_) prefetch_group(row.group(group));
+
+    tokens_.clear();
+    keys_.clear();
+    int64_t ties = k;  // later tokens that only equal the bar cannot make the top k
+    for (int32_t group : groups_) {
+      const T* logits = row.group(group);
+      for_each_bit(group_above(logits, ties > 0 ? bar - 1 : bar), [&](int i) {
+        tokens_.push_back(group * kGroup + i);
+        keys_.push_back(key_of(logits[i]));
+        ties -= keys_.back() == bar;
+      });
+    }
+
+    Cut cut = find_cut(keys_.data(), keys_.size(), bar, largest, k, k);
+    size_t n_kept = 0;
+    for (size_t i = 0; i < keys_.size(); ++i) {
+      tokens_[n_kept] = tokens_[i];
+      n_kept += cut.admits(keys_[i]);
+    }
+    tokens_.resize(n_kept);
+    return tokens_;
+  }
+
+ private:
+  // Fills `groups_`, and returns a key that every token of the top k reaches, unless it is -inf.
+  template <typename T>
+  int32_t pick_groups(const int32_t* maxima, int64_t n_groups, int32_t largest, int64_t k) {
+    constexpr int32_t kLowestFinite = kKeyOfMinusInf<T> + 1;
+    int32_t smallest = largest;
+    for (int64_t i = 0; i < n_groups; ++i) smallest = std::min(smallest, maxima[i]);
+    const int32_t low = n_groups < k ? kLowestFinite : std::max(smallest, kLowestFinite);
+    // A few spare groups cost less than the bisection steps that would shed them.
+    Cut cut = find_cut(maxima, n_groups, low, largest, k, k + k / 8);
+    groups_.clear();
+    for (int64_t base = 0; base < n_groups; base += kGroup) {
+      for_each_bit(keys_above(maxima + base, cut.ties > 0 ? cut.bar - 1 : cut.bar), [&](int i) {
+        if (cut.admits(maxima[base + i])) groups_.push_back(base + i);
+      });
+    }
+    return cut.bar;
+  }
+
+  std::vector<int32_t> groups_, tokens_, keys_;
+};
+
+}  // namespace semkernel::SEMKERNEL_ISA

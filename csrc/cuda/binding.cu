@@ -1,0 +1,75 @@
+// The C entry points: they pick the kernels' instances and launch them on the caller's stream.
+#include "kernels.cuh"
+
+namespace semkernel {
+namespace {
+
+using Kernel = void (*)(Problem, Plan);
+
+template <typename T>
+Kernel pick_scan(const Plan& plan) {
+  return plan.loads_per_lane == 1 ? scan_kernel<T, 1> : scan_kernel<T, kLoadsInFlight>;
+}
+
+template <typename T>
+Kernel pick_select(const Problem& problem, const Plan& plan) {
+  return plan.every_token || problem.k <= kSmallK ? select_kernel<T, kSmallK>
+                                                  : select_kernel<T, kMaxK>;
+}
+
+template <typename E>
+Kernel pick_fused_vote(const Problem& problem) {
+  const bool aligned = reinterpret_cast<uintptr_t>(problem.embeddings) % 16 == 0 &&
+                       problem.embeddings_stride % Packet<E>::kSize == 0 &&
+                       problem.dim % Packet<E>::kSize == 0;
+  return aligned ? fused_vote_kernel<E, Packet<E>> : fused_vote_kernel<E, Single<E>>;
+}
+
+cudaError_t launch_all(const Problem& problem, const Plan& plan, bool overlap, cudaStream_t stream) {
+  // Grids are flat: only their first axis may pass 65,535.
+  const auto launch = [&](Kernel kernel, int64_t n_warps, int threads, bool start_early) {
+    if (n_warps > UINT_MAX) return cudaErrorInvalidConfiguration;
+    cudaLaunchAttribute early{};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config{};
+    config.gridDim = dim3(ceil_div(n_warps, threads / kWarp));
+    config.blockDim = dim3(threads);
+    config.stream = stream;
+    config.attrs = &early;
+    config.numAttrs = start_early;
+    return cudaLaunchKernelEx(&config, kernel, problem, plan);
+  };
+
+  const cudaError_t error = with_type(problem.logits_dtype, [&]<typename T>(T) {
+    const cudaError_t error =
+        launch(pick_scan<T>(plan), problem.batch * plan.scan_warps, kScanThreads, false);
+    if (error != cudaSuccess) return error;
+    return launch(pick_select<T>(problem, plan), problem.batch * kSelectWarps, kSelectThreads, overlap);
+  });
+  if (error != cudaSuccess || plan.vote_in_select) return error;
+
+  const Kernel vote = problem.embeddings
+                          ? with_type(problem.embeddings_dtype,
+                                      [&]<typename E>(E) { return pick_fused_vote<E>(problem); })
+                          : table_vote_kernel;
+  return launch(vote, problem.batch * plan.n_parts * plan.label_blocks, kVoteThreads, overlap);
+}
+
+}  // namespace
+
+SEMKERNEL_EXPORT int64_t semkernel_scratch_bytes(const Problem* problem, int multiprocessors) {
+  return make_plan(*problem, multiprocessors, nullptr).scratch_bytes;
+}
+
+// Returns null, or why a launch failed.
+SEMKERNEL_EXPORT const char* semkernel_launch(const Problem* problem, int multiprocessors,
+                                              bool overlap, void* scratch, cudaStream_t stream) {
+  const Plan plan = make_plan(*problem, multiprocessors, scratch);
+  const cudaError_t error = launch_all(*problem, plan, overlap, stream);
+  if (error == cudaSuccess) return nullptr;
+  cudaGetLastError();  // reported here, so that it does not surface in torch's next call
+  return cudaGetErrorString(error);
+}
+
+}  // namespace semkernel

@@ -1,0 +1,94 @@
+// How a problem is cut up among the kernels, and where their scratch lies.
+#pragma once
+
+#include <algorithm>
+
+#include "warp.cuh"
+
+#ifndef TUNE_GROUP_SCALE
+#define TUNE_GROUP_SCALE 2
+#endif
+#ifndef TUNE_SELECT_THREADS
+#define TUNE_SELECT_THREADS 256
+#endif
+#ifndef TUNE_LOADS
+#define TUNE_LOADS 4
+#endif
+
+namespace semkernel {
+
+constexpr int kSmallK = 128;  // selection is compiled for two sizes of shared memory
+constexpr int kMaxK = 2048;
+constexpr int kScanThreads = 256;
+constexpr int kSelectThreads = TUNE_SELECT_THREADS;
+constexpr int kVoteThreads = 128;
+constexpr int kLoadsInFlight = TUNE_LOADS;
+// In the fused form a warp takes the cosines of 4 tokens with 8 labels at a time.
+constexpr int kTokenBlock = 4;
+constexpr int kLabelBlock = 8;
+
+struct RowState {
+  float largest;  // +inf if the row holds a NaN or +inf
+  float log_sum;  // logsumexp less `largest`
+  int n_tokens;
+  int arrivals;  // warps that have stored their tally
+};
+
+struct Plan {
+  int group_shift;     // a group is 2^group_shift packets
+  int loads_per_lane;  // in the scan
+  int scan_warps;      // for each row
+  int n_groups;
+  int n_tiles;
+  bool every_token;     // k is the whole vocabulary
+  bool vote_in_select;  // no third kernel
+  int label_blocks;     // the third kernel has n_parts * label_blocks warps for each row
+  int n_parts;
+
+  float* maxima;     // [batch, n_groups]
+  ExpSum* exp_sums;  // [batch, scan_warps]
+  RowState* rows;    // [batch]
+  int* tokens;       // [batch, k]
+  ExpSum* tallies;   // [batch, n_parts, n_labels]
+  int64_t scratch_bytes;
+};
+
+inline Plan make_plan(const Problem& problem, int multiprocessors, void* scratch) {
+  Plan plan{};
+  const int packet_size = problem.logits_dtype == Dtype::kFloat32 ? 4 : 8;
+  plan.every_token = problem.k == problem.vocab;
+
+  // Groups of about sqrt(V / k) logits give the two stages of selection equal work.
+  const double group = std::sqrt(double(problem.vocab) / (plan.every_token ? 1 : problem.k));
+  plan.group_shift = std::clamp(int(std::log2(TUNE_GROUP_SCALE * group / packet_size)), 1, 5);
+
+  const int64_t n_packets = ceil_div(problem.vocab + packet_size - 1, packet_size);
+  const bool fills_card =
+      problem.batch * n_packets >= int64_t{multiprocessors} * kScanThreads * kLoadsInFlight;
+  plan.loads_per_lane = fills_card ? kLoadsInFlight : 1;
+  plan.scan_warps = ceil_div(n_packets, kWarp * plan.loads_per_lane);
+  plan.n_groups = ceil_div(n_packets, 1 << plan.group_shift);
+
+  const bool fused = problem.embeddings != nullptr;
+  plan.n_tiles = ceil_div(problem.n_labels, kLabelTile);
+  plan.vote_in_select = !fused && !plan.every_token && plan.n_tiles == 1;
+  plan.label_blocks = fused ? ceil_div(problem.n_labels, kLabelBlock) : plan.n_tiles;
+  plan.n_parts = std::min({ceil_div(problem.k, fused ? kTokenBlock : kWarp),
+                           ceil_div(256 * multiprocessors, problem.batch * plan.label_blocks),
+                           ceil_div(256, plan.n_tiles)});  // one warp merges them all
+
+  const auto reserve = [&]<typename Item>(Item*& pointer, int64_t per_row) {
+    pointer = reinterpret_cast<Item*>(reinterpret_cast<uintptr_t>(scratch) + plan.scratch_bytes);
+    plan.scratch_bytes += ceil_div(problem.batch * per_row * sizeof(Item), 16) * 16;
+  };
+  if (problem.totals) reserve(plan.exp_sums, plan.scan_warps);
+  if (!plan.vote_in_select) {
+    reserve(plan.rows, 1);
+    reserve(plan.tokens, plan.every_token ? 0 : problem.k);
+    reserve(plan.tallies, plan.n_parts * problem.n_labels);
+  }
+  reserve(plan.maxima, plan.n_groups);
+  return plan;
+}
+
+}  // namespace semkernel

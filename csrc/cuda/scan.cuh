@@ -1,0 +1,91 @@
+// Step 1, the only pass over the logits: the maximum of each group of neighbouring tokens.
+#pragma once
+
+#include "plan.cuh"
+
+namespace semkernel {
+
+// A row of logits as aligned packets, wherever it starts. Past either end it reads as -inf.
+template <typename T>
+class Row {
+ public:
+  static constexpr int kPacketSize = Packet<T>::kSize;
+
+  __device__ Row(const Problem& problem, int64_t row)
+      : logits_(static_cast<const T*>(problem.logits) + row * problem.logits_stride),
+        vocab_(problem.vocab),
+        skew_(reinterpret_cast<uintptr_t>(logits_) % 16 / sizeof(T)) {}
+
+  __device__ int first_token(int packet) const { return packet * kPacketSize - skew_; }
+
+  // Several packets at once, so that all the loads are under way before the first is needed.
+  template <int kCount>
+  __device__ void load(const int (&indices)[kCount], Packet<T> (&packets)[kCount]) const {
+    bool all_inside = true;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      all_inside &= first_token(indices[i]) >= 0 && first_token(indices[i] + 1) <= vocab_;
+    }
+    if (all_inside) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) packets[i] = Packet<T>::load(logits_ + first_token(indices[i]));
+    } else {
+      constexpr uint32_t kMinusInf = T::kInfinity | 1u << (8 * sizeof(T) - 1);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        packets[i] = Packet<T>::load_each(logits_, first_token(indices[i]), vocab_, kMinusInf);
+      }
+    }
+  }
+
+ private:
+  const T* logits_;
+  int vocab_, skew_;
+};
+
+// One warp for each stretch of a row. A NaN counts as +inf, which marks the row as broken.
+template <typename T, int kLoads>
+__global__ void __launch_bounds__(kScanThreads) scan_kernel(Problem problem, Plan plan) {
+  let_next_kernel_start();
+  const unsigned warp = warp_index_in_grid();
+  const int64_t row = warp / plan.scan_warps;
+  if (row >= problem.batch) return;
+
+  int indices[kLoads];
+#pragma unroll
+  for (int i = 0; i < kLoads; ++i) {
+    indices[i] = (warp % plan.scan_warps * kLoads + i) * kWarp + lane_index();
+  }
+  Packet<T> packets[kLoads];
+  Row<T>(problem, row).load(indices, packets);
+
+  const int lanes_per_group = 1 << plan.group_shift;
+  ExpSum total = ExpSum::zero();
+#pragma unroll
+  for (int i = 0; i < kLoads; ++i) {
+    float largest = -INFINITY;
+    bool has_nan = false;
+#pragma unroll
+    for (int j = 0; j < Packet<T>::kSize; ++j) {
+      largest = fmaxf(largest, packets[i][j]);
+      has_nan |= packets[i][j] != packets[i][j];
+    }
+    total.shift = fmaxf(total.shift, largest);
+    largest = warp_max(has_nan ? INFINITY : largest, lanes_per_group);
+    const int group = indices[i] >> plan.group_shift;
+    if ((indices[i] & (lanes_per_group - 1)) == 0 && group < plan.n_groups) {
+      plan.maxima[row * plan.n_groups + group] = largest;
+    }
+  }
+
+  if (!problem.totals) return;
+#pragma unroll
+  for (int i = 0; i < kLoads; ++i) {
+#pragma unroll
+    for (int j = 0; j < Packet<T>::kSize; ++j) total.sum += __expf(packets[i][j] - total.shift);
+  }
+  total = warp_sum(total);
+  if (lane_index() == 0) plan.exp_sums[warp] = total;
+}
+
+}  // namespace semkernel

@@ -1,0 +1,121 @@
+// Step 3, a warp's share of the vote. Each tally is relative to its own best voter, so none
+// underflows, and the tallies are merged in a fixed order.
+#pragma once
+
+#include "plan.cuh"
+
+namespace semkernel {
+
+__device__ inline float logit_at(const Problem& problem, int64_t row, int64_t token) {
+  const int64_t at = row * problem.logits_stride + token;
+  if (problem.logits_dtype == Dtype::kFloat32) {
+    return to_float(static_cast<const Float32*>(problem.logits)[at]);
+  }
+  const Float16 x = static_cast<const Float16*>(problem.logits)[at];
+  return problem.logits_dtype == Dtype::kFloat16 ? to_float(x) : to_float(BFloat16{x.bits});
+}
+
+// One row's top tokens.
+struct Voters {
+  int64_t row;
+  RowState state;
+  const int* tokens;  // null for the whole vocabulary
+
+  __device__ int token(int slot) const { return tokens ? tokens[slot] : slot; }
+
+  // The token's logit less the row's largest, or -inf if it is too far down to vote.
+  __device__ float gap(const Problem& problem, int token) const {
+    const float logit = logit_at(problem, row, token);
+    return logit >= state.largest - kMaxGap ? logit - state.largest : -INFINITY;
+  }
+};
+
+// The prepared form. Each lane looks one token up, then gathers the votes for one label.
+__device__ inline ExpSum tally_from_table(const Problem& problem, int n_tiles, const Voters& voters,
+                                          int tile, int part, int n_parts) {
+  constexpr int kLoads = 8;
+  const int n_tokens = voters.state.n_tokens;
+  ExpSum tally = ExpSum::zero();
+  for (int first = part; first < n_tokens; first += n_parts * kWarp) {
+    float score = -INFINITY;
+    int index = 0;
+    if (const int slot = first + lane_index() * n_parts; slot < n_tokens) {
+      const int token = voters.token(slot);
+      index = problem.tile_index[int64_t{token} * n_tiles + tile];
+      score = problem.log_peak[token] + voters.gap(problem, token);
+    }
+    const unsigned has_weights = __ballot_sync(kAllLanes, index != 0);
+    if (has_weights == 0) continue;
+    ExpSum added{0.0f, fmaxf(warp_max(score), -FLT_MAX)};
+    const float factor = __expf(score - added.shift);
+    for (int lane = 0; lane < kWarp && has_weights >> lane; lane += kLoads) {
+      float weights[kLoads];
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) {
+        const int64_t source = __shfl_sync(kAllLanes, index, lane + i);
+        weights[i] = problem.tiles[source * kLabelTile + lane_index()];
+      }
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) {
+        added.sum += __shfl_sync(kAllLanes, factor, lane + i) * weights[i];
+      }
+    }
+    tally.add(added);
+  }
+  return tally;
+}
+
+// One label's term of the constrained softmax, for a row where nobody votes.
+__device__ inline ExpSum tally_own_tokens(const Problem& problem, int64_t row, int label) {
+  const int64_t* ids = problem.label_ids + label * problem.ids_per_label;
+  ExpSum tally = ExpSum::zero();
+  for (int i = 0; i < problem.ids_per_label; ++i) {
+    bool counts = 0 <= ids[i] && ids[i] < problem.vocab;
+    for (int earlier = 0; earlier < i; ++earlier) counts &= ids[earlier] != ids[i];
+    if (counts) tally.add({1.0f, logit_at(problem, row, ids[i])});
+  }
+  return tally;
+}
+
+// Writes each label's share of the total, which is NaN if that is 0, and returns the total.
+template <typename TallyOf>
+__device__ ExpSum write_shares(float* probs, int n_labels, TallyOf tally_of) {
+  const ExpSum first = lane_index() < n_labels ? tally_of(lane_index()) : ExpSum::zero();
+  ExpSum total = first;
+  for (int label = lane_index() + kWarp; label < n_labels; label += kWarp) total.add(tally_of(label));
+  total = warp_sum(total);
+  for (int label = lane_index(); label < n_labels; label += kWarp) {
+    probs[label] = (label < kWarp ? first : tally_of(label)).relative_to(total.shift) / total.sum;
+  }
+  return total;
+}
+
+// One warp merges a row's [n_parts, n_labels] tallies and writes its result.
+__device__ inline void write_result(const Problem& problem, int64_t row, RowState state,
+                                    const ExpSum* tallies, int n_parts) {
+  const int n_labels = problem.n_labels;
+  float* probs = problem.probs + row * n_labels;
+  const bool broken = state.largest == INFINITY;
+  const ExpSum total = write_shares(probs, n_labels, [&](int label) {
+    ExpSum merged = ExpSum::zero();
+#pragma unroll 8
+    for (int part = 0; part < n_parts; ++part) {
+      merged.shift = fmaxf(merged.shift, tallies[part * n_labels + label].shift);
+    }
+#pragma unroll 8
+    for (int part = 0; part < n_parts; ++part) {
+      merged.sum += tallies[part * n_labels + label].relative_to(merged.shift);
+    }
+    return merged;
+  });
+  if (total.sum == 0 && !broken) {
+    write_shares(probs, n_labels, [&](int label) { return tally_own_tokens(problem, row, label); });
+  }
+  if (problem.totals && lane_index() == 0) {
+    const float log_total = total.sum == 0 ? -INFINITY : total.shift + logf(total.sum) - state.log_sum;
+    problem.totals[2 * row] = broken ? NAN : log_total;
+    problem.totals[2 * row + 1] = broken ? NAN : state.largest + state.log_sum;
+  }
+}
+
+}  // namespace semkernel

@@ -1,0 +1,70 @@
+// One call of the operator. `Problem` is mirrored in semkernel/backends/native.py.
+#pragma once
+
+#include <cstdint>
+
+#define SEMKERNEL_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace semkernel {
+
+constexpr int kLabelTile = 32;     // labels in a tile of the weight table
+constexpr double kMaxGap = 700.0;  // a token further below the largest logit never votes
+
+enum class Dtype : int64_t { kFloat32, kFloat16, kBFloat16 };
+
+struct Problem {
+  const void* logits;  // [batch, vocab]
+  Dtype logits_dtype;
+  int64_t logits_stride;  // between rows, in elements
+  int64_t batch;
+  int64_t vocab;
+  int64_t k;  // in 1..vocab
+
+  const int64_t* label_ids;  // [n_labels, ids_per_label], padded with repeats
+  int64_t n_labels;
+  int64_t ids_per_label;
+
+  float* probs;   // [batch, n_labels]
+  float* totals;  // [batch, 2]: log_total and logsumexp; null if not wanted
+
+  // The prepared form: w(v, l) = exp(log_peak[v]) * tiles[tile_index[v, l / 32], l % 32].
+  const float* log_peak;
+  const int32_t* tile_index;
+  const float* tiles;
+
+  // The fused form.
+  const void* embeddings;  // [vocab, dim]; null in the prepared form
+  Dtype embeddings_dtype;
+  int64_t embeddings_stride;
+  int64_t dim;
+  double tau;
+};
+
+// Storage types. `kInfinity` is the bit pattern of +inf; larger magnitudes are NaN.
+struct Float32 {
+  using Bits = int32_t;
+  static constexpr Bits kInfinity = 0x7f800000;
+  Bits bits;
+};
+struct Float16 {
+  using Bits = int16_t;
+  static constexpr Bits kInfinity = 0x7c00;
+  Bits bits;
+};
+struct BFloat16 {
+  using Bits = int16_t;
+  static constexpr Bits kInfinity = 0x7f80;
+  Bits bits;
+};
+
+// Calls `body` with a value of the storage type that `dtype` names.
+template <typename Body>
+auto with_type(Dtype dtype, Body body) {
+  if (dtype == Dtype::kFloat32) return body(Float32{});
+  if (dtype == Dtype::kFloat16) return body(Float16{});
+  return body(BFloat16{});
+}
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+}  // namespace semkernel

@@ -1,0 +1,41 @@
+"""Semantic Softmax as a fused kernel. Public names load on first use, and torch with them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from semkernel.errors import BackendError, SemkernelWarning
+
+if TYPE_CHECKING:
+    from semkernel import reference
+    from semkernel.head import SemanticSoftmax, Vote
+    from semkernel.ops import semantic_softmax
+
+__version__ = "0.1.0"
+__all__ = [
+    "BackendError",
+    "SemanticSoftmax",
+    "SemkernelWarning",
+    "Vote",
+    "reference",
+    "semantic_softmax",
+]
+
+_SUBMODULES = {"reference"}
+_HOME_OF = {
+    "SemanticSoftmax": "head",
+    "Vote": "head",
+    "semantic_softmax": "ops",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOME_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOME_OF[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

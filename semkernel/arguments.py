@@ -1,0 +1,144 @@
+"""Checks on the operator's arguments, which also bring them into the backends' form."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from semkernel import backends
+from semkernel.reference import LabelTokenIds
+
+_FLOAT_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+_ROUNDS_TO_ONE = 1 - 2**-25  # in float32
+
+
+def check_floats(name: str, tensor: Tensor) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor, got {type(tensor).__name__}")
+    if tensor.dtype not in _FLOAT_TYPES:
+        raise TypeError(f"{name} must be float32, float16 or bfloat16, got {tensor.dtype}")
+
+
+def check_embeddings(embeddings: Tensor) -> None:
+    check_floats("output_embeddings", embeddings)
+    if embeddings.dim() != 2 or embeddings.numel() == 0:
+        shape = tuple(embeddings.shape)
+        raise ValueError(f"output_embeddings must have shape [V, d], neither 0, got {shape}")
+
+
+def check_logits(logits: Tensor, per_token: Tensor, name: str) -> None:
+    """`per_token` is the tensor called `name` that has a row for each token."""
+    check_floats("logits", logits)
+    if logits.shape[-1:] != per_token.shape[:1]:
+        raise ValueError(
+            f"logits must have shape [..., {per_token.shape[0]}] to match {name}, "
+            f"got {tuple(logits.shape)}"
+        )
+    if logits.device != per_token.device:
+        raise ValueError(f"logits are on device {logits.device} but {name} on {per_token.device}")
+
+
+def check_backend(backend: str) -> None:
+    if backend != "auto" and backend not in backends.NAMES:
+        raise ValueError(f"backend must be 'auto' or one of {backends.NAMES}, got {backend!r}")
+
+
+def checked_k(k: int | None, vocab: int) -> int:
+    if k is None:
+        return vocab
+    if not _is_integer(k):
+        raise TypeError(f"k must be an integer or None, got {k!r}")
+    if k < 1:
+        raise ValueError(f"k must be at least 1, got {k}")
+    return min(int(k), vocab)
+
+
+def checked_tau(tau: float) -> float:
+    if isinstance(tau, bool) or not isinstance(tau, (float, int, numbers.Real)):
+        raise TypeError(f"tau must be a number, got {tau!r}")
+    if not 0 <= tau < _ROUNDS_TO_ONE:
+        raise ValueError(f"tau must lie in [0, 1) as a float32, got {tau}")
+    return float(tau)
+
+
+def checked_label_ids(label_token_ids: LabelTokenIds, vocab: int, device: torch.device) -> Tensor:
+    """The ids as int64 `[L, T]` on `device`. A label with fewer than T tokens repeats its first."""
+    if isinstance(label_token_ids, Tensor):
+        ids = _from_tensor(label_token_ids, vocab, device)
+    else:
+        ids = _from_lists(label_token_ids, vocab)
+    # A copy to the GPU needs no wait; a copy from it does.
+    return ids.to(device, non_blocking=ids.is_cpu and device.type == "cuda").contiguous()
+
+
+def check_label_values(label_ids: Tensor, vocab: int, embeddings: Tensor | None = None) -> None:
+    """The checks that read tensors, and so would synchronise a GPU."""
+    if label_ids.min() < 0 or label_ids.max() >= vocab:
+        _from_lists(label_ids.tolist(), vocab)  # raises, naming the id
+    if embeddings is not None:
+        is_zero = embeddings.detach()[label_ids].abs().amax(-1) == 0
+        if is_zero.any():
+            token = int(label_ids[is_zero][0])
+            raise ValueError(f"label_token_ids has {token}, whose row of output_embeddings is zero")
+
+
+def can_read(tensor: Tensor) -> bool:
+    """Whether looking at values is free: no GPU to wait for, no graph to break."""
+    return tensor.is_cpu and is_plain_eager(tensor)
+
+
+def is_plain_eager(tensor: Tensor) -> bool:
+    """Whether `tensor` is real memory and nothing is tracing or transforming the call."""
+    return not (
+        torch.compiler.is_compiling()
+        or type(tensor) not in (Tensor, torch.nn.Parameter)
+        or tensor.is_meta
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+    )
+
+
+def _from_tensor(ids: Tensor, vocab: int, device: torch.device) -> Tensor:
+    if ids.dim() not in (1, 2) or ids.numel() == 0:
+        shape = tuple(ids.shape)
+        raise ValueError(f"label_token_ids must have shape [L] or [L, T], not empty, got {shape}")
+    if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
+        raise TypeError(f"label_token_ids must be integers, got {ids.dtype}")
+    ids = ids.long().reshape(ids.shape[0], -1)
+    if ids.device != device and can_read(ids):
+        check_label_values(ids, vocab)
+    return ids
+
+
+def _from_lists(labels: Any, vocab: int) -> Tensor:
+    if isinstance(labels, (str, bytes, dict, set)) or not isinstance(labels, Iterable):
+        raise TypeError(f"label_token_ids must be a list or a tensor of ids, got {labels!r}")
+    rows = [_ids_of_label(label, position, vocab) for position, label in enumerate(labels)]
+    if not rows:
+        raise ValueError("label_token_ids is empty: give at least one label")
+    width = max([len(row) for row in rows])
+    padded = [row + row[:1] * (width - len(row)) for row in rows]
+    return torch.tensor(padded, dtype=torch.int64, device="cpu")
+
+
+def _ids_of_label(label: Any, position: int, vocab: int) -> list[int]:
+    if not isinstance(label, (int, list, tuple)) and hasattr(label, "tolist"):
+        label = label.tolist()
+    ids = list(label) if isinstance(label, (list, tuple, set, range)) else [label]
+    if not ids:
+        raise ValueError(f"label_token_ids[{position}] is empty: a label needs a token")
+    for token in ids:
+        if not _is_integer(token):
+            raise TypeError(f"label_token_ids[{position}] must hold integers, got {token!r}")
+        if not 0 <= token < vocab:
+            raise ValueError(
+                f"label_token_ids[{position}] has {token}, out of range for {vocab} tokens"
+            )
+    return [int(token) for token in ids]
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, (int, torch.SymInt, numbers.Integral)) and not isinstance(value, bool)

@@ -1,0 +1,59 @@
+"""The CUDA C++ kernels, from csrc/cuda/, built for the card in use."""
+
+import ctypes
+
+import torch
+
+from semkernel.backends.build import load_library
+from semkernel.backends.native import NativeBackend, Problem
+from semkernel.errors import BackendError
+
+MAX_K = 2048  # `kMaxK` in csrc/cuda/plan.cuh
+MAX_VOCAB = 1 << 24
+
+
+def nvcc_flags(major: int, minor: int) -> tuple[str, ...]:
+    return ("-O3", f"-gencode=arch=compute_{major}{minor},code=sm_{major}{minor}")
+
+
+class CudaBackend(NativeBackend):
+    def __init__(self, library: ctypes.CDLL, multiprocessors: int, overlap_launches: bool) -> None:
+        self._card = (multiprocessors, overlap_launches)
+        self._scratch_bytes = library.semkernel_scratch_bytes
+        self._scratch_bytes.argtypes = (ctypes.POINTER(Problem), ctypes.c_int)
+        self._scratch_bytes.restype = ctypes.c_int64
+        self._launch = library.semkernel_launch
+        self._launch.argtypes = (
+            ctypes.POINTER(Problem),
+            ctypes.c_int,
+            ctypes.c_bool,
+            ctypes.c_void_p,
+            ctypes.c_void_p,
+        )
+        self._launch.restype = ctypes.c_char_p
+
+    def refusal(self, device: torch.device, vocab: int, k: int, n_labels: int) -> str | None:
+        if vocab > MAX_VOCAB:
+            return f"takes at most {MAX_VOCAB} tokens, got {vocab}"
+        if MAX_K < k < vocab:
+            return f"takes k up to {MAX_K} or the whole vocabulary, got k={k}"
+        return None
+
+    def solve(self, problem: Problem, device: torch.device) -> None:
+        with torch.cuda.device(device.index):
+            self.launch(problem, device, torch._C._cuda_getCurrentRawStream(device.index))
+
+    def launch(self, problem: Problem, device: torch.device, stream: int) -> None:
+        # Scratch from torch's allocator belongs to this stream, and to a graph being captured.
+        size = self._scratch_bytes(problem, self._card[0])
+        scratch = torch.empty(size, dtype=torch.uint8, device=device)
+        if error := self._launch(problem, *self._card, scratch.data_ptr(), stream):
+            raise BackendError(f"a CUDA kernel could not be launched: {error.decode()}")
+
+
+def load(device: torch.device) -> CudaBackend:
+    if torch.version.cuda is None:
+        raise BackendError("this build of torch is not for NVIDIA GPUs")
+    card = torch.cuda.get_device_properties(device)
+    library = load_library("cuda", (), nvcc_flags(card.major, card.minor))
+    return CudaBackend(library, card.multi_processor_count, overlap_launches=card.major >= 9)

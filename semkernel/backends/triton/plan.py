@@ -1,0 +1,150 @@
+"""Choosing the grid and block sizes for a call. It needs no GPU, so that CI can compile the same."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+import triton
+from triton import cdiv, next_power_of_2
+
+from semkernel.backends.table import LABEL_TILE, count_tiles
+from semkernel.backends.triton import kernels, scan
+
+# Selection holds V / G maxima and then k * G logits in registers, at most 2^15 of either.
+MAX_K = 2048
+MAX_K_TIMES_VOCAB = 1 << 30
+MAX_VOCAB = 1 << 22
+MAX_LABELS = 4096
+
+TUNE: dict[str, int] = {}
+
+
+class Card(NamedTuple):
+    multiprocessors: int
+    overlap_launches: bool  # a kernel may start while the one before it ends: Hopper and later
+    interpreted: bool = False
+
+
+class Shape(NamedTuple):
+    batch: int
+    vocab: int
+    k: int
+    n_labels: int
+    ids_per_label: int
+    logits_dtype: torch.dtype
+    logits_stride: int
+    with_totals: bool = False
+    # The fused form only.
+    embeddings_dtype: torch.dtype | None = None
+    embeddings_stride: int = 0
+    dim: int = 0
+    tau: float = 0.0
+
+
+@dataclass
+class Launch:
+    kernel: triton.JITFunction
+    n_programs: int
+    settings: dict[str, Any]  # every argument that is not a tensor
+    options: dict[str, Any]
+
+    def arguments(self, tensors: dict[str, torch.Tensor]) -> tuple[Any, ...]:
+        """Tensors lead each kernel's signature; one that the call lacks is None."""
+        names = self.kernel.arg_names[: -len(self.settings)]
+        return (*map(tensors.get, names), *self.settings.values())
+
+
+@dataclass
+class Plan:
+    buffers: dict[str, tuple[tuple[int, int], torch.dtype]]  # to allocate for each call
+    launches: list[Launch]
+
+
+def make_plan(shape: Shape, card: Card) -> Plan:
+    batch, vocab, n_labels = shape.batch, shape.vocab, shape.n_labels
+    fused, every_token = shape.embeddings_dtype is not None, shape.k == vocab
+    block_k = 16 if every_token else max(16, next_power_of_2(shape.k))
+    group = TUNE.get("group") or _group_size(vocab, block_k)
+    chunk = TUNE.get("chunk") or max(16384 // shape.logits_dtype.itemsize, 16 * group)
+    n_chunks = cdiv(vocab, chunk)
+    n_groups = n_chunks * chunk // group
+    vote_here = not fused and not every_token and n_labels <= LABEL_TILE
+
+    buffers = {
+        "probs": ((batch, n_labels), torch.float32),
+        "maxima": ((batch, n_groups), shape.logits_dtype),
+        "picks": ((batch, kernels.HEADER.value + 2 * block_k), torch.int32),
+    }
+    if shape.with_totals:
+        buffers["totals"] = (batch, 2), torch.float32
+        buffers["chunk_sums"] = (batch, 2 * n_chunks), torch.float32
+    common = shape._asdict() | {
+        "maxima_stride": n_groups,
+        "n_chunks": n_chunks,
+        "GROUP": group,
+        "CHUNK": chunk,
+        "BLOCK_GROUPS": next_power_of_2(n_groups),
+        "BLOCK_CHUNKS": max(32, next_power_of_2(n_chunks)),
+        "BLOCK_K": block_k,
+        "EVERY_TOKEN": every_token,
+        "VOTE_HERE": vote_here,
+        "OVERLAP": card.overlap_launches,
+    }
+
+    def launch(kernel: Any, n_programs: int, options: dict[str, Any], **settings: Any) -> Launch:
+        settings = common | settings
+        options["enable_fp_fusion"] = True
+        if card.overlap_launches and kernel is not scan.scan_kernel:
+            options["launch_pdl"] = True
+        wanted = {name: settings[name] for name in kernel.arg_names if name in settings}
+        return Launch(kernel, n_programs, wanted, options)
+
+    held = max(next_power_of_2(n_groups), 0 if every_token else block_k * group)
+    select_warps = TUNE.get("select_warps") or min(max(held // 512, 4), 16)
+    launches = [
+        launch(scan.scan_kernel, batch * n_chunks, {"num_warps": TUNE.get("scan_warps", 4)}),
+        launch(
+            kernels.select_kernel,
+            batch,
+            {"num_warps": select_warps, "num_stages": 1},
+            THREADS=32 * select_warps,
+        ),
+    ]
+    if vote_here:
+        return Plan(buffers, launches)
+
+    n_tiles = count_tiles(n_labels)
+    block_labels = next_power_of_2(n_tiles) * LABEL_TILE
+    block_parts = min(64, MAX_LABELS // block_labels)
+    # Few rows: small blocks of tokens, to have more programs. Many: the labels are read less often.
+    crowded = batch * n_tiles * cdiv(shape.k, 64) >= card.multiprocessors
+    block_tokens = 64 if not fused or (crowded and shape.k > 16) else 16
+    block_tokens = TUNE.get("block_tokens", block_tokens)
+    block_dim = TUNE.get("block_dim", 64)
+    if card.interpreted:  # its cost is by the operation, not by the element
+        block_tokens, block_dim = 256, 128
+    parts_to_fill_card = cdiv(4 * card.multiprocessors, batch * n_tiles)
+    n_parts = min(block_parts, cdiv(shape.k, block_tokens), parts_to_fill_card)
+    buffers["tallies"] = (batch * n_parts * n_tiles, LABEL_TILE + 1), torch.float32
+    launches.append(
+        launch(
+            kernels.vote_kernel,
+            batch * n_parts * n_tiles,
+            {"num_warps": TUNE.get("vote_warps", 4), "num_stages": TUNE.get("stages", 3)},
+            n_parts=n_parts,
+            DIM=shape.dim,
+            BLOCK_DIM=block_dim,
+            BLOCK_TOKENS=block_tokens,
+            BLOCK_PARTS=block_parts,
+            BLOCK_LABELS=block_labels,
+            WIDEN=card.interpreted,
+        )
+    )
+    return Plan(buffers, launches)
+
+
+def _group_size(vocab: int, block_k: int) -> int:
+    """Near sqrt(V / k), where the two stages of selection hold equally many values."""
+    ratio = max(1, next_power_of_2(vocab) // block_k)
+    return max(16, next_power_of_2(math.isqrt(ratio)))

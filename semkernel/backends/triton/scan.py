@@ -1,0 +1,76 @@
+"""Step 1, the only pass over the logits: the maximum of each group of neighbouring tokens."""
+
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents
+
+from semkernel import reference
+
+MAX_GAP = tl.constexpr(reference.MAX_GAP)
+INF = tl.constexpr(float("inf"))
+LOWEST = tl.constexpr(-3.4028234663852886e38)  # stands in for -inf where that would give NaN
+
+
+@triton.jit
+def widen(x: tl.tensor) -> tl.tensor:
+    """To float32. A bfloat16 goes by its bits, or the interpreter would garble subnormals."""
+    if x.dtype == tl.bfloat16:
+        wide = (x.to(tl.int16, bitcast=True).to(tl.int32) << 16).to(tl.float32, bitcast=True)
+    else:
+        wide = x.to(tl.float32)
+    return wide
+
+
+@triton.jit
+def narrow(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """The inverse of `widen`."""
+    if tl.bfloat16 == DTYPE:
+        short = (x.to(tl.int32, bitcast=True) >> 16).to(tl.int16).to(DTYPE, bitcast=True)
+    else:
+        short = x.to(DTYPE)
+    return short
+
+
+@triton.jit
+def scan_kernel(
+    logits: tl.tensor,
+    maxima: tl.tensor,
+    chunk_sums: tl.tensor,
+    logits_stride: int,
+    maxima_stride: int,
+    vocab: int,
+    n_chunks: int,
+    GROUP: tl.constexpr,
+    CHUNK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """One program for each chunk of a row. A NaN counts as +inf, which marks the row as broken."""
+    if OVERLAP:
+        gdc_launch_dependents()
+    # A flat grid, as only its first axis may pass 65,535; a 64-bit row, as B * V may pass 2^31.
+    program = tl.program_id(0)
+    row, chunk = (program // n_chunks).to(tl.int64), program % n_chunks
+    groups = chunk * (CHUNK // GROUP) + tl.arange(0, CHUNK // GROUP)
+    tokens = groups[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
+
+    z = widen(tl.load(logits + row * logits_stride + tokens, tokens < vocab, -INF))
+    z = tl.where(z == z, z, INF)
+    group_max = tl.max(z, 1)
+    tl.store(maxima + row * maxima_stride + groups, narrow(group_max, maxima.dtype.element_ty))
+
+    if chunk_sums is not None:
+        shift = tl.maximum(tl.max(group_max, 0), LOWEST)
+        slot = chunk_sums + 2 * program.to(tl.int64)
+        tl.store(slot, shift)
+        tl.store(slot + 1, tl.sum(tl.exp(z - shift)))
+
+
+@triton.jit
+def merge_chunk_sums(
+    chunk_sums: tl.tensor, n_chunks: int, row_max: tl.tensor, BLOCK_CHUNKS: tl.constexpr
+) -> tl.tensor:
+    """The row's logsumexp, less its maximum."""
+    chunks = tl.arange(0, BLOCK_CHUNKS)
+    shifts = tl.load(chunk_sums + 2 * chunks, chunks < n_chunks, LOWEST)
+    sums = tl.load(chunk_sums + 2 * chunks + 1, chunks < n_chunks, 0.0)
+    return tl.log(tl.sum(sums * tl.exp(shifts - tl.maximum(row_max, LOWEST)), 0))

@@ -1,0 +1,9 @@
+"""What semkernel raises and warns of, besides `ValueError` and `TypeError`."""
+
+
+class BackendError(RuntimeError):
+    """A backend cannot be built or run on this machine."""
+
+
+class SemkernelWarning(UserWarning):
+    """The result is valid, but slower or less meaningful than it should be."""

@@ -1,0 +1,179 @@
+"""The prepared form: w(v, l) does not depend on the input, so it is computed once."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from semkernel import arguments, backends, ops
+from semkernel.backends import pytorch
+from semkernel.backends.table import LABEL_TILE, WeightTable
+from semkernel.reference import LabelTokenIds
+
+_BLOCK_ELEMENTS = 1 << 20  # bounds each temporary while preparing
+
+
+class Vote(NamedTuple):
+    probs: Tensor
+    """`[..., L]`, as `SemanticSoftmax.forward` gives them."""
+    log_total: Tensor
+    """`[...]`, the log of s summed over the labels; `-inf` where nobody votes."""
+    logsumexp: Tensor
+    """`[...]`, of the whole row of logits."""
+
+
+class SemanticSoftmax(torch.nn.Module):
+    """Semantic Softmax for a fixed set of labels. Takes the arguments of `semantic_softmax`.
+
+    It keeps no reference to the embeddings, and differentiates the logits only.
+    """
+
+    log_peak: Tensor
+    tile_index: Tensor
+    tiles: Tensor
+    label_ids: Tensor
+
+    def __init__(
+        self,
+        output_embeddings: Tensor,
+        label_token_ids: LabelTokenIds,
+        *,
+        k: int | None = 50,
+        tau: float = 0.8,
+        backend: str = "auto",
+    ) -> None:
+        arguments.check_embeddings(output_embeddings)
+        self._configure(output_embeddings, label_token_ids, k, backend)
+        self.tau: float | None = arguments.checked_tau(tau)
+        arguments.check_label_values(self.label_ids, len(output_embeddings), output_embeddings)
+        blocks = _weight_blocks(output_embeddings.detach(), self.label_ids, self.tau)
+        self._store(blocks, len(output_embeddings))
+
+    @classmethod
+    def from_weights(
+        cls,
+        weights: Tensor,
+        label_token_ids: LabelTokenIds,
+        *,
+        k: int | None = 50,
+        backend: str = "auto",
+    ) -> Self:
+        """Vote with any non-negative `[V, L]` table. The ids serve rows where nobody votes."""
+        if not isinstance(weights, Tensor):
+            raise TypeError(f"weights must be a torch.Tensor, got {type(weights).__name__}")
+        if weights.dim() != 2 or weights.numel() == 0:
+            raise ValueError(f"weights must have shape [V, L], got {tuple(weights.shape)}")
+        head = cls.__new__(cls)
+        head._configure(weights, label_token_ids, k, backend)
+        head.tau = None
+        if weights.shape[1] != len(head.label_ids):
+            raise ValueError(
+                f"weights has {weights.shape[1]} columns "
+                f"but label_token_ids has {len(head.label_ids)} labels"
+            )
+        arguments.check_label_values(head.label_ids, len(weights))
+        head._store(_checked_blocks(weights.detach()), len(weights))
+        return head
+
+    def forward(self, logits: Tensor) -> Tensor:
+        """Float32 probabilities `[..., L]` from logits `[..., V]`."""
+        return ops.prepared_vote(logits, *self._operands(), self.k, False, self.backend)[0]
+
+    def vote(self, logits: Tensor) -> Vote:
+        """The probabilities and their scale, at the cost of an exponential for each logit."""
+        probs, totals = ops.prepared_vote(logits, *self._operands(), self.k, True, self.backend)
+        assert totals is not None
+        return Vote(probs, *totals.unbind(-1))
+
+    def weights_of(self, token_ids: Tensor) -> Tensor:
+        """w(v, l) as `[..., L]` for the tokens `[...]`."""
+        table, label_ids = self._operands()
+        scaled = table.scaled_rows(token_ids, len(label_ids))
+        return scaled * table.log_peak[token_ids].exp()[..., None]
+
+    def backend_in_use(self) -> str:
+        """The backend that answers on the module's device, found by running one row."""
+        table, label_ids = self._operands()
+        row = torch.zeros_like(table.log_peak)[None]
+        shape = row.shape[1], self.k, len(label_ids)
+        inputs = row, table, label_ids, self.k, False
+        return backends.run(self.backend, row.device, *shape, lambda b: b.prepared(*inputs))[0]
+
+    def extra_repr(self) -> str:
+        return (
+            f"vocab={len(self.log_peak)}, labels={len(self.label_ids)}, "
+            f"k={self.k}, tau={self.tau}, backend={self.backend!r}"
+        )
+
+    def _configure(
+        self, per_token: Tensor, label_token_ids: LabelTokenIds, k: int | None, backend: str
+    ) -> None:
+        torch.nn.Module.__init__(self)
+        if per_token.is_meta:
+            raise ValueError("cannot prepare from a tensor on device meta: it holds no values")
+        arguments.check_backend(backend)
+        self.backend = backend
+        self.k = arguments.checked_k(k, len(per_token))
+        label_ids = arguments.checked_label_ids(label_token_ids, len(per_token), per_token.device)
+        with torch.inference_mode(False):  # or backward could not save the buffers
+            self.register_buffer("label_ids", label_ids.clone())
+
+    def _store(self, blocks: Iterator[Tensor], vocab: int) -> None:
+        with torch.inference_mode(False):
+            table = WeightTable.pack(blocks, vocab, len(self.label_ids), self.label_ids.device)
+        for name, tensor in table._asdict().items():
+            self.register_buffer(name, tensor)
+
+    def _operands(self) -> tuple[WeightTable, Tensor]:
+        buffers: dict[str, Any] = self._buffers  # `Module.__getattr__` takes a microsecond a name
+        table = WeightTable(buffers["log_peak"], buffers["tile_index"], buffers["tiles"])
+        return table, buffers["label_ids"]
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        def move_without_casting(tensor: Tensor) -> Tensor:
+            moved = fn(tensor)
+            return moved if moved.dtype == tensor.dtype else tensor.to(moved.device)
+
+        return super()._apply(move_without_casting, recurse)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        saved = {name: state_dict.get(prefix + name) for name in self._buffers}
+        if all(tensor is not None for tensor in saved.values()):
+            self._make_room_for(saved)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def _make_room_for(self, saved: dict[str, Any]) -> None:
+        """Take on another head's sizes, and check the indices that the kernels trust."""
+        arguments.check_label_values(saved["label_ids"], len(self.log_peak))
+        if (
+            saved["tile_index"].shape != self.tile_index.shape
+            or saved["label_ids"].shape[:-1] != self.label_ids.shape[:-1]
+            or saved["tiles"].shape[1:] != (LABEL_TILE,)
+            or not 0 <= saved["tile_index"].min() <= saved["tile_index"].max() < len(saved["tiles"])
+            or any(saved[name].dtype != own.dtype for name, own in self.named_buffers())
+        ):
+            raise ValueError(f"the state_dict is damaged, or does not fit {self!r}")
+        self.tiles = self.tiles.new_empty(saved["tiles"].shape)
+        self.label_ids = self.label_ids.new_empty(saved["label_ids"].shape)
+
+
+def _weight_blocks(embeddings: Tensor, label_ids: Tensor, tau: float) -> Iterator[Tensor]:
+    labels = pytorch.directions(embeddings[label_ids])
+    size = max(1, _BLOCK_ELEMENTS // max(embeddings.shape[1], label_ids.numel()))
+    all_tokens = torch.arange(len(embeddings), device=embeddings.device)
+    for rows, tokens in zip(embeddings.split(size), all_tokens.split(size), strict=True):
+        weights = pytorch.cosine_weights(rows, tokens, labels, label_ids, ops.round_to_float32(tau))
+        if weights.sum().isnan():
+            token = int(embeddings.isfinite().all(-1).logical_not().nonzero()[0])
+            raise ValueError(f"output_embeddings must be finite, but row {token} is not")
+        yield weights
+
+
+def _checked_blocks(weights: Tensor) -> Iterator[Tensor]:
+    for block in weights.split(max(1, _BLOCK_ELEMENTS // weights.shape[1])):
+        block = block.to(pytorch.widest_float(block.device))
+        invalid = ~(block.isfinite() & (block >= 0))
+        if invalid.any():
+            raise ValueError(f"weights must be finite and non-negative, got {block[invalid][0]}")
+        yield block

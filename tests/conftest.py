@@ -1,0 +1,41 @@
+import functools
+import os
+import shutil
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+    torch.set_num_threads(max(1, (os.cpu_count() or 1) // int(workers)))
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "distilbert/distilgpt2"
+T5 = "google/flan-t5-small"
+
+
+def require(available, what):
+    """Skip for want of a tool, except under CI, where it must be there."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def require_program(name):
+    require(shutil.which(name), f"{name} on PATH")
+
+
+@functools.cache
+def load_model(name):
+    """A real model and its tokenizer, shared between tests: leave both as you found them."""
+    import transformers
+
+    kind = transformers.AutoModelForSeq2SeqLM if name == T5 else transformers.AutoModelForCausalLM
+    model = kind.from_pretrained(name, dtype=torch.float32).eval()
+    return model, transformers.AutoTokenizer.from_pretrained(name)

@@ -1,0 +1,49 @@
+"""Compiles csrc/cuda/ for the host, so that the real CUDA source runs without a GPU."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from semkernel.backends.build import CSRC, cache_folder
+from semkernel.backends.cuda import CudaBackend
+
+HERE = Path(__file__).parent
+AVAILABLE = platform.machine() == "x86_64" and bool(shutil.which("g++"))
+
+
+class EmulatedCuda(CudaBackend):
+    def solve(self, problem, device):
+        self.launch(problem, device, stream=0)
+
+
+def build(sanitizer=None, csrc=CSRC):
+    """`sanitizer` is None, "address" or "thread"."""
+    files = [csrc / "problem.h", *sorted((csrc / "cuda").iterdir()), *sorted(HERE.glob("*.*"))]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
+    library = cache_folder() / f"emulated-{sanitizer}-{digest}.so"
+    if library.exists():
+        return library
+    library.parent.mkdir(parents=True, exist_ok=True)
+    compiler = ["g++", "-std=c++20", "-O1", "-g1", "-fPIC", "-fno-strict-aliasing", f"-I{HERE}"]
+    inform = [f"-DWITH_{sanitizer.upper()}_SANITIZER"] if sanitizer else []
+    instrument = [f"-fsanitize={sanitizer}"] if sanitizer else []
+    with tempfile.TemporaryDirectory(prefix="build-", dir=library.parent) as folder:
+        run = functools.partial(subprocess.run, cwd=folder, check=True)
+        run([*compiler, *inform, "-O2", "-fcf-protection=none", "-c", HERE / "scheduler.cpp"])
+        kernels = ["-xc++", csrc / "cuda" / "binding.cu"]
+        run([*compiler, *instrument, "-shared", "scheduler.o", *kernels, "-o", "built.so"])
+        Path(folder, "built.so").replace(library)
+    return library
+
+
+@functools.cache
+def backend():
+    library = os.environ.get("SEMKERNEL_TEST_EMULATOR") or build()
+    # One multiprocessor, so that small shapes reach both the sparse and the crowded launches.
+    return EmulatedCuda(ctypes.CDLL(str(library)), multiprocessors=1, overlap_launches=False)

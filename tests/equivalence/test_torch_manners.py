@@ -1,0 +1,146 @@
+"""Registration, compilation, gradients and the module's behaviour."""
+
+import copy
+import io
+
+import pytest
+import torch
+
+import semkernel as sk
+from semkernel import reference
+from tests.equivalence.oracle import assert_close, assert_matches_reference, related_embeddings
+
+IDS = [[3, 4], [50, 50], [77, 9]]
+
+
+@pytest.fixture
+def inputs(target):
+    return torch.randn(2, 100).to(target.device), related_embeddings(100, 8).to(target.device)
+
+
+def test_opcheck(op, inputs):
+    logits, embeddings = (tensor.requires_grad_() for tensor in inputs)
+    head = op.target.head(embeddings, IDS, k=9, tau=0.3)
+    if op.form == "fused":
+        arguments = (logits, embeddings, head.label_ids, 9, 0.3, head.backend)
+        report = torch.library.opcheck(torch.ops.semkernel.semantic_softmax, arguments)
+    else:
+        table = (head.log_peak, head.tile_index, head.tiles, head.label_ids)
+        arguments = (logits, *table, 9, True, head.backend)
+        report = torch.library.opcheck(torch.ops.semkernel.prepared_vote, arguments)
+    assert set(report.values()) == {"SUCCESS"}
+
+
+def test_compiles_as_one_graph(op, inputs):
+    logits, embeddings = inputs
+    torch.compiler.reset()
+    compiled = torch.compile(op.bind(embeddings, IDS, k=9, tau=0.3), fullgraph=True)
+    for rows in (logits, logits.repeat(2, 1)):
+        assert_matches_reference(compiled(rows), rows, embeddings, IDS, k=9, tau=0.3)
+
+
+@pytest.mark.parametrize("k", [9, None])
+def test_gradients_match_the_reference(op, inputs, k):
+    logits, embeddings = inputs
+    embeddings[20], logits[:, 20] = 0, 5  # a padding row among the top k
+    ours = [tensor.clone().requires_grad_() for tensor in inputs]
+    theirs = [tensor.double().requires_grad_() for tensor in inputs]
+    op.bind(ours[1], IDS, k=k, tau=0.3)(ours[0])[:, 0].sum().backward()
+    reference.semantic_softmax(*theirs, IDS, k=k, tau=0.3)[:, 0].sum().backward()
+    assert_close(ours[0].grad, theirs[0].grad)
+    if op.form == "prepared":
+        assert ours[1].grad is None
+    else:
+        assert_close(ours[1].grad, theirs[1].grad)
+        assert (ours[1].grad[20] == 0).all()
+
+
+def test_gradient_when_the_logits_come_from_the_embeddings():
+    hidden, grads = torch.randn(2, 8), []
+    for function in (sk.semantic_softmax, reference.semantic_softmax):
+        embeddings = related_embeddings(100, 8) if not grads else grads[0][0].detach()
+        embeddings.requires_grad_()
+        function(hidden @ embeddings.T, embeddings, IDS, tau=0.3)[:, 0].sum().backward()
+        grads.append((embeddings, embeddings.grad))
+    assert_close(grads[0][1], grads[1][1])
+
+
+def test_a_nan_row_passes_no_nan_gradient_to_the_embeddings():
+    logits, embeddings = torch.randn(2, 100), related_embeddings(100, 8).requires_grad_()
+    logits[0, 5] = torch.nan
+    both, alone = (
+        torch.autograd.grad(sk.semantic_softmax(z, embeddings, IDS, tau=0.3)[-1, 0], embeddings)[0]
+        for z in (logits, logits[1:])
+    )
+    assert_close(both, alone)
+
+
+def test_vote_is_differentiable_even_if_prepared_in_inference_mode():
+    logits, weights = torch.randn(2, 100, requires_grad=True), torch.rand(100, 3)
+    with torch.inference_mode():
+        head = sk.SemanticSoftmax.from_weights(weights, IDS, k=None)
+    vote = head.vote(logits)
+    expected = (logits.softmax(-1) @ weights).sum(-1).log() + 2 * logits.logsumexp(-1)
+    assert_close(
+        torch.autograd.grad((vote.log_total + 2 * vote.logsumexp).sum(), logits)[0],
+        torch.autograd.grad(expected.sum(), logits)[0],
+    )
+
+
+def test_forward_runs_the_chosen_backend_when_gradients_are_needed(op, inputs, monkeypatch):
+    logits, embeddings = (torch.nn.Parameter(tensor) for tensor in inputs)
+    backend, calls = sk.backends.load(op.target.backend, logits.device), []
+    solve = getattr(backend, op.form)
+    monkeypatch.setattr(backend, op.form, lambda *a: calls.append(a) or solve(*a))
+    assert op.bind(embeddings, IDS, tau=0.3)(logits).requires_grad
+    assert len(calls) == 1
+
+
+def test_autocast_and_default_dtype_do_not_reach_the_result(op, inputs):
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.autocast(op.target.device, torch.bfloat16):
+            op.check(*inputs, IDS, tau=0.3)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("bad_id", [-1, 100, 2**40, 20])
+def test_bad_ids_give_nan_where_a_check_would_break_the_graph(target, inputs, bad_id):
+    logits, embeddings = inputs
+    embeddings[20] = 0
+    ids = torch.tensor([[1], [bad_id], *[[2]] * 40], device=target.device)
+    for k in (1, 100):
+        probs = torch.ops.semkernel.semantic_softmax(logits, embeddings, ids, k, 0.3, target.backend)
+        assert probs.isnan().all()
+
+
+def test_prepared_form_keeps_float32_and_its_own_copy(target, inputs):
+    logits, embeddings = inputs
+    ids = torch.tensor(IDS, device=target.device)
+    head = target.head(embeddings, ids, tau=0.3)
+    expected = head(logits)
+    embeddings.zero_(), ids.zero_()
+    torch.nn.Sequential(head).half().to(torch.bfloat16).double().type(torch.float16)
+    assert head.tiles.dtype == torch.float32
+    assert torch.equal(head(logits), expected)
+
+
+def test_prepared_form_can_be_copied_and_saved():
+    logits, embeddings = torch.randn(2, 100), related_embeddings(100, 8)
+    head, file = sk.SemanticSoftmax(embeddings, IDS, tau=0.3), io.BytesIO()
+    torch.save(head.state_dict(), file)
+    state = torch.load(io.BytesIO(file.getvalue()))
+    other = sk.SemanticSoftmax(embeddings, [0, 1, 2], tau=0.99)
+    other.load_state_dict(state)
+    assert torch.equal(other(logits), head(logits))
+    assert torch.equal(copy.deepcopy(head)(logits), head(logits))
+    state["tile_index"][5] = 10**6
+    with pytest.raises(ValueError, match="damaged"):
+        other.load_state_dict(state)
+
+
+def test_weights_of_gives_back_the_table():
+    embeddings, ids = related_embeddings(100, 8), list(range(40))
+    weights = sk.SemanticSoftmax(embeddings, ids, tau=0.7).weights_of(torch.arange(100))
+    assert_close(weights, reference.semantic_weights(embeddings.double(), ids, tau=0.7))
