@@ -7,12 +7,14 @@ from semkernel.errors import BackendError, SemkernelWarning
 
 if TYPE_CHECKING:
     from semkernel import reference
+    from semkernel.generation.processor import SemanticLogitsProcessor
     from semkernel.head import SemanticSoftmax, Vote
     from semkernel.ops import semantic_softmax
 
 __version__ = "0.1.0"
 __all__ = [
     "BackendError",
+    "SemanticLogitsProcessor",
     "SemanticSoftmax",
     "SemkernelWarning",
     "Vote",
@@ -22,6 +24,7 @@ __all__ = [
 
 _SUBMODULES = {"reference"}
 _HOME_OF = {
+    "SemanticLogitsProcessor": "generation.processor",
     "SemanticSoftmax": "head",
     "Vote": "head",
     "semantic_softmax": "ops",

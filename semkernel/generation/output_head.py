@@ -1,0 +1,61 @@
+"""Reading a model's output embeddings, however its head is stored."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_PROBE_ROWS = 256
+
+
+@torch.no_grad()
+def output_embeddings(model: Any) -> Tensor:
+    """The `[V, d]` matrix that turns hidden states into logits."""
+    head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
+    if head is None:
+        raise ValueError(
+            f"{type(model).__name__} has no language-model head; load it with "
+            "AutoModelForCausalLM or AutoModelForSeq2SeqLM"
+        )
+    weight = head.weight.detach() if _is_plain_linear(head) else _measure(head, model)
+    return weight.float() if weight.dtype == torch.float64 else weight
+
+
+def input_device(model: Any) -> torch.device:
+    """Where a model takes its inputs. An offloaded one fetches them from the CPU."""
+    device: torch.device = model.device
+    return torch.device("cpu") if device.type == "meta" else device
+
+
+def _is_plain_linear(head: torch.nn.Module) -> bool:
+    return (
+        type(head) is torch.nn.Linear
+        and type(head.weight) is torch.nn.Parameter
+        and head.weight.is_floating_point()
+        and head.weight.shape == (head.out_features, head.in_features)
+        and not head.weight.is_meta
+    )
+
+
+def _measure(head: Any, model: Any) -> Tensor:
+    """Pass the identity through a head that is wrapped by LoRA, offloaded or quantised."""
+    try:
+        weight = getattr(head, "weight", None)
+        on_device = isinstance(weight, Tensor) and not weight.is_meta
+        device = head.weight.device if on_device else input_device(model)
+        basis = torch.eye(head.in_features, dtype=model.dtype, device=device)
+        bias = head(torch.zeros_like(basis[:1]))
+        matrix = torch.cat([head(rows) - bias for rows in basis.split(_PROBE_ROWS)])
+        probe = torch.linspace(-1, 1, len(basis), device=device).to(basis.dtype)[None]
+        expected = (probe.to(matrix) @ matrix).float()
+        error = ((head(probe) - bias).float() - expected).norm() / expected.norm()
+    except (AttributeError, RuntimeError, TypeError) as cause:
+        raise ValueError(f"cannot read the output head, a {type(head).__name__}: {cause}") from cause
+    if type(matrix) is not Tensor:
+        raise ValueError("the output head is sharded across devices; gather it first")
+    if not error < 0.05:
+        raise ValueError(
+            f"the output head, a {type(head).__name__}, is not a linear map; "
+            "if it has dropout, call model.eval()"
+        )
+    return matrix.T.contiguous()

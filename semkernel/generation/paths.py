@@ -1,0 +1,83 @@
+"""The probability of spellings that take further forward passes."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from semkernel.generation.spellings import Node, Spellings, Tokens
+
+Request = tuple[int, Tokens]  # a row, and tokens that follow its prompt
+Extend = Callable[[Sequence[Request]], Tensor]  # gives the next logits for each request
+
+DEFAULT_PRUNE = 1e-3
+# A pruned branch is credited with this share of its probability, so that no label is left at 0.
+_PRUNED_CREDIT = 0.1
+
+
+def path_probabilities(
+    spellings: Spellings, log_probs: Tensor, extend: Extend, prune: float = DEFAULT_PRUNE
+) -> Tensor:
+    """Each label's probability along its paths, `[B, L]`, given the first token's `[B, V]`.
+
+    Branches are followed a token at a time. One is left out if it holds at most `prune` of the
+    probability that is on the labels.
+    """
+    own = [token for tokens in spellings.own_tokens for token in tokens]
+    own_mass = log_probs[:, own].cpu().double().exp().sum(-1).tolist()
+    searches = [_Search(len(spellings.names), mass) for mass in own_mass]
+    first = log_probs[:, list(spellings.paths)].cpu().double().exp().tolist()
+    for search, probabilities in zip(searches, first, strict=True):
+        for node, probability in zip(spellings.paths.values(), probabilities, strict=True):
+            search.reach(node, probability)
+
+    while branches := [
+        (row, node, probability)
+        for row, search in enumerate(searches)
+        for probability, node in search.take_likely(prune)
+    ]:
+        logits = extend([(row, node.tokens) for row, node, _ in branches])
+        steps = [(i, token) for i, (_, node, _) in enumerate(branches) for token in node.children]
+        at = tuple(torch.tensor(steps, device=logits.device).T)
+        step_probabilities = logits.float().log_softmax(-1)[at].cpu().double().exp().tolist()
+        for (i, token), step in zip(steps, step_probabilities, strict=True):
+            row, node, probability = branches[i]
+            searches[row].reach(node.children[token], probability * step)
+
+    found = torch.tensor([search.result() for search in searches], dtype=torch.float64)
+    return found.reshape(len(searches), len(spellings.names)).clamp(min=0)
+
+
+class _Search:
+    """One row's walk through the spellings."""
+
+    def __init__(self, n_labels: int, own_mass: float) -> None:
+        self._own_mass = own_mass
+        self._found = [0.0] * n_labels
+        self._open: list[tuple[float, Node]] = []
+
+    def reach(self, node: Node, probability: float) -> None:
+        if not probability > 0:  # also NaN
+            return
+        if node.label is not None:
+            self._found[node.label] += probability
+            if node.shorter_label is not None:
+                self._found[node.shorter_label] -= probability
+        if node.children and node.labels_below != {node.label}:
+            self._open.append((probability, node))
+
+    def take_likely(self, prune: float) -> list[tuple[float, Node]]:
+        # Open branches count as if they all led to labels. As they prove not to, the bar
+        # sinks, and branches that were passed over get their turn.
+        still_possible = sum(p for p, node in self._open if node.label is None)
+        bar = prune * (self._own_mass + sum(self._found) + still_possible)
+        likely = [branch for branch in self._open if branch[0] > bar]
+        self._open = [branch for branch in self._open if not branch[0] > bar]
+        return likely
+
+    def result(self) -> list[float]:
+        found = list(self._found)
+        for probability, node in self._open:
+            for label in node.labels_below:
+                found[label] += _PRUNED_CREDIT * probability / len(node.labels_below)
+        return found

@@ -1,0 +1,158 @@
+"""Semantic Softmax inside `model.generate`."""
+
+import functools
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from transformers import LogitsProcessor
+
+from semkernel.errors import SemkernelWarning
+from semkernel.generation import runs
+from semkernel.generation.evidence import Evidence, checked_prune, warn_of_low_mass
+from semkernel.generation.output_head import output_embeddings
+from semkernel.generation.paths import DEFAULT_PRUNE
+from semkernel.generation.progress import Phrase, Progress, Stage, State
+from semkernel.generation.replay import Replay
+from semkernel.generation.scorer import Form, Method, Recipe, Scorer
+from semkernel.generation.spellings import Node, Spellings
+from semkernel.generation.steering import Steering
+from semkernel.labels import Labels
+
+
+class SemanticLogitsProcessor(LogitsProcessor):
+    """Makes `generate` emit one whole label and stop. Build it with `from_model`.
+
+    It may be reused from call to call, but serves one call at a time.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        scorer: Scorer,
+        eos_token_ids: Sequence[int],
+        phrase: Phrase | None,
+        prune: float,
+    ) -> None:
+        self.labels: list[str] = list(scorer.spellings.names)
+        self.max_new_tokens: int = scorer.spellings.longest + 1
+        """Enough steps for any label and the end of the sequence."""
+        self._model, self._scorer, self._prune = model, scorer, prune
+        self._steering = Steering(scorer, eos_token_ids[0])
+        self._progress = Progress(scorer.spellings.root, phrase, eos_token_ids)
+
+    @classmethod
+    def from_model(
+        cls,
+        model: Any,
+        tokenizer: Any,
+        labels: Labels,
+        *,
+        method: Method = "auto",
+        k: int | None = 50,
+        tau: float | None = None,
+        after: str | None = None,
+        form: Form = "prepared",
+        backend: str = "auto",
+        eos_token_id: int | Sequence[int] | None = None,
+        prune: float = DEFAULT_PRUNE,
+    ) -> Self:
+        """Read the model's head and spell the labels.
+
+        Args:
+            labels: names, or a mapping from each name to the words that stand for it.
+            method: `"constrained"`, `"semantic"` (the published equations) or `"auto"`.
+            k: how many tokens may vote; `None` for the whole vocabulary.
+            tau: the cosine that a voter must exceed; by default the method's own.
+            after: let the model write freely until it has generated this text.
+            form: `"prepared"` computes the weights once; `"fused"` reads the head at each call.
+            backend: as for `semantic_softmax`.
+            eos_token_id: needed only if `generate` is given another than the model's.
+            prune: a spelling of several tokens is not followed once it holds no more than this
+                share of the labels' probability. 0 follows them all.
+        """
+        recipe, prune = Recipe.resolve(method, k, tau), checked_prune(prune)
+        phrase = None if after is None else Phrase(after, tokenizer)
+        embeddings = output_embeddings(model)
+        spellings = Spellings(tokenizer, labels, len(embeddings))
+        scorer = Scorer(spellings, embeddings, recipe, form, backend)
+        return cls(model, scorer, _eos_token_ids(eos_token_id, model, tokenizer), phrase, prune)
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:  # type: ignore[override]
+        self._scorer.check_width(scores)
+        rows_in: dict[State, list[int]] = defaultdict(list)
+        for row, state in enumerate(self._progress.states(input_ids)):
+            rows_in[state].append(row)
+        if list(rows_in) == [Stage.REASONING]:
+            return scores
+
+        steered = torch.full_like(scores, -math.inf)  # `scores` itself is also the raw logits
+        for state, members in rows_in.items():
+            rows = slice(None) if len(rows_in) == 1 else members
+            node = state if isinstance(state, Node) else None
+            if state is Stage.REASONING:
+                steered[rows] = scores[rows]
+            elif (token := self._steering.only_choice(node)) is not None:
+                steered[rows, token] = 0.0
+            else:
+                assert node is not None
+                tokens, log_probs = self._steering.weigh(node, scores[rows])
+                at = torch.tensor(members, device=scores.device)[:, None]
+                steered[at, tokens] = log_probs.to(scores.dtype)
+        return steered
+
+    def label_probs(self, output: Any, inputs: Mapping[str, Any] | Tensor | None = None) -> Tensor:
+        """Probabilities `[sequences, labels]` from the raw logits, whatever the sampling settings.
+
+        `output` and `inputs` are what `generate` returned and was given. A sequence that never
+        reached its label gets NaN.
+        """
+        evidence = self._evidence(output, inputs)
+        warn_of_low_mass(self._scorer.label_mass(evidence))
+        return self._scorer.probabilities(evidence)
+
+    def label_mass(self, output: Any, inputs: Mapping[str, Any] | Tensor | None = None) -> Tensor:
+        """For each sequence, the probability that the model put on the labels' own spellings."""
+        return self._scorer.label_mass(self._evidence(output, inputs))
+
+    def backend_in_use(self) -> str:
+        """The backend that counts the votes, found by running one row."""
+        return self._scorer.backend_in_use()
+
+    def reset(self) -> None:
+        """Call this before a prompt that is exactly the last output, which looks like its sequel."""
+        self._progress.reset()
+
+    @torch.no_grad()
+    def _evidence(self, output: Any, inputs: Mapping[str, Any] | Tensor | None) -> Evidence:
+        replay, spellings = Replay(output, inputs), self._scorer.spellings
+        steps = [self._progress.label_start(generated) for generated in replay.generated]
+        found = [replay.logits_at(row, step) for row, step in enumerate(steps)]
+        if n_missing := sum(logits is None for logits in found):
+            warnings.warn(
+                f"{n_missing} of {len(found)} sequences ended before the text given as `after`, "
+                "and get NaN; raise max_new_tokens, or ask for that text in the prompt",
+                SemkernelWarning,
+                stacklevel=4,
+            )
+        missing = torch.full_like(output.logits[0][0], math.nan)
+        logits = torch.stack([missing if row is None else row for row in found])
+        self._scorer.check_width(logits)
+
+        starts = [(row, step or 0) for row, step in enumerate(steps)]
+        # The model runs again only if some spelling of several tokens is likely enough to matter.
+        run = functools.cache(lambda: replay.start_run(self._model, starts, spellings.longest))
+        with runs.without_dropout(self._model):
+            return Evidence.gather(spellings, logits, lambda asked: run().extend(asked), self._prune)
+
+
+def _eos_token_ids(given: int | Sequence[int] | None, model: Any, tokenizer: Any) -> list[int]:
+    configured = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
+    for ids in (given, configured, tokenizer.eos_token_id):
+        if ids is not None:
+            return [ids] if isinstance(ids, int) else list(ids)
+    raise ValueError("the model has no end-of-sequence token; pass eos_token_id here and to generate")

@@ -1,0 +1,210 @@
+"""Running a model on a batch of prompts, and then on short continuations of them.
+
+Both kinds of run offer `logits()`, the `[B, V]` logits after each prompt, and `extend(requests)`.
+Logits are always the model's own output, so soft-capping and scaling are in them.
+"""
+
+import contextlib
+import inspect
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from os.path import commonprefix
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import DynamicCache
+from transformers.modeling_outputs import BaseModelOutput
+
+from semkernel.generation.output_head import input_device
+from semkernel.generation.paths import Request
+from semkernel.generation.spellings import Tokens
+
+_WORTH_A_PASS = 16  # shared tokens, over the batch, that pay for computing them on their own
+
+
+class PrefixCache:
+    """The keys and values of an earlier prompt, for later ones that begin the same way."""
+
+    def __init__(self) -> None:
+        self.entry: tuple[list[int], list[tuple[Tensor, Tensor]]] = [], []
+
+
+def start_run(
+    model: Any, prompts: Sequence[list[int]], longest_path: int, prefix: PrefixCache | None = None
+) -> "BranchingRun | PlainRun":
+    if model.config.is_encoder_decoder:
+        device = input_device(model)
+        ids, mask = _pad_right([torch.tensor(prompt, device=device) for prompt in prompts])
+        states = encode(model, input_ids=ids, attention_mask=mask)
+        return PlainRun(model, [[model.generation_config.decoder_start_token_id]] * len(ids), states)
+    if _can_branch(model, max(map(len, prompts)) + longest_path):
+        return BranchingRun(model, prompts, prefix or PrefixCache())
+    return PlainRun(model, prompts)
+
+
+@contextlib.contextmanager
+def without_dropout(model: Any) -> Iterator[None]:
+    training = [module for module in model.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def encode(model: Any, attention_mask: Tensor, **inputs: Tensor) -> list[Tensor]:
+    """An encoder's states for each row, without padding."""
+    states = model.get_encoder()(attention_mask=attention_mask, **inputs).last_hidden_state
+    return [row[mask.bool().to(row.device)] for row, mask in zip(states, attention_mask, strict=True)]
+
+
+class PlainRun:
+    """Works for any model, by computing each continuation from the start.
+
+    `vectors` holds, for each row, its encoder states, or else embeddings that precede its tokens.
+    """
+
+    def __init__(
+        self, model: Any, prompts: Sequence[list[int]], vectors: Sequence[Tensor] | None = None
+    ) -> None:
+        self._model, self._prompts, self._vectors = model, prompts, vectors
+
+    def logits(self) -> Tensor:
+        return self.extend([(row, ()) for row in range(len(self._prompts))])
+
+    def extend(self, requests: Sequence[Request]) -> Tensor:
+        size = max(len(self._prompts), 8)
+        parts = [self._forward(requests[i : i + size]) for i in range(0, len(requests), size)]
+        return torch.cat(parts)
+
+    def _forward(self, requests: Sequence[Request]) -> Tensor:
+        model, device = self._model, input_device(self._model)
+        rows = [
+            torch.tensor([*self._prompts[row], *tokens], dtype=torch.int64, device=device)
+            for row, tokens in requests
+        ]
+        vectors = [self._vectors[row] for row, _ in requests] if self._vectors else []
+        inputs: dict[str, Any] = {"use_cache": False}
+        # Padding on the right cannot change what comes before it, whatever the architecture.
+        if model.config.is_encoder_decoder:
+            states, inputs["attention_mask"] = _pad_right(vectors)
+            inputs["encoder_outputs"] = BaseModelOutput(last_hidden_state=states)  # type: ignore[arg-type]
+            inputs["decoder_input_ids"], _ = _pad_right(rows)
+        elif vectors:
+            embed = model.get_input_embeddings()
+            rows = [torch.cat([lead, embed(ids)]) for lead, ids in zip(vectors, rows, strict=True)]
+            inputs["inputs_embeds"], inputs["attention_mask"] = _pad_right(rows)
+        else:
+            inputs["input_ids"], inputs["attention_mask"] = _pad_right(rows)
+
+        last = torch.tensor([len(row) - 1 for row in rows])
+        if _accepts(model, "logits_to_keep") and not model.config.is_encoder_decoder:
+            positions, last = last.unique(return_inverse=True)
+            inputs["logits_to_keep"] = positions.to(device)
+        logits: Tensor = model(**inputs).logits
+        return logits[torch.arange(len(rows)), last]
+
+
+class BranchingRun:
+    """For attention models: a shared prefix is computed once, and a branch costs one token.
+
+    A row's branches are appended side by side, each masked so that it sees only its ancestors.
+    """
+
+    def __init__(self, model: Any, prompts: Sequence[list[int]], prefix: PrefixCache) -> None:
+        self._model, self._device = model, input_device(model)
+        self._lengths = [len(prompt) for prompt in prompts]
+        self._slots: dict[Request, int] = {}
+
+        known, layers = prefix.entry
+        common = list(commonprefix([prompt[:-1] for prompt in prompts]))
+        shared = len(commonprefix([known, common]))
+        if (len(common) - shared) * (len(prompts) - 1) >= _WORTH_A_PASS:
+            BranchingRun(model, [common], prefix)
+            shared, layers = len(common), prefix.entry[1]
+        self._cache = DynamicCache()
+        for index, layer in enumerate(layers if shared else []):
+            keys, values = (x[:, :, :shared].expand(len(prompts), -1, -1, -1) for x in layer)
+            self._cache.update(keys, values, index)
+
+        # Padding goes between the prefix and the rest, so that every row ends at the last position.
+        width = max(self._lengths)
+        ids = [[0] * (width - len(prompt)) + prompt[shared:] for prompt in prompts]
+        self._seen = torch.ones(len(prompts), width, dtype=torch.bool)
+        for row, length in enumerate(self._lengths):
+            self._seen[row, shared : shared + width - length] = False
+        positions = (self._seen.cumsum(1) - 1).clamp(min=0)[:, shared:]
+        self._logits = self._forward(torch.tensor(ids), positions, self._seen.long(), 1)[:, -1]
+
+        longest = self._lengths.index(width)
+        prefix.entry = (
+            prompts[longest],
+            [(x.keys[[longest]], x.values[[longest]]) for x in self._cache.layers],  # type: ignore[index,union-attr]
+        )
+
+    def logits(self) -> Tensor:
+        return self._logits
+
+    def extend(self, requests: Sequence[Request]) -> Tensor:
+        """A request must come in a later call than the one that is a token shorter."""
+        by_row: dict[int, list[Tokens]] = defaultdict(list)
+        for row, tokens in requests:
+            by_row[row].append(tokens)
+        batch, width = len(self._lengths), max(map(len, by_row.values()))
+        start = self._cache.get_seq_length()
+        ids, positions = torch.zeros(2, batch, width, dtype=torch.int64)
+        visible = torch.zeros(batch, width, start + width, dtype=torch.bool)
+        visible[:, :, : self._seen.shape[1]] = self._seen[:, None]
+        for row, branches in by_row.items():
+            for column, tokens in enumerate(branches):
+                self._slots[row, tokens] = start + column
+                ids[row, column] = tokens[-1]
+                positions[row, column] = self._lengths[row] + len(tokens) - 1
+                ancestry = [self._slots[row, tokens[: n + 1]] for n in range(len(tokens))]
+                visible[row, column, ancestry] = True
+
+        dtype = self._model.dtype
+        mask = torch.zeros(visible.shape, dtype=dtype).masked_fill(~visible, torch.finfo(dtype).min)
+        logits = self._forward(ids, positions, mask[:, None], width)
+        return logits[[row for row, _ in requests], [self._slots[r] - start for r in requests]]
+
+    def _forward(self, ids: Tensor, positions: Tensor, mask: Tensor, n_logits: int) -> Tensor:
+        logits: Tensor = self._model(
+            input_ids=ids.to(self._device),
+            position_ids=positions.to(self._device),
+            attention_mask=mask.to(self._device),
+            use_cache=True,
+            logits_to_keep=n_logits,
+            **{"cache" if _accepts(self._model, "cache") else "past_key_values": self._cache},
+        ).logits
+        return logits
+
+
+def _can_branch(model: Any, length: int) -> bool:
+    """Whether the model attends by mask and position ids alone: no recurrence, window or ALiBi."""
+    config = model.config.get_text_config()
+    kinds = set(getattr(config, "layer_types", None) or ())
+    return (
+        getattr(model, "_supports_attention_backend", False)
+        and not getattr(model, "_is_stateful", False)
+        and config._attn_implementation in ("sdpa", "eager")
+        and kinds <= {"full_attention", "sliding_attention"}
+        and (getattr(config, "sliding_window", None) or length) >= length
+        and _accepts(model, "position_ids")
+        and _accepts(model, "logits_to_keep")
+    )
+
+
+def _accepts(model: Any, argument: str) -> bool:
+    model = getattr(model, "_orig_mod", model)  # under torch.compile
+    model = model.get_base_model() if hasattr(model, "get_base_model") else model  # under PEFT
+    return argument in inspect.signature(model.forward).parameters
+
+
+def _pad_right(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    ones = [torch.ones(len(row), dtype=torch.int64, device=row.device) for row in rows]
+    return pad_sequence(list(rows), batch_first=True), pad_sequence(ones, batch_first=True)

@@ -1,0 +1,115 @@
+"""How a tokenizer spells the labels.
+
+A label has words, a word has spellings (leading space, case), and a spelling is a sequence of
+tokens. A first token that carries its word is one of the label's *own tokens*, and gathers
+neighbours. Every other spelling is a *path*, worth the product of its tokens' probabilities.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from semkernel.generation.text import TextEncoder
+from semkernel.labels import Labels, words_by_label
+
+Tokens = tuple[int, ...]
+
+# A word's tokens depend on what comes before it, so it is spelled after each of these.
+_CONTEXTS = (("Answer:", " "), ("Answer:", ""), ("Answer:\n", ""), ("", ""))
+_LETTERS_THAT_CARRY_A_WORD = 4
+
+
+@dataclass(eq=False)
+class Node:
+    """The spellings that begin with `tokens`."""
+
+    tokens: Tokens = ()
+    children: dict[int, "Node"] = field(default_factory=dict)
+    label: int | None = None  # of the spelling that ends here
+    shorter_label: int | None = None  # of the longest spelling that ends before here
+    labels_below: set[int] = field(default_factory=set)
+
+
+class Spellings:
+    def __init__(self, tokenizer: Any, labels: Labels, vocab: int) -> None:
+        self.words = words_by_label(labels)
+        self.names = list(self.words)
+        self.vocab = vocab
+        self.root = Node()
+        self.own_tokens: list[list[int]] = [[] for _ in self.names]
+        self._tokenizer = tokenizer
+
+        spellings = self._spell(TextEncoder(tokenizer))
+        self.longest = max(map(len, spellings))
+        for tokens in sorted(spellings, key=len):
+            self._insert(tokens, spellings[tokens][0])
+        carriers = {tokens[0] for tokens, (_, word) in spellings.items() if self._carries(tokens, word)}
+        self.paths: dict[int, Node] = {}
+        for token, node in self.root.children.items():
+            if token in carriers and len(node.labels_below) == 1:
+                self.own_tokens[min(node.labels_below)].append(token)
+            else:
+                self.paths[token] = node
+
+    def piece(self, token: int) -> str:
+        """A token's text without the space around it."""
+        return str(self._tokenizer.decode([token])).strip()
+
+    def is_fragment(self, first: Node) -> bool:
+        """Whether a first token is a mere letter or two of its word."""
+        piece = self.piece(first.tokens[0])
+        words = [part.lower() for i in first.labels_below for w in self.words[self.names[i]] for part in w.split()[:1]]
+        return piece.isascii() and piece.isalpha() and len(piece) < 3 and piece.lower() not in words
+
+    def _spell(self, encoder: TextEncoder) -> dict[Tokens, tuple[int, str]]:
+        """Each spelling's label and word. A word as given beats another word's change of case."""
+        given: dict[Tokens, tuple[int, str]] = {}
+        recased: dict[Tokens, dict[int, str]] = defaultdict(dict)
+        for label, (name, words) in enumerate(self.words.items()):
+            for word in words:
+                sequences = list(self._sequences(encoder, word))
+                if not sequences:
+                    raise ValueError(
+                        f"the model has no tokens for {word!r} (label {name!r}); "
+                        "give the label another word"
+                    )
+                for tokens in sequences:
+                    other = given.setdefault(tokens, (label, word))[0]
+                    if other != label:
+                        raise ValueError(
+                            f"the labels {self.names[other]!r} and {name!r} tokenise alike; "
+                            "give one of them another word"
+                        )
+                variants = word.lower(), word[0].upper() + word[1:], word.title(), word.upper()
+                for variant in dict.fromkeys(variants):
+                    for tokens in self._sequences(encoder, variant):
+                        recased[tokens][label] = variant
+        unclaimed = {t: by.popitem() for t, by in recased.items() if len(by) == 1 and t not in given}
+        return given | unclaimed
+
+    def _sequences(self, encoder: TextEncoder, word: str) -> Iterator[Tokens]:
+        for context, space in _CONTEXTS:
+            before, both = encoder.encode(context), encoder.encode(context + space + word)
+            tokens = both[len(before) :]
+            unknown = self._tokenizer.unk_token_id in tokens
+            if both[: len(before)] == before and tokens and not unknown and max(tokens) < self.vocab:
+                yield tuple(tokens)
+
+    def _insert(self, tokens: Tokens, label: int) -> None:
+        node = self.root
+        for token in tokens:
+            shorter = node.shorter_label if node.label is None else node.label
+            node = node.children.setdefault(token, Node((*node.tokens, token), shorter_label=shorter))
+            node.labels_below.add(label)
+        node.label = label
+
+    def _carries(self, tokens: Tokens, word: str) -> bool:
+        if len(tokens) == 1:
+            return True
+        piece = self.piece(tokens[0])
+        return (
+            len(word.split()) == 1
+            and sum(map(str.isalpha, piece)) >= _LETTERS_THAT_CARRY_A_WORD
+            and 2 * len(piece) >= len(word)
+        )

@@ -1,0 +1,54 @@
+"""Tokenising users' text so that it stays text."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+Span = tuple[int, int]
+
+
+class TextEncoder:
+    """Encodes strings in which some spans must never become control tokens such as `</s>`."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        if not getattr(tokenizer, "is_fast", False):
+            kind = type(tokenizer).__name__
+            raise TypeError(f"tokenizer must be a fast transformers tokenizer, got {kind}")
+        self.tokenizer = tokenizer
+        # Not only special tokens: `<think>` and `<tool_call>` are plain added ones.
+        markup = {
+            token_id
+            for token, token_id in tokenizer.get_added_vocab().items()
+            if token[:1] in "<[" and token[-1:] in ">]"
+        }
+        # Rare characters rightly become `<unk>`, except where that is also the end of the text.
+        harmless = {tokenizer.unk_token_id} - {tokenizer.eos_token_id}
+        self._control_ids = (markup | set(tokenizer.all_special_ids)) - harmless
+
+    def encode(self, string: str, untrusted: Sequence[Span] | None = None) -> list[int]:
+        """Ids without added special tokens. By default the whole string is untrusted."""
+        spans = [(0, len(string))] if untrusted is None else untrusted
+        ids, offsets = self.with_offsets(string)
+        # Looking at the ids, not the string, also finds what only normalising turns into a token.
+        cuts = [
+            (start + end) // 2
+            for token_id, (start, end) in zip(ids, offsets, strict=True)
+            if token_id in self._control_ids
+            and end - start > 1
+            and any(low < (start + end) / 2 < high for low, high in spans)
+        ]
+        if not cuts:
+            return ids
+        return [
+            token_id
+            for start, end in pairwise([0, *cuts, len(string)])
+            for token_id in self.encode(
+                string[start:end], [(low - start, high - start) for low, high in spans]
+            )
+        ]
+
+    def with_offsets(self, string: str) -> tuple[list[int], list[Span]]:
+        encoding = self.tokenizer(
+            string, add_special_tokens=False, return_offsets_mapping=True, verbose=False
+        )
+        return encoding["input_ids"], encoding["offset_mapping"]

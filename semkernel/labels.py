@@ -1,0 +1,38 @@
+"""Labels as users give them: names, or names with the words that stand for them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+Labels = Sequence[str] | Mapping[str, str | Sequence[str]]
+
+MAX_LABELS = 1024
+MAX_WORD_LENGTH = 200
+
+
+def words_by_label(labels: Labels) -> dict[str, list[str]]:
+    """Check `labels`, and give each name its list of words."""
+    if isinstance(labels, (str, bytes, set)) or not isinstance(labels, Iterable):
+        raise TypeError(f"labels must be a list of names or a mapping to words, got {labels!r}")
+    pairs = list(labels.items() if isinstance(labels, Mapping) else ((n, n) for n in labels))
+    if not 1 <= len(pairs) <= MAX_LABELS:
+        raise ValueError(f"labels must number 1 to {MAX_LABELS}, got {len(pairs)}")
+
+    result: dict[str, list[str]] = {}
+    owners: dict[str, str] = {}
+    for name, given in pairs:
+        words = list(given) if isinstance(given, (list, tuple)) else [given]
+        for text in (name, *words):
+            if not isinstance(text, str):
+                raise TypeError(f"labels and their words must be strings, got {text!r}")
+            if not text.strip() or len(text) > MAX_WORD_LENGTH:
+                raise ValueError(
+                    f"labels must have 1 to {MAX_WORD_LENGTH} characters, got {text[:60]!r}"
+                )
+        if name in result:
+            raise ValueError(f"the label {name!r} is given twice")
+        if not words:
+            raise ValueError(f"the label {name!r} has no words")
+        result[str(name)] = list(dict.fromkeys(word.strip() for word in words))
+        for word in result[name]:
+            if owners.setdefault(word, name) != name:
+                raise ValueError(f"{word!r} stands for both {owners[word]!r} and {name!r}")
+    return result
