@@ -38,7 +38,7 @@ CASES = {
 
 def compile_case(case, arch):
     plan = make_plan(case, Card(multiprocessors=132, overlap_launches=arch >= 90))
-    dtypes = {name: dtype for name, (_, dtype) in plan.buffers.items()}
+    dtypes = {name: dtype for name, (_, dtype) in (plan.results | plan.scratch).items()}
     dtypes |= {"logits": case.logits_dtype, "label_ids": torch.int64}
     if case.embeddings_dtype:
         dtypes["embeddings"] = case.embeddings_dtype

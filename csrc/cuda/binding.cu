@@ -27,7 +27,7 @@ Kernel pick_fused_vote(const Problem& problem) {
 
 cudaError_t launch_all(const Problem& problem, const Plan& plan, bool overlap, cudaStream_t stream) {
   // Grids are flat: only their first axis may pass 65,535.
-  const auto launch = [&](Kernel kernel, int64_t n_warps, int threads, bool start_early) {
+  const auto launch = [&](Kernel kernel, int64_t n_warps, int threads) {
     if (n_warps > UINT_MAX) return cudaErrorInvalidConfiguration;
     cudaLaunchAttribute early{};
     early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -37,15 +37,15 @@ cudaError_t launch_all(const Problem& problem, const Plan& plan, bool overlap, c
     config.blockDim = dim3(threads);
     config.stream = stream;
     config.attrs = &early;
-    config.numAttrs = start_early;
+    config.numAttrs = overlap;
     return cudaLaunchKernelEx(&config, kernel, problem, plan);
   };
 
   const cudaError_t error = with_type(problem.logits_dtype, [&]<typename T>(T) {
     const cudaError_t error =
-        launch(pick_scan<T>(plan), problem.batch * plan.scan_warps, kScanThreads, false);
+        launch(pick_scan<T>(plan), problem.batch * plan.scan_warps, kScanThreads);
     if (error != cudaSuccess) return error;
-    return launch(pick_select<T>(problem, plan), problem.batch * kSelectWarps, kSelectThreads, overlap);
+    return launch(pick_select<T>(problem, plan), problem.batch * kSelectWarps, kSelectThreads);
   });
   if (error != cudaSuccess || plan.vote_in_select) return error;
 
@@ -53,7 +53,7 @@ cudaError_t launch_all(const Problem& problem, const Plan& plan, bool overlap, c
                           ? with_type(problem.embeddings_dtype,
                                       [&]<typename E>(E) { return pick_fused_vote<E>(problem); })
                           : table_vote_kernel;
-  return launch(vote, problem.batch * plan.n_parts * plan.label_blocks, kVoteThreads, overlap);
+  return launch(vote, problem.batch * plan.n_parts * plan.label_blocks, kVoteThreads);
 }
 
 }  // namespace

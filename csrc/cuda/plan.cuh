@@ -5,24 +5,14 @@
 
 #include "warp.cuh"
 
-#ifndef TUNE_GROUP_SCALE
-#define TUNE_GROUP_SCALE 2
-#endif
-#ifndef TUNE_SELECT_THREADS
-#define TUNE_SELECT_THREADS 256
-#endif
-#ifndef TUNE_LOADS
-#define TUNE_LOADS 4
-#endif
-
 namespace semkernel {
 
 constexpr int kSmallK = 128;  // selection is compiled for two sizes of shared memory
 constexpr int kMaxK = 2048;
 constexpr int kScanThreads = 256;
-constexpr int kSelectThreads = TUNE_SELECT_THREADS;
+constexpr int kSelectThreads = 256;
 constexpr int kVoteThreads = 128;
-constexpr int kLoadsInFlight = TUNE_LOADS;
+constexpr int kLoadsInFlight = 4;
 // In the fused form a warp takes the cosines of 4 tokens with 8 labels at a time.
 constexpr int kTokenBlock = 4;
 constexpr int kLabelBlock = 8;
@@ -60,7 +50,7 @@ inline Plan make_plan(const Problem& problem, int multiprocessors, void* scratch
 
   // Groups of about sqrt(V / k) logits give the two stages of selection equal work.
   const double group = std::sqrt(double(problem.vocab) / (plan.every_token ? 1 : problem.k));
-  plan.group_shift = std::clamp(int(std::log2(TUNE_GROUP_SCALE * group / packet_size)), 1, 5);
+  plan.group_shift = std::clamp(int(std::log2(2 * group / packet_size)), 1, 5);
 
   const int64_t n_packets = ceil_div(problem.vocab + packet_size - 1, packet_size);
   const bool fills_card =

@@ -46,6 +46,7 @@ class Row {
 // One warp for each stretch of a row. A NaN counts as +inf, which marks the row as broken.
 template <typename T, int kLoads>
 __global__ void __launch_bounds__(kScanThreads) scan_kernel(Problem problem, Plan plan) {
+  wait_for_previous_kernel();
   let_next_kernel_start();
   const unsigned warp = warp_index_in_grid();
   const int64_t row = warp / plan.scan_warps;

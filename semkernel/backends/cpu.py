@@ -7,7 +7,7 @@ import torch
 from semkernel.backends.build import load_library
 from semkernel.backends.native import NativeBackend, Problem
 
-FLAGS = ("-O3", "-ffp-contract=fast", "-fvisibility=hidden")
+FLAGS = ("-std=c++20", "-O3", "-ffp-contract=fast", "-fvisibility=hidden")
 MAX_VOCAB = 1 << 30
 
 

@@ -13,7 +13,7 @@ MAX_VOCAB = 1 << 24
 
 
 def nvcc_flags(major: int, minor: int) -> tuple[str, ...]:
-    return ("-O3", f"-gencode=arch=compute_{major}{minor},code=sm_{major}{minor}")
+    return ("-std=c++20", "-O3", f"-gencode=arch=compute_{major}{minor},code=sm_{major}{minor}")
 
 
 class CudaBackend(NativeBackend):

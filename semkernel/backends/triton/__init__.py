@@ -1,7 +1,7 @@
 """The Triton backend: launching the kernels that `plan.py` chooses."""
 
-import contextlib
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from semkernel.backends.table import WeightTable
 from semkernel.backends.triton import plan, scan
-from semkernel.backends.triton.plan import Card, Launch, Shape
+from semkernel.backends.triton.plan import Buffers, Card, Plan, Shape
 
 INTERPRETED = not isinstance(scan.scan_kernel, triton.JITFunction)
 
@@ -42,54 +42,68 @@ def prepared(
 
 def _run(k: int, form: tuple, **tensors: Tensor) -> tuple[Tensor, Tensor | None]:
     logits = tensors["logits"]
-    device = logits.device
     shape = (*logits.shape, k, *tensors["label_ids"].shape, logits.dtype, logits.stride(0), *form)
-    alignment = tuple([tensor.data_ptr() % 16 == 0 for tensor in tensors.values()])
-    buffers, launchers = _prepare(shape, device, alignment)
-    # Scratch from torch's allocator belongs to this stream, and to a graph being captured.
-    for name, (size, dtype) in buffers.items():
-        tensors[name] = torch.empty(size, dtype=dtype, device=device)
-    with _context(device):
-        for launcher in launchers:
-            launcher(tensors)
-    return tensors["probs"], tensors.get("totals")
-
-
-def _context(device: torch.device) -> contextlib.AbstractContextManager:
+    addresses = {name: tensor.data_ptr() for name, tensor in tensors.items()}
+    alignment = tuple([address % 16 == 0 for address in addresses.values()])
+    call = _call_for(shape, logits.device, alignment)
     if INTERPRETED:
-        return np.errstate(all="ignore")  # the kernels rely on infinities, as a GPU has them
-    return torch.cuda.device(device.index)
+        with np.errstate(all="ignore"):  # the kernels rely on infinities, as a GPU has them
+            return call.through_triton(tensors)
+    with torch.cuda.device(logits.device.index):
+        return call.directly(addresses) if call.is_compiled else call.through_triton(tensors)
 
 
 @functools.lru_cache(maxsize=256)
-def _prepare(
-    shape: tuple, device: torch.device, alignment: tuple[bool, ...]
-) -> tuple[dict, list["_Launcher"]]:
-    """The key holds all that Triton specialises a kernel on, which makes `_Launcher` sound."""
+def _call_for(shape: tuple, device: torch.device, alignment: tuple[bool, ...]) -> "_Call":
+    """The key holds all that Triton specialises a kernel on, which makes `directly` sound."""
     if INTERPRETED:
         card = Card(multiprocessors=1, overlap_launches=False, interpreted=True)
     else:
         gpu = torch.cuda.get_device_properties(device)
         card = Card(gpu.multi_processor_count, gpu.major >= 9 and torch.version.hip is None)
         card = card._replace(overlap_launches=plan.TUNE.get("pdl", card.overlap_launches))
-    chosen = plan.make_plan(Shape(*shape), card)
-    return chosen.buffers, [_Launcher(launch) for launch in chosen.launches]
+    return _Call(plan.make_plan(Shape(*shape), card), device)
 
 
-class _Launcher:
-    """After the first call it skips Triton's look-up, which takes longer than these kernels run."""
+class _Call:
+    """Scratch comes from torch's allocator, so it belongs to the stream and to a captured graph."""
 
-    def __init__(self, launch: Launch) -> None:
-        self._launch = launch
-        self._compiled: Callable[..., None] | None = None
+    def __init__(self, chosen: Plan, device: torch.device) -> None:
+        self._plan, self._device = chosen, device
+        self._compiled: list[Callable[..., None]] = []
+        self._offsets, self._scratch_bytes = {}, 0
+        for name, (size, dtype) in chosen.scratch.items():
+            self._offsets[name] = self._scratch_bytes
+            self._scratch_bytes += triton.cdiv(math.prod(size) * dtype.itemsize, 128) * 128
 
-    def __call__(self, tensors: dict[str, Tensor]) -> None:
-        launch = self._launch
-        arguments = launch.arguments(tensors)
-        if self._compiled:
-            self._compiled(*arguments)
-            return
-        grid = (launch.n_programs, 1, 1)
-        compiled = launch.kernel[grid](*arguments, **launch.options)
-        if not INTERPRETED:
-            self._compiled = compiled[grid]
+    @property
+    def is_compiled(self) -> bool:
+        return bool(self._compiled)
+
+    def through_triton(self, tensors: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
+        tensors |= self._allocate(self._plan.results | self._plan.scratch)
+        compiled = []
+        for launch in self._plan.launches:
+            grid = (launch.n_programs, 1, 1)
+            kernel = launch.kernel[grid](*launch.arguments(tensors), **launch.options)
+            if not INTERPRETED:
+                compiled.append(kernel[grid])
+        self._compiled = compiled
+        return tensors["probs"], tensors.get("totals")
+
+    def directly(self, addresses: dict[str, int]) -> tuple[Tensor, Tensor | None]:
+        """Skips Triton's look-ups, which take longer than these kernels run."""
+        results = self._allocate(self._plan.results)
+        scratch = torch.empty(self._scratch_bytes, dtype=torch.uint8, device=self._device)
+        base, stream = scratch.data_ptr(), torch._C._cuda_getCurrentRawStream(self._device.index)
+        addresses |= {name: base + offset for name, offset in self._offsets.items()}
+        addresses |= {name: tensor.data_ptr() for name, tensor in results.items()}
+        for launch, kernel in zip(self._plan.launches, self._compiled, strict=True):
+            kernel(*launch.arguments(addresses), stream=stream)
+        return results["probs"], results.get("totals")
+
+    def _allocate(self, buffers: Buffers) -> dict[str, Tensor]:
+        return {
+            name: torch.empty(size, dtype=dtype, device=self._device)
+            for name, (size, dtype) in buffers.items()
+        }

@@ -8,12 +8,12 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
+from semkernel.backends.triton.cosines import cosine_weights
 from semkernel.backends.triton.scan import INF, LOWEST, merge_chunk_sums, widen
 from semkernel.backends.triton.select import is_in_top, scalar_range, select_tokens
 from semkernel.backends.triton.tally import (
     LABEL_TILE,
     add_votes,
-    cosine_weights,
     gaps_below,
     table_weights,
     write_result,

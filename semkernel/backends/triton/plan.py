@@ -1,6 +1,7 @@
 """Choosing the grid and block sizes for a call. It needs no GPU, so that CI can compile the same."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ MAX_K_TIMES_VOCAB = 1 << 30
 MAX_VOCAB = 1 << 22
 MAX_LABELS = 4096
 
+Buffers = dict[str, tuple[tuple[int, int], torch.dtype]]  # allocated for each call
 TUNE: dict[str, int] = {}
 
 
@@ -49,15 +51,16 @@ class Launch:
     settings: dict[str, Any]  # every argument that is not a tensor
     options: dict[str, Any]
 
-    def arguments(self, tensors: dict[str, torch.Tensor]) -> tuple[Any, ...]:
-        """Tensors lead each kernel's signature; one that the call lacks is None."""
+    def arguments(self, tensors: Mapping[str, torch.Tensor | int]) -> tuple[Any, ...]:
+        """Tensors, or their addresses, lead each signature; one that the call lacks is None."""
         names = self.kernel.arg_names[: -len(self.settings)]
         return (*map(tensors.get, names), *self.settings.values())
 
 
 @dataclass
 class Plan:
-    buffers: dict[str, tuple[tuple[int, int], torch.dtype]]  # to allocate for each call
+    results: Buffers
+    scratch: Buffers
     launches: list[Launch]
 
 
@@ -71,14 +74,14 @@ def make_plan(shape: Shape, card: Card) -> Plan:
     n_groups = n_chunks * chunk // group
     vote_here = not fused and not every_token and n_labels <= LABEL_TILE
 
-    buffers = {
-        "probs": ((batch, n_labels), torch.float32),
+    results = {"probs": ((batch, n_labels), torch.float32)}
+    scratch = {
         "maxima": ((batch, n_groups), shape.logits_dtype),
         "picks": ((batch, kernels.HEADER.value + 2 * block_k), torch.int32),
     }
     if shape.with_totals:
-        buffers["totals"] = (batch, 2), torch.float32
-        buffers["chunk_sums"] = (batch, 2 * n_chunks), torch.float32
+        results["totals"] = (batch, 2), torch.float32
+        scratch["chunk_sums"] = (batch, 2 * n_chunks), torch.float32
     common = shape._asdict() | {
         "maxima_stride": n_groups,
         "n_chunks": n_chunks,
@@ -95,7 +98,7 @@ def make_plan(shape: Shape, card: Card) -> Plan:
     def launch(kernel: Any, n_programs: int, options: dict[str, Any], **settings: Any) -> Launch:
         settings = common | settings
         options["enable_fp_fusion"] = True
-        if card.overlap_launches and kernel is not scan.scan_kernel:
+        if card.overlap_launches:
             options["launch_pdl"] = True
         wanted = {name: settings[name] for name in kernel.arg_names if name in settings}
         return Launch(kernel, n_programs, wanted, options)
@@ -112,7 +115,7 @@ def make_plan(shape: Shape, card: Card) -> Plan:
         ),
     ]
     if vote_here:
-        return Plan(buffers, launches)
+        return Plan(results, scratch, launches)
 
     n_tiles = count_tiles(n_labels)
     block_labels = next_power_of_2(n_tiles) * LABEL_TILE
@@ -121,12 +124,12 @@ def make_plan(shape: Shape, card: Card) -> Plan:
     crowded = batch * n_tiles * cdiv(shape.k, 64) >= card.multiprocessors
     block_tokens = 64 if not fused or (crowded and shape.k > 16) else 16
     block_tokens = TUNE.get("block_tokens", block_tokens)
-    block_dim = TUNE.get("block_dim", 64)
+    block_dim = TUNE.get("block_dim", 128 // shape.embeddings_dtype.itemsize if fused else 0)
     if card.interpreted:  # its cost is by the operation, not by the element
         block_tokens, block_dim = 256, 128
     parts_to_fill_card = cdiv(4 * card.multiprocessors, batch * n_tiles)
     n_parts = min(block_parts, cdiv(shape.k, block_tokens), parts_to_fill_card)
-    buffers["tallies"] = (batch * n_parts * n_tiles, LABEL_TILE + 1), torch.float32
+    scratch["tallies"] = (batch * n_parts * n_tiles, LABEL_TILE + 1), torch.float32
     launches.append(
         launch(
             kernels.vote_kernel,
@@ -141,7 +144,7 @@ def make_plan(shape: Shape, card: Card) -> Plan:
             WIDEN=card.interpreted,
         )
     )
-    return Plan(buffers, launches)
+    return Plan(results, scratch, launches)
 
 
 def _group_size(vocab: int, block_k: int) -> int:

@@ -2,7 +2,7 @@
 
 import triton
 import triton.language as tl
-from triton.language.extra.cuda import gdc_launch_dependents
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from semkernel import reference
 
@@ -46,6 +46,7 @@ def scan_kernel(
 ) -> None:
     """One program for each chunk of a row. A NaN counts as +inf, which marks the row as broken."""
     if OVERLAP:
+        gdc_wait()
         gdc_launch_dependents()
     # A flat grid, as only its first axis may pass 65,535; a 64-bit row, as B * V may pass 2^31.
     program = tl.program_id(0)

@@ -112,10 +112,13 @@ def select_tokens(
     """Store the best k to `capacity` tokens, less any too far down to vote, and count them."""
     SPARE_BITS: tl.constexpr = 23 - row_logits.dtype.element_ty.fp_mantissa_width
     floor = tl.maximum(row_max - (MAX_GAP + 1), LOWEST)
-    smallest = tl.min(tl.where(group_max >= floor, group_max, row_max), 0)
+    low = floor
+    if groups.numel >= BLOCK_K:  # each column has a group that reaches this bar, so k of them do
+        columns = tl.reshape(group_max, groups.numel // BLOCK_K, BLOCK_K)
+        low = tl.maximum(floor, tl.min(tl.max(columns, 0), 0))
     # Spare groups fill lanes that would otherwise idle, and save bisection steps.
     n_groups, bar = keep_best(
-        group_max, groups, kept_groups, smallest, row_max, groups.numel,
+        group_max, groups, kept_groups, low, row_max, groups.numel,
         k, BLOCK_K, SPARE_BITS, THREADS,
     )  # fmt: skip
 

@@ -1,0 +1,108 @@
+"""The fused form's weights: cosines between the voters' embeddings and the labels'."""
+
+import triton
+import triton.language as tl
+
+from semkernel.backends.triton.scan import INF, widen
+from semkernel.backends.triton.tally import LABEL_TILE, nan
+
+
+@triton.jit
+def load_columns(
+    rows: tl.tensor, present: tl.tensor, start: int, DIM: tl.constexpr, BLOCK_DIM: tl.constexpr
+) -> tl.tensor:
+    columns = (start + tl.arange(0, BLOCK_DIM))[None, :]
+    return tl.load(rows[:, None] + columns, present[:, None] & (columns < DIM), 0.0)
+
+
+@triton.jit
+def sweep_one_token(
+    token_rows: tl.tensor,
+    label_rows: tl.tensor,
+    has_token: tl.tensor,
+    has_label: tl.tensor,
+    DIM: tl.constexpr,
+    BLOCK_DIM: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """Dot products and squared norms by plain multiplication, which lets a few rows fill a card."""
+    dots = tl.zeros((LABEL_TILE, BLOCK_DIM), tl.float32)
+    token_squares = tl.zeros((1, BLOCK_DIM), tl.float32)
+    label_squares = tl.zeros_like(dots)
+    for start in tl.range(0, DIM, BLOCK_DIM, loop_unroll_factor=2):
+        a = widen(load_columns(token_rows, has_token, start, DIM, BLOCK_DIM))
+        b = widen(load_columns(label_rows, has_label, start, DIM, BLOCK_DIM))
+        dots += a * b
+        token_squares += a * a
+        label_squares += b * b
+    return tl.sum(dots, 1)[None, :], tl.sum(token_squares, 1), tl.sum(label_squares, 1)
+
+
+@triton.jit
+def sweep_block(
+    token_rows: tl.tensor,
+    label_rows: tl.tensor,
+    has_token: tl.tensor,
+    has_label: tl.tensor,
+    DIM: tl.constexpr,
+    BLOCK_DIM: tl.constexpr,
+    WIDEN: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """The same for a block of tokens, on tensor cores."""
+    dots = tl.zeros((token_rows.shape[0], LABEL_TILE), tl.float32)
+    lost = tl.zeros_like(dots)
+    token_squares = tl.zeros((token_rows.shape[0], BLOCK_DIM), tl.float32)
+    label_squares = tl.zeros((LABEL_TILE, BLOCK_DIM), tl.float32)
+    for start in range(0, DIM, BLOCK_DIM):
+        a = load_columns(token_rows, has_token, start, DIM, BLOCK_DIM)
+        b = load_columns(label_rows, has_label, start, DIM, BLOCK_DIM)
+        if WIDEN:  # the interpreter multiplies bfloat16 wrongly
+            a, b = widen(a), widen(b)
+        token_squares += a.to(tl.float32) * a.to(tl.float32)
+        label_squares += b.to(tl.float32) * b.to(tl.float32)
+        # Tensor cores round toward zero, so they sum one block only, and Kahan's method the rest.
+        # Products of half types are exact; three TF32 products give float32 its accuracy.
+        term = tl.dot(a, tl.trans(b), lost, input_precision="tf32x3")
+        total = dots + term
+        lost = term - (total - dots)
+        dots = total
+    return dots, tl.sum(token_squares, 1), tl.sum(label_squares, 1)
+
+
+@triton.jit
+def cosine_weights(
+    embeddings: tl.tensor,
+    embeddings_stride: int,
+    label_ids: tl.tensor,
+    tokens: tl.tensor,
+    listed: tl.tensor,
+    tile: int,
+    vocab: int,
+    n_labels: int,
+    ids_per_label: int,
+    tau: float,
+    DIM: tl.constexpr,
+    BLOCK_DIM: tl.constexpr,
+    WIDEN: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """The fused form: 0 for a voter or else -inf, and the weights, NaN for an invalid label."""
+    labels = tile * LABEL_TILE + tl.arange(0, LABEL_TILE)
+    token_rows = embeddings + tokens.to(tl.int64) * embeddings_stride
+    weights = tl.zeros((tokens.shape[0], LABEL_TILE), tl.float32)
+    invalid = labels < 0
+    position = 0
+    while position < ids_per_label:
+        ids = tl.load(label_ids + labels * ids_per_label + position, labels < n_labels, -1)
+        in_range = (ids >= 0) & (ids < vocab)
+        label_rows = embeddings + ids * embeddings_stride
+        if tokens.numel == 1:
+            sums = sweep_one_token(token_rows, label_rows, listed, in_range, DIM, BLOCK_DIM)
+        else:
+            sums = sweep_block(token_rows, label_rows, listed, in_range, DIM, BLOCK_DIM, WIDEN)
+        dots, token_squares, label_squares = sums
+        norms = tl.sqrt_rn(token_squares)[:, None] * tl.sqrt_rn(label_squares)[None, :]
+        cosine = tl.minimum(tl.div_rn(dots, tl.where(norms > 0, norms, 1.0)), 1.0)
+        cosine = tl.where(tokens[:, None] == ids[None, :], 1.0, cosine)
+        weights = tl.maximum(weights, cosine - tau)
+        invalid |= (label_squares == 0) & (labels < n_labels)
+        position += 1
+    return tl.where(tl.max(weights, 1) > 0, 0.0, -INF), tl.where(invalid[None, :], nan(), weights)
