@@ -1,0 +1,40 @@
+"""Each prompt's evidence on disk, so that a run resumes and trying an idea takes seconds."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from semkernel.classifier.local import LocalModel
+from semkernel.generation.evidence import Evidence
+from semkernel.generation.spellings import Spellings
+
+_ROWS_AT_ONCE = 200
+
+
+class CachedModel:
+    def __init__(self, model: LocalModel, name: str, folder: Path) -> None:
+        self._model, self._name, self._folder = model, name, folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def output_embeddings(self) -> Tensor:
+        return self._model.output_embeddings()
+
+    def evidence(
+        self, prompts: Sequence[list[int]], spellings: Spellings, prune: float
+    ) -> Iterator[tuple[list[int], Evidence]]:
+        keys = [json.dumps([self._name, spellings.words, prune, prompt]) for prompt in prompts]
+        paths = [self._folder / hashlib.sha256(key.encode()).hexdigest()[:24] for key in keys]
+        missing = [row for row, path in enumerate(paths) if not path.exists()]
+        for rows, found in self._model.evidence([prompts[i] for i in missing], spellings, prune):
+            for position, row in enumerate(rows):
+                path = paths[missing[row]]
+                torch.save([part[position].cpu().clone() for part in found], path.with_suffix(".part"))
+                path.with_suffix(".part").replace(path)
+        for start in range(0, len(paths), _ROWS_AT_ONCE):
+            saved = [torch.load(path) for path in paths[start : start + _ROWS_AT_ONCE]]
+            columns = (torch.stack(column) for column in zip(*saved, strict=True))
+            yield list(range(start, start + len(saved))), Evidence(*columns)

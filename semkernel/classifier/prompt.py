@@ -1,0 +1,149 @@
+"""The prompt around each text, and its tokens."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from semkernel.generation.text import Span, TextEncoder
+
+DEFAULT_QUESTION = "Which label fits the text best?"
+DEFAULT_TEMPLATE = "{question} Answer with one of these labels: {labels}.\n\n{examples}Text: {text}"
+MULTI_LABEL_QUESTION = 'Does the label "{label}" fit the text?'
+MULTI_LABEL_TEMPLATE = "{examples}Text: {text}\n\n{question} Answer yes or no."
+
+_FIELD = re.compile(r"\{(question|labels|label|examples|text)\}")
+# Private-use characters hold users' strings' places while the chat template is applied.
+_PLACEHOLDER = re.compile("\ue000(\\w+)\ue001")
+
+
+@dataclass(frozen=True)
+class Wording:
+    """Everything that the user can choose about the prompt, with the defaults filled in."""
+
+    template: str
+    question: str
+    answer_start: str
+    examples: tuple[tuple[str, str], ...]
+    chat: bool
+
+    @classmethod
+    def choose(
+        cls,
+        template: str | None,
+        question: str | None,
+        answer_start: str | None,
+        examples: Sequence[tuple[str, str]],
+        chat: bool,
+        multi_label: bool,
+    ) -> "Wording":
+        default_template = MULTI_LABEL_TEMPLATE if multi_label else DEFAULT_TEMPLATE
+        if answer_start is None:
+            # A template that ends in a colon has started the answer itself.
+            started = template is not None and not chat and not template.endswith("{text}")
+            answer_start = "" if started else "Answer:" if multi_label else "Label:"
+        wording = cls(
+            template=default_template if template is None else template,
+            question=question or (MULTI_LABEL_QUESTION if multi_label else DEFAULT_QUESTION),
+            answer_start=answer_start,
+            examples=tuple(examples),
+            chat=chat,
+        )
+        check_template(template, question, bool(examples), multi_label)
+        return wording
+
+
+def check_template(
+    template: str | None, question: str | None, has_examples: bool, multi_label: bool
+) -> None:
+    if template is not None:
+        if template.count("{text}") != 1:
+            raise ValueError(f"template must contain {{text}} exactly once, got {template!r}")
+        for field, is_given in (("question", question is not None), ("examples", has_examples)):
+            if is_given and f"{{{field}}}" not in template:
+                raise ValueError(f"{field} given, but the template has no {{{field}}} to hold it")
+    if multi_label:
+        template = template or MULTI_LABEL_TEMPLATE
+        if "{label}" not in template.replace("{question}", question or MULTI_LABEL_QUESTION):
+            raise ValueError("with multi_label, the question or the template must contain {label}")
+
+
+class Encoded(NamedTuple):
+    ids: list[int]
+    truncated: bool
+
+
+class Prompt:
+    def __init__(
+        self, wording: Wording, words: Sequence[str], tokenizer: Any, encoder_decoder: bool, limit: int
+    ) -> None:
+        self._encoder, self._limit = TextEncoder(tokenizer), limit
+        self._values = {"labels": ", ".join(words)}
+        examples = ""
+        for number, (text, answer) in enumerate(wording.examples):
+            self._values |= {f"text{number}": text, f"answer{number}": answer}
+            lead = wording.answer_start or "Label:"
+            examples += f"Text: {_hold(f'text{number}')}\n{lead} {_hold(f'answer{number}')}\n\n"
+        content = wording.template.replace("{question}", wording.question)
+        content = _FIELD.sub(lambda m: examples if m[1] == "examples" else _hold(m[1]), content)
+
+        self._before: list[int] = []
+        self._after: list[int] = []
+        if wording.chat:  # the template brings its own BOS
+            turn = [{"role": "user", "content": content}]
+            content = tokenizer.apply_chat_template(
+                turn, tokenize=False, add_generation_prompt=True, enable_thinking=False
+            )
+            content += wording.answer_start
+        else:
+            self._before, after = _special_tokens_around(tokenizer)
+            if encoder_decoder:
+                self._after = after
+            elif wording.answer_start:
+                content += "\n" + wording.answer_start
+        # A label's first token brings its own space.
+        self._pieces = _PLACEHOLDER.split(content.rstrip(" "))
+
+        if (length := len(self._ids("", max(words, key=len)))) >= limit:
+            raise ValueError(
+                f"the prompt takes {length} tokens before any text, and only {limit} fit; "
+                "use fewer labels or examples, or a model with a longer context"
+            )
+
+    def render(self, text: str, label: str = "") -> str:
+        return self._fill(self._fitting(text, label)[0], label)[0]
+
+    def encode(self, text: str, label: str = "") -> Encoded:
+        kept, ids = self._fitting(text, label)
+        return Encoded(ids, truncated=len(kept) < len(text))
+
+    def _fitting(self, text: str, label: str) -> tuple[str, list[int]]:
+        """Cut the end off the text, and nothing else, until the prompt fits."""
+        while (excess := len(ids := self._ids(text, label)) - self._limit) > 0 and text:
+            offsets = self._encoder.with_offsets(text)[1]
+            end = offsets[-excess][0] if excess < len(offsets) else len(text) // 2
+            text = text[: min(end, len(text) - 1)]
+        return text, ids
+
+    def _ids(self, text: str, label: str) -> list[int]:
+        return [*self._before, *self._encoder.encode(*self._fill(text, label)), *self._after]
+
+    def _fill(self, text: str, label: str) -> tuple[str, list[Span]]:
+        """The prompt, and where users' strings lie in it."""
+        values = self._values | {"text": text, "label": label}
+        string, spans = self._pieces[0], []
+        for name, literal in zip(self._pieces[1::2], self._pieces[2::2], strict=True):
+            value = values.get(name, f"{{{name}}}")
+            spans.append((len(string), len(string) + len(value)))
+            string += value + literal
+        return string, spans
+
+
+def _hold(name: str) -> str:
+    return f"\ue000{name}\ue001"
+
+
+def _special_tokens_around(tokenizer: Any) -> tuple[list[int], list[int]]:
+    encoding = tokenizer("a", return_special_tokens_mask=True)
+    ids, is_special = encoding["input_ids"], encoding["special_tokens_mask"]
+    return ids[: is_special.index(0)], ids[len(ids) - is_special[::-1].index(0) :]
