@@ -1,6 +1,7 @@
 """Labels as users give them: names, or names with the words that stand for them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 Labels = Sequence[str] | Mapping[str, str | Sequence[str]]
 
@@ -19,7 +20,7 @@ def words_by_label(labels: Labels) -> dict[str, list[str]]:
     result: dict[str, list[str]] = {}
     owners: dict[str, str] = {}
     for name, given in pairs:
-        words = list(given) if isinstance(given, (list, tuple)) else [given]
+        words: list[Any] = list(given) if isinstance(given, (list, tuple)) else [given]
         for text in (name, *words):
             if not isinstance(text, str):
                 raise TypeError(f"labels and their words must be strings, got {text!r}")

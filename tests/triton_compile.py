@@ -46,7 +46,9 @@ def compile_case(case, arch):
         dtypes |= {"log_peak": F32, "tile_index": torch.int32, "tiles": F32}
     tensors = {name: torch.empty(16, dtype=dtype) for name, dtype in dtypes.items()}
     for launch in plan.launches:
-        yield launch.kernel.run(*launch.arguments(tensors), grid=None, warmup=True, **launch.options)
+        yield launch.kernel.run(
+            *launch.arguments(tensors), grid=None, warmup=True, **launch.options
+        )
 
 
 def describe(kernel):

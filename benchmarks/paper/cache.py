@@ -32,7 +32,9 @@ class CachedModel:
         for rows, found in self._model.evidence([prompts[i] for i in missing], spellings, prune):
             for position, row in enumerate(rows):
                 path = paths[missing[row]]
-                torch.save([part[position].cpu().clone() for part in found], path.with_suffix(".part"))
+                torch.save(
+                    [part[position].cpu().clone() for part in found], path.with_suffix(".part")
+                )
                 path.with_suffix(".part").replace(path)
         for start in range(0, len(paths), _ROWS_AT_ONCE):
             saved = [torch.load(path) for path in paths[start : start + _ROWS_AT_ONCE]]

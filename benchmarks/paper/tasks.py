@@ -57,7 +57,9 @@ def _hub_goemotions(_: Path) -> Task:
 
     rows = load_dataset("google-research-datasets/go_emotions", "simplified", split="test")
     names = rows.features["labels"].feature.names
-    return _split([Example(r["text"], names[r["labels"][0]]) for r in rows if len(r["labels"]) == 1])
+    return _split(
+        [Example(r["text"], names[r["labels"][0]]) for r in rows if len(r["labels"]) == 1]
+    )
 
 
 def _hub_civil_comments(_: Path) -> Task:
@@ -65,7 +67,9 @@ def _hub_civil_comments(_: Path) -> Task:
 
     return _split(
         [
-            Example(row["text"], "toxic" if row["toxicity"] >= 0.5 else "non-toxic", row["toxicity"])
+            Example(
+                row["text"], "toxic" if row["toxicity"] >= 0.5 else "non-toxic", row["toxicity"]
+            )
             for row in load_dataset("google/civil_comments", split="test")
             if 0.3 <= row["toxicity"] <= 0.7
         ]

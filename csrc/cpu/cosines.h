@@ -43,7 +43,8 @@ class Gathered {
  private:
   template <typename E>
   void copy(int64_t slot, int64_t token) {
-    const E* source = static_cast<const E*>(problem_.embeddings) + token * problem_.embeddings_stride;
+    const E* source =
+        static_cast<const E*>(problem_.embeddings) + token * problem_.embeddings_stride;
     Floats* target = row(slot);
     const int64_t n_whole = problem_.dim / kLanes;
     double squares = 0;
@@ -139,7 +140,8 @@ class CosineVote {
     }
 #pragma GCC unroll 12
     for (int pair = 0; pair < kLabelBlock * kTokenBlock; ++pair) {
-      dots_[(entry + pair % kLabelBlock) * kTokenBlock + pair / kLabelBlock] += sum_lanes(sums[pair]);
+      dots_[(entry + pair % kLabelBlock) * kTokenBlock + pair / kLabelBlock] +=
+          sum_lanes(sums[pair]);
     }
   }
 

@@ -17,7 +17,8 @@ std::vector<int32_t> blank_maxima(const Problem& problem) {
 
 // Scans the `part`-th of `n_parts` stretches of a row.
 template <typename T>
-ExpSum scan_part(const Problem& problem, const Row<T>& row, int part, int n_parts, int32_t* maxima) {
+ExpSum scan_part(const Problem& problem, const Row<T>& row, int part, int n_parts,
+                 int32_t* maxima) {
   const int64_t n_groups = ceil_div(problem.vocab, kGroup);
   const int64_t first = n_groups * part / n_parts, end = n_groups * (part + 1) / n_parts;
   return problem.totals ? scan<T, true>(row, first, end, maxima)
@@ -79,7 +80,8 @@ class RowFinisher {
 
 // Threads take whole rows as they come free.
 template <typename T, typename MakeVote>
-void solve_by_row(const Problem& problem, const ThreadPool& pool, int n_threads, MakeVote make_vote) {
+void solve_by_row(const Problem& problem, const ThreadPool& pool, int n_threads,
+                  MakeVote make_vote) {
   std::atomic<int64_t> next_row = 0;
   pool.run(n_threads, [&] {
     RowFinisher<T, decltype(make_vote())> finisher(problem, make_vote());
@@ -93,7 +95,8 @@ void solve_by_row(const Problem& problem, const ThreadPool& pool, int n_threads,
 
 // Fewer rows than threads: several scan each row, and the last to end finishes it.
 template <typename T, typename MakeVote>
-void solve_by_part(const Problem& problem, const ThreadPool& pool, int n_parts, MakeVote make_vote) {
+void solve_by_part(const Problem& problem, const ThreadPool& pool, int n_parts,
+                   MakeVote make_vote) {
   const int n_tasks = problem.batch * n_parts;
   std::vector<std::vector<int32_t>> maxima(problem.batch, blank_maxima<T>(problem));
   std::vector<ExpSum> exp_sums(n_tasks);

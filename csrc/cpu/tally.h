@@ -50,7 +50,8 @@ class Tally {
   double write(float* probs) const {
     double total = 0;
     for (int64_t label = 0; label < problem_.n_labels; ++label) total += votes_[label];
-    for (int64_t label = 0; label < problem_.n_labels; ++label) probs[label] = votes_[label] / total;
+    for (int64_t label = 0; label < problem_.n_labels; ++label)
+      probs[label] = votes_[label] / total;
     return shift_ + std::log(total);
   }
 

@@ -25,7 +25,8 @@ Kernel pick_fused_vote(const Problem& problem) {
   return aligned ? fused_vote_kernel<E, Packet<E>> : fused_vote_kernel<E, Single<E>>;
 }
 
-cudaError_t launch_all(const Problem& problem, const Plan& plan, bool overlap, cudaStream_t stream) {
+cudaError_t launch_all(const Problem& problem, const Plan& plan, bool overlap,
+                       cudaStream_t stream) {
   // Grids are flat: only their first axis may pass 65,535.
   const auto launch = [&](Kernel kernel, int64_t n_warps, int threads) {
     if (n_warps > UINT_MAX) return cudaErrorInvalidConfiguration;

@@ -31,7 +31,8 @@ __device__ float cosine_of_pair(const Problem& problem, int token, int label_tok
   }
 
   float dots[kWarp] = {}, squares[kWarp] = {};
-  for (int column = lane_index() * Load::kSize; column < problem.dim; column += kWarp * Load::kSize) {
+  for (int column = lane_index() * Load::kSize; column < problem.dim;
+       column += kWarp * Load::kSize) {
     Load loaded[kRows];
 #pragma unroll
     for (int r = 0; r < kRows; ++r) loaded[r] = Load::load(rows[r] + column);
@@ -54,11 +55,13 @@ __device__ float cosine_of_pair(const Problem& problem, int token, int label_tok
   return token_norm > 0 ? fminf(dot / (token_norm * label_norm), 1.0f) : 0;
 }
 
-// The tally of label `block * 8 + lane % 8`; NaN if one of its ids is out of range or has a zero row.
+// The tally of label `block * 8 + lane % 8`; NaN if one of its ids is out of range or has a zero
+// row.
 template <typename E, typename Load>
 __device__ ExpSum tally_from_embeddings(const Problem& problem, const Voters& voters, int block,
                                         int part, int n_parts) {
-  const int label = min(block * kLabelBlock + lane_index() % kLabelBlock, int(problem.n_labels) - 1);
+  const int label =
+      min(block * kLabelBlock + lane_index() % kLabelBlock, int(problem.n_labels) - 1);
   const int n_tokens = voters.state.n_tokens;
   ExpSum tally = ExpSum::zero();
   for (int first = part * kTokenBlock; first < n_tokens; first += n_parts * kTokenBlock) {

@@ -43,7 +43,8 @@ __global__ void __launch_bounds__(kSelectThreads) select_kernel(Problem problem,
   }
 
   if (plan.vote_in_select) {
-    const ExpSum tally = tally_from_table(problem, 1, {row, state, lists.ids}, 0, warp, kSelectWarps);
+    const ExpSum tally =
+        tally_from_table(problem, 1, {row, state, lists.ids}, 0, warp, kSelectWarps);
     if (lane_index() < problem.n_labels) tallies[warp * problem.n_labels + lane_index()] = tally;
     __syncthreads();  // every warp has posted its tally
     if (warp == 0) write_result(problem, row, state, tallies, kSelectWarps);

@@ -28,7 +28,8 @@ class Row {
     }
     if (all_inside) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) packets[i] = Packet<T>::load(logits_ + first_token(indices[i]));
+      for (int i = 0; i < kCount; ++i)
+        packets[i] = Packet<T>::load(logits_ + first_token(indices[i]));
     } else {
       constexpr uint32_t kMinusInf = T::kInfinity | 1u << (8 * sizeof(T) - 1);
 #pragma unroll

@@ -84,8 +84,8 @@ struct Kept {
 // Keeps the best entries in [low, high]: between k and `capacity` of them, or all.
 // `for_each(visit)` calls visit(value, id) for this thread's entries; ids are below `id_limit`.
 template <typename T, typename ForEach, typename Store>
-__device__ Kept keep_best(Block& block, ForEach for_each, float low, float high, int id_limit, int k,
-                          int capacity, Store store) {
+__device__ Kept keep_best(Block& block, ForEach for_each, float low, float high, int id_limit,
+                          int k, int capacity, Store store) {
   // Halving the values converges fastest, except near 0; halving their keys always ends.
   constexpr int kValueSteps = 12;
   int low_key = Keys<T>::of(low), high_key = Keys<T>::of(high);

@@ -82,7 +82,8 @@ template <typename TallyOf>
 __device__ ExpSum write_shares(float* probs, int n_labels, TallyOf tally_of) {
   const ExpSum first = lane_index() < n_labels ? tally_of(lane_index()) : ExpSum::zero();
   ExpSum total = first;
-  for (int label = lane_index() + kWarp; label < n_labels; label += kWarp) total.add(tally_of(label));
+  for (int label = lane_index() + kWarp; label < n_labels; label += kWarp)
+    total.add(tally_of(label));
   total = warp_sum(total);
   for (int label = lane_index(); label < n_labels; label += kWarp) {
     probs[label] = (label < kWarp ? first : tally_of(label)).relative_to(total.shift) / total.sum;
@@ -112,7 +113,8 @@ __device__ inline void write_result(const Problem& problem, int64_t row, RowStat
     write_shares(probs, n_labels, [&](int label) { return tally_own_tokens(problem, row, label); });
   }
   if (problem.totals && lane_index() == 0) {
-    const float log_total = total.sum == 0 ? -INFINITY : total.shift + logf(total.sum) - state.log_sum;
+    const float log_total =
+        total.sum == 0 ? -INFINITY : total.shift + logf(total.sum) - state.log_sum;
     problem.totals[2 * row] = broken ? NAN : log_total;
     problem.totals[2 * row + 1] = broken ? NAN : state.largest + state.log_sum;
   }

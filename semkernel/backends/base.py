@@ -19,9 +19,15 @@ class Backend(Protocol):
         """Why this call is beyond the backend's stated limits, if it is."""
 
     def fused(
-        self, logits: Tensor, embeddings: Tensor, label_ids: Tensor, k: int, tau: float, with_totals: bool
+        self,
+        logits: Tensor,
+        embeddings: Tensor,
+        label_ids: Tensor,
+        k: int,
+        tau: float,
+        with_totals: bool,
     ) -> tuple[Tensor, Tensor | None]:
-        """As `prepared`. The probabilities are NaN if an id is out of range or a label's row is zero."""
+        """As `prepared`, but all NaN if an id is out of range or a label's row is zero."""
 
     def prepared(
         self, logits: Tensor, table: WeightTable, label_ids: Tensor, k: int, with_totals: bool

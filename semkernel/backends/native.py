@@ -47,7 +47,13 @@ class NativeBackend(ABC):
     def solve(self, problem: Problem, device: torch.device) -> None: ...
 
     def fused(
-        self, logits: Tensor, embeddings: Tensor, label_ids: Tensor, k: int, tau: float, with_totals: bool
+        self,
+        logits: Tensor,
+        embeddings: Tensor,
+        label_ids: Tensor,
+        k: int,
+        tau: float,
+        with_totals: bool,
     ) -> tuple[Tensor, Tensor | None]:
         problem, probs, totals = _pose(logits, label_ids, k, with_totals)
         problem.embeddings = embeddings.data_ptr()
@@ -69,7 +75,9 @@ class NativeBackend(ABC):
         return probs, totals
 
 
-def _pose(logits: Tensor, label_ids: Tensor, k: int, with_totals: bool) -> tuple[Problem, Tensor, Tensor | None]:
+def _pose(
+    logits: Tensor, label_ids: Tensor, k: int, with_totals: bool
+) -> tuple[Problem, Tensor, Tensor | None]:
     batch, vocab = logits.shape
     n_labels, ids_per_label = label_ids.shape
     probs = torch.empty(batch, n_labels, dtype=torch.float32, device=logits.device)

@@ -20,7 +20,9 @@ def refusal(device: torch.device, vocab: int, k: int, n_labels: int) -> str | No
     return None
 
 
-def fused(logits: Tensor, embeddings: Tensor, label_ids: Tensor, k: int, tau: float, with_totals: bool) -> tuple[Tensor, Tensor | None]:
+def fused(
+    logits: Tensor, embeddings: Tensor, label_ids: Tensor, k: int, tau: float, with_totals: bool
+) -> tuple[Tensor, Tensor | None]:
     vocab, dim = embeddings.shape
     safe_ids = label_ids.clamp(0, vocab - 1)
     labels = directions(embeddings[safe_ids])

@@ -34,7 +34,9 @@ class LocalModel:
         # Longest first, so that a batch too large for memory shows at once.
         waiting = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))
         while waiting:
-            size = min(self.batch_size, self.batch_size * _TOKENS_PER_ROW // len(prompts[waiting[0]]))
+            size = min(
+                self.batch_size, self.batch_size * _TOKENS_PER_ROW // len(prompts[waiting[0]])
+            )
             rows = waiting[: max(size, 1)]
             try:
                 found = self._run([prompts[row] for row in rows], spellings, prune, prefix)
@@ -67,7 +69,11 @@ def load_model(name: str, device: Any, dtype: Any, trust_remote_code: bool) -> A
     model, report = kind.from_pretrained(
         name, dtype=dtype, trust_remote_code=trust_remote_code, output_loading_info=True
     )
-    if report["missing_keys"] or getattr(config, "is_decoder", None) is False and _is_masked(config):
+    if (
+        report["missing_keys"]
+        or (getattr(config, "is_decoder", None) is False
+        and _is_masked(config))
+    ):
         raise ValueError(f"{name!r} is not a language model that generates text")
     return model.to(device).eval()
 

@@ -75,7 +75,12 @@ class Encoded(NamedTuple):
 
 class Prompt:
     def __init__(
-        self, wording: Wording, words: Sequence[str], tokenizer: Any, encoder_decoder: bool, limit: int
+        self,
+        wording: Wording,
+        words: Sequence[str],
+        tokenizer: Any,
+        encoder_decoder: bool,
+        limit: int,
     ) -> None:
         self._encoder, self._limit = TextEncoder(tokenizer), limit
         self._values = {"labels": ", ".join(words)}

@@ -18,7 +18,9 @@ class Evidence(NamedTuple):
     log_paths: Tensor  # [B, L] float32, of the spellings that are paths
 
     @classmethod
-    def gather(cls, spellings: Spellings, logits: Tensor, extend: Extend, prune: float) -> "Evidence":
+    def gather(
+        cls, spellings: Spellings, logits: Tensor, extend: Extend, prune: float
+    ) -> "Evidence":
         log_probs = logits.float().log_softmax(-1)
         paths = path_probabilities(spellings, log_probs, extend, prune)
         return cls(log_probs, paths.log().float().to(logits.device))

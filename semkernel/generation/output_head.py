@@ -50,7 +50,9 @@ def _measure(head: Any, model: Any) -> Tensor:
         expected = (probe.to(matrix) @ matrix).float()
         error = ((head(probe) - bias).float() - expected).norm() / expected.norm()
     except (AttributeError, RuntimeError, TypeError) as cause:
-        raise ValueError(f"cannot read the output head, a {type(head).__name__}: {cause}") from cause
+        raise ValueError(
+            f"cannot read the output head, a {type(head).__name__}: {cause}"
+        ) from cause
     if type(matrix) is not Tensor:
         raise ValueError("the output head is sharded across devices; gather it first")
     if not error < 0.05:

@@ -82,7 +82,7 @@ class SemanticLogitsProcessor(LogitsProcessor):
         scorer = Scorer(spellings, embeddings, recipe, form, backend)
         return cls(model, scorer, _eos_token_ids(eos_token_id, model, tokenizer), phrase, prune)
 
-    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         self._scorer.check_width(scores)
         rows_in: dict[State, list[int]] = defaultdict(list)
         for row, state in enumerate(self._progress.states(input_ids)):
@@ -124,7 +124,7 @@ class SemanticLogitsProcessor(LogitsProcessor):
         return self._scorer.backend_in_use()
 
     def reset(self) -> None:
-        """Call this before a prompt that is exactly the last output, which looks like its sequel."""
+        """Call this before a prompt that equals the last output, and so looks like its sequel."""
         self._progress.reset()
 
     @torch.no_grad()
@@ -147,7 +147,9 @@ class SemanticLogitsProcessor(LogitsProcessor):
         # The model runs again only if some spelling of several tokens is likely enough to matter.
         run = functools.cache(lambda: replay.start_run(self._model, starts, spellings.longest))
         with runs.without_dropout(self._model):
-            return Evidence.gather(spellings, logits, lambda asked: run().extend(asked), self._prune)
+            return Evidence.gather(
+                spellings, logits, lambda asked: run().extend(asked), self._prune
+            )
 
 
 def _eos_token_ids(given: int | Sequence[int] | None, model: Any, tokenizer: Any) -> list[int]:
@@ -155,4 +157,6 @@ def _eos_token_ids(given: int | Sequence[int] | None, model: Any, tokenizer: Any
     for ids in (given, configured, tokenizer.eos_token_id):
         if ids is not None:
             return [ids] if isinstance(ids, int) else list(ids)
-    raise ValueError("the model has no end-of-sequence token; pass eos_token_id here and to generate")
+    raise ValueError(
+        "the model has no end-of-sequence token; pass eos_token_id here and to generate"
+    )

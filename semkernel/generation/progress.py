@@ -1,4 +1,4 @@
-"""Where each row of a `generate` call stands. `generate` passes no step number, so it is inferred."""
+"""Where each row of a `generate` call stands. No step number is passed, so it is inferred."""
 
 import enum
 from collections.abc import Sequence

@@ -7,7 +7,13 @@ from torch import Tensor
 
 from semkernel.generation import runs
 
-_TEXT_INPUTS = {"input_ids", "inputs_embeds", "attention_mask", "decoder_input_ids", "token_type_ids"}
+_TEXT_INPUTS = {
+    "input_ids",
+    "inputs_embeds",
+    "attention_mask",
+    "decoder_input_ids",
+    "token_type_ids",
+}
 
 
 class Replay:
@@ -40,7 +46,9 @@ class Replay:
         embeds = self._inputs.get("inputs_embeds")
         prompts = self._inputs.get("input_ids") if embeds is None else embeds
         if prompts is None:
-            raise ValueError("labels of several tokens need generate's inputs: label_probs(out, inputs)")
+            raise ValueError(
+                "labels of several tokens need generate's inputs: label_probs(out, inputs)"
+            )
         if unknown := sorted(self._inputs.keys() - _TEXT_INPUTS):
             raise ValueError(
                 f"labels of several tokens cannot be scored with the inputs {unknown}; "

@@ -8,7 +8,7 @@ import contextlib
 import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -38,7 +38,9 @@ def start_run(
         device = input_device(model)
         ids, mask = _pad_right([torch.tensor(prompt, device=device) for prompt in prompts])
         states = encode(model, input_ids=ids, attention_mask=mask)
-        return PlainRun(model, [[model.generation_config.decoder_start_token_id]] * len(ids), states)
+        return PlainRun(
+            model, [[model.generation_config.decoder_start_token_id]] * len(ids), states
+        )
     if _can_branch(model, max(map(len, prompts)) + longest_path):
         return BranchingRun(model, prompts, prefix or PrefixCache())
     return PlainRun(model, prompts)
@@ -59,7 +61,9 @@ def without_dropout(model: Any) -> Iterator[None]:
 def encode(model: Any, attention_mask: Tensor, **inputs: Tensor) -> list[Tensor]:
     """An encoder's states for each row, without padding."""
     states = model.get_encoder()(attention_mask=attention_mask, **inputs).last_hidden_state
-    return [row[mask.bool().to(row.device)] for row, mask in zip(states, attention_mask, strict=True)]
+    return [
+        row[mask.bool().to(row.device)] for row, mask in zip(states, attention_mask, strict=True)
+    ]
 
 
 class PlainRun:
@@ -92,7 +96,7 @@ class PlainRun:
         # Padding on the right cannot change what comes before it, whatever the architecture.
         if model.config.is_encoder_decoder:
             states, inputs["attention_mask"] = _pad_right(vectors)
-            inputs["encoder_outputs"] = BaseModelOutput(last_hidden_state=states)  # type: ignore[arg-type]
+            inputs["encoder_outputs"] = BaseModelOutput(last_hidden_state=states)
             inputs["decoder_input_ids"], _ = _pad_right(rows)
         elif vectors:
             embed = model.get_input_embeddings()
@@ -121,8 +125,8 @@ class BranchingRun:
         self._slots: dict[Request, int] = {}
 
         known, layers = prefix.entry
-        common = list(commonprefix([prompt[:-1] for prompt in prompts]))
-        shared = len(commonprefix([known, common]))
+        common = _common_start([prompt[:-1] for prompt in prompts])
+        shared = len(_common_start([known, common]))
         if (len(common) - shared) * (len(prompts) - 1) >= _WORTH_A_PASS:
             BranchingRun(model, [common], prefix)
             shared, layers = len(common), prefix.entry[1]
@@ -203,6 +207,11 @@ def _accepts(model: Any, argument: str) -> bool:
     model = getattr(model, "_orig_mod", model)  # under torch.compile
     model = model.get_base_model() if hasattr(model, "get_base_model") else model  # under PEFT
     return argument in inspect.signature(model.forward).parameters
+
+
+def _common_start(rows: Sequence[list[int]]) -> list[int]:
+    columns = takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False))
+    return [column[0] for column in columns]
 
 
 def _pad_right(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

@@ -125,7 +125,9 @@ class Scorer:
         assert self._fused is not None
         assert self.recipe.tau is not None
         k = arguments.checked_k(self.recipe.k, self.spellings.vocab)
-        probs, totals = ops.fused_vote(logits, *self._fused, k, self.recipe.tau, True, self._backend)
+        probs, totals = ops.fused_vote(
+            logits, *self._fused, k, self.recipe.tau, True, self._backend
+        )
         assert totals is not None
         return probs, *totals.unbind(-1)
 

@@ -44,7 +44,9 @@ class Spellings:
         self.longest = max(map(len, spellings))
         for tokens in sorted(spellings, key=len):
             self._insert(tokens, spellings[tokens][0])
-        carriers = {tokens[0] for tokens, (_, word) in spellings.items() if self._carries(tokens, word)}
+        carriers = {
+            tokens[0] for tokens, (_, word) in spellings.items() if self._carries(tokens, word)
+        }
         self.paths: dict[int, Node] = {}
         for token, node in self.root.children.items():
             if token in carriers and len(node.labels_below) == 1:
@@ -59,7 +61,12 @@ class Spellings:
     def is_fragment(self, first: Node) -> bool:
         """Whether a first token is a mere letter or two of its word."""
         piece = self.piece(first.tokens[0])
-        words = [part.lower() for i in first.labels_below for w in self.words[self.names[i]] for part in w.split()[:1]]
+        words = [
+            part.lower()
+            for i in first.labels_below
+            for w in self.words[self.names[i]]
+            for part in w.split()[:1]
+        ]
         return piece.isascii() and piece.isalpha() and len(piece) < 3 and piece.lower() not in words
 
     def _spell(self, encoder: TextEncoder) -> dict[Tokens, tuple[int, str]]:
@@ -85,7 +92,9 @@ class Spellings:
                 for variant in dict.fromkeys(variants):
                     for tokens in self._sequences(encoder, variant):
                         recased[tokens][label] = variant
-        unclaimed = {t: by.popitem() for t, by in recased.items() if len(by) == 1 and t not in given}
+        unclaimed = {
+            t: by.popitem() for t, by in recased.items() if len(by) == 1 and t not in given
+        }
         return given | unclaimed
 
     def _sequences(self, encoder: TextEncoder, word: str) -> Iterator[Tokens]:
@@ -93,14 +102,21 @@ class Spellings:
             before, both = encoder.encode(context), encoder.encode(context + space + word)
             tokens = both[len(before) :]
             unknown = self._tokenizer.unk_token_id in tokens
-            if both[: len(before)] == before and tokens and not unknown and max(tokens) < self.vocab:
+            if (
+                both[: len(before)] == before
+                and tokens
+                and not unknown
+                and max(tokens) < self.vocab
+            ):
                 yield tuple(tokens)
 
     def _insert(self, tokens: Tokens, label: int) -> None:
         node = self.root
         for token in tokens:
             shorter = node.shorter_label if node.label is None else node.label
-            node = node.children.setdefault(token, Node((*node.tokens, token), shorter_label=shorter))
+            node = node.children.setdefault(
+                token, Node((*node.tokens, token), shorter_label=shorter)
+            )
             node.labels_below.add(label)
         node.label = label
 

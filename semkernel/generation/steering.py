@@ -35,7 +35,9 @@ class Steering:
         device = scores.device
         votes = self._scorer.first_token_scores(scores).to(device)[:, self._has_own.to(device)]
         own_ids, path_ids = self._own_ids.to(device), self._path_ids.to(device)
-        likeliest = own_ids[torch.arange(len(own_ids), device=device), scores[:, own_ids].argmax(-1)]
+        likeliest = own_ids[
+            torch.arange(len(own_ids), device=device), scores[:, own_ids].argmax(-1)
+        ]
         tokens = torch.cat([likeliest, path_ids.expand(len(scores), -1)], 1)
         paths = scores[:, path_ids] + self._discounts.to(device)
         return tokens, _normalise(torch.cat([votes, paths], 1))

@@ -42,7 +42,8 @@ struct Context {
 
 struct Barrier {
   unsigned n_waiting = 0, round = 0;
-  char clocks[2];  // addresses for ThreadSanitizer; rounds alternate so that none leaks into another
+  char
+      clocks[2];  // addresses for ThreadSanitizer; rounds alternate so that none leaks into another
 };
 
 struct Warp {

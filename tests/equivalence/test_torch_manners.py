@@ -111,7 +111,9 @@ def test_bad_ids_give_nan_where_a_check_would_break_the_graph(target, inputs, ba
     embeddings[20] = 0
     ids = torch.tensor([[1], [bad_id], *[[2]] * 40], device=target.device)
     for k in (1, 100):
-        probs = torch.ops.semkernel.semantic_softmax(logits, embeddings, ids, k, 0.3, target.backend)
+        probs = torch.ops.semkernel.semantic_softmax(
+            logits, embeddings, ids, k, 0.3, target.backend
+        )
         assert probs.isnan().all()
 
 

@@ -41,7 +41,9 @@ def brute_force(model, tokenizer, labels, prompt, tau=None):
     votes = torch.zeros_like(own)
     for label, ids in enumerate(spellings.own_tokens):
         if ids and tau is not None:
-            weights = reference.semantic_weights(embeddings[[*ids, *top]], [range(len(ids))], tau=tau)
+            weights = reference.semantic_weights(
+                embeddings[[*ids, *top]], [range(len(ids))], tau=tau
+            )
             votes[label] = p[top] @ weights[len(ids) :, 0] / (1 - tau)
     scores += votes if votes.any() else own
     return (scores / scores.sum()).float()

@@ -8,7 +8,12 @@ from semkernel.generation.output_head import output_embeddings
 from tests.conftest import SMOL, load_model
 from tests.generation.helpers import brute_force
 
-TINY = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+TINY = {
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+}
 
 
 def tiny_llama(vocab_size=300):
@@ -95,15 +100,28 @@ def test_batches_and_branches_match_single_whole_passes(kind):
         "mistral": MistralConfig(vocab_size=99, sliding_window=4, num_key_value_heads=1, **TINY),
         "mamba": MambaConfig(vocab_size=99, hidden_size=32, num_hidden_layers=2),
     }[kind]
-    model, prefix, shared = AutoModelForCausalLM.from_config(config).eval(), runs.PrefixCache(), [9] * 20
+    model, prefix, shared = (
+        AutoModelForCausalLM.from_config(config).eval(),
+        runs.PrefixCache(),
+        [9] * 20,
+    )
 
     def alone(tokens):
         return model(torch.tensor([tokens])).logits[0, -1]
 
-    for prompts in ([[*shared, 1], [*shared, 2, 3, 4, 5]], [[*shared[:7], 6], shared], [[3], [4, 5]]):
+    for prompts in (
+        [[*shared, 1], [*shared, 2, 3, 4, 5]],
+        [[*shared[:7], 6], shared],
+        [[3], [4, 5]],
+    ):
         run = runs.start_run(model, prompts, 2, prefix)
-        assert isinstance(run, runs.BranchingRun) == (kind in ("llama", "gpt2")) or len(prompts[0]) == 1
-        torch.testing.assert_close(run.logits(), torch.stack([*map(alone, prompts)]), atol=1e-4, rtol=0)
+        assert (
+            isinstance(run, runs.BranchingRun) == (kind in ("llama", "gpt2"))
+            or len(prompts[0]) == 1
+        )
+        torch.testing.assert_close(
+            run.logits(), torch.stack([*map(alone, prompts)]), atol=1e-4, rtol=0
+        )
         for asked in ([(0, (7,)), (0, (8,)), (1, (8,))], [(0, (8, 2))]):
             expected = torch.stack([alone([*prompts[row], *tokens]) for row, tokens in asked])
             torch.testing.assert_close(run.extend(asked), expected, atol=1e-4, rtol=0)

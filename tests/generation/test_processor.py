@@ -13,7 +13,10 @@ pytestmark = [pytest.mark.hub, pytest.mark.filterwarnings("ignore:the model put 
 
 EMOTIONS = ("joy", "anger", "fear")
 TANGLED = ("card arrival", "card linking", "card", "disgust")
-PROMPTS = ["Is it joy, anger or fear? I won!\nAnswer:", "Where is my card? Topic: card arrival.\nTopic:"]
+PROMPTS = [
+    "Is it joy, anger or fear? I won!\nAnswer:",
+    "Where is my card? Topic: card arrival.\nTopic:",
+]
 
 
 @functools.cache
@@ -37,7 +40,9 @@ def generate(name, processor, inputs, first=(), **options):
         return_dict_in_generate=True, **options,
     )  # fmt: skip
     start = 1 if name == T5 else inputs["input_ids"].shape[1] if "input_ids" in inputs else 0
-    assert (out.sequences[:, start:] == tokenizer.eos_token_id).any(-1).all() or processor._progress._phrase
+    assert (out.sequences[:, start:] == tokenizer.eos_token_id).any(
+        -1
+    ).all() or processor._progress._phrase
     texts = tokenizer.batch_decode(out.sequences[:, start:], skip_special_tokens=True)
     return out, [text.strip().lower() for text in texts]
 
@@ -64,7 +69,9 @@ def test_padded_batch_matches_the_method_by_brute_force(name, labels, tau):
     torch.testing.assert_close(pruned[shorter], expected, atol=3e-3, rtol=0)
 
 
-@pytest.mark.parametrize(("form", "method"), [("prepared", "auto"), ("prepared", "semantic"), ("fused", "semantic")])
+@pytest.mark.parametrize(
+    ("form", "method"), [("prepared", "auto"), ("prepared", "semantic"), ("fused", "semantic")]
+)
 def test_generate_runs_our_kernel_and_emits_the_likeliest_label(form, method, monkeypatch):
     calls, solve = [], getattr(cpu.CpuBackend, form)
     monkeypatch.setattr(cpu.CpuBackend, form, lambda *a: calls.append(a) or solve(*a))
@@ -82,7 +89,13 @@ def test_generate_runs_our_kernel_and_emits_the_likeliest_label(form, method, mo
 @pytest.mark.parametrize(
     "options",
     [
-        {"do_sample": True, "temperature": 5.0, "top_k": 3, "top_p": 0.9, "num_return_sequences": 3},
+        {
+            "do_sample": True,
+            "temperature": 5.0,
+            "top_k": 3,
+            "top_p": 0.9,
+            "num_return_sequences": 3,
+        },
         {"repetition_penalty": 3.0},
         {"num_beams": 2},
         {"num_beams": 12, "num_return_sequences": 2},
@@ -104,7 +117,9 @@ def test_decoding_settings_give_a_label_and_the_same_probabilities(name, options
 
 def test_far_more_beams_than_spellings():
     inputs = encode(T5, PROMPTS)
-    _, texts = generate(T5, processor_for(T5, ("1", "2")), inputs, num_beams=16, num_return_sequences=2)
+    _, texts = generate(
+        T5, processor_for(T5, ("1", "2")), inputs, num_beams=16, num_return_sequences=2
+    )
     assert set(texts) <= {"1", "2"}
 
 
@@ -114,7 +129,9 @@ def test_assisted_decoding(draft):
     plain, expected = generate(GPT2, processor, inputs)
     assistant = copy.deepcopy(load_model(GPT2)[0])
     assistant.transformer.ln_f.weight.data.neg_()  # so that its drafts get rejected
-    options = {"assistant_model": assistant} if draft == "assistant" else {"prompt_lookup_num_tokens": 3}
+    options = (
+        {"assistant_model": assistant} if draft == "assistant" else {"prompt_lookup_num_tokens": 3}
+    )
     processor.reset()
     out, texts = generate(GPT2, processor, inputs, **options)
     assert texts == expected
@@ -171,15 +188,22 @@ def scripted(name, start, scripts):
 
 @pytest.mark.parametrize("num_beams", [1, 3])
 def test_after_waits_for_the_phrase_in_generated_text(num_beams):
-    prompt, scripts = "Text: Ugh. Label: anger\nText: I won!", [" Good news. Label:", ' So, "Label:"']
+    prompt, scripts = (
+        "Text: Ugh. Label: anger\nText: I won!",
+        [" Good news. Label:", ' So, "Label:"'],
+    )
     processor = processor_for(GPT2, TANGLED, after="Label: ", method="constrained", prune=0)
     inputs = encode(GPT2, [prompt] * 2)
     say = scripted(GPT2, inputs["input_ids"].shape[1], scripts)
-    out, texts = generate(GPT2, processor, inputs, first=say, num_beams=num_beams, max_new_tokens=14)
+    out, texts = generate(
+        GPT2, processor, inputs, first=say, num_beams=num_beams, max_new_tokens=14
+    )
     model, tokenizer = load_model(GPT2)
     for script, text, probs in zip(scripts, texts, processor.label_probs(out, inputs), strict=True):
         assert text.removeprefix(script.strip().lower()).strip() in TANGLED
-        assert_same(probs, brute_force(model, tokenizer, TANGLED, tokenizer.encode(prompt + script)))
+        assert_same(
+            probs, brute_force(model, tokenizer, TANGLED, tokenizer.encode(prompt + script))
+        )
 
 
 def test_after_without_a_match_gives_nan_and_a_warning():

@@ -15,11 +15,15 @@ def spell(name, labels):
 
 
 def own_pieces(name, labels):
-    return [load_model(name)[1].convert_ids_to_tokens(ids) for ids in spell(name, labels).own_tokens]
+    return [
+        load_model(name)[1].convert_ids_to_tokens(ids) for ids in spell(name, labels).own_tokens
+    ]
 
 
 def test_space_and_case_variants_count_for_the_label():
-    assert {"Ġpositive", "positive", "ĠPositive", "Positive"} <= set(own_pieces(SMOL, ["positive"])[0])
+    assert {"Ġpositive", "positive", "ĠPositive", "Positive"} <= set(
+        own_pieces(SMOL, ["positive"])[0]
+    )
     assert {"▁positive", "▁Positive"} <= set(own_pieces(T5, ["positive"])[0])
 
 
@@ -85,7 +89,11 @@ def test_the_shorter_label_loses_the_longer_ones_share():
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [(SMOL, "a<|im_end|>b <|endoftext|>"), (T5, "a</s>b <extra_id_0> ＜/s＞"), (GPT2, "<|endoftext|>")],
+    [
+        (SMOL, "a<|im_end|>b <|endoftext|>"),
+        (T5, "a</s>b <extra_id_0> ＜/s＞"),
+        (GPT2, "<|endoftext|>"),
+    ],
 )
 def test_text_never_becomes_a_control_token(name, text):
     tokenizer = load_model(name)[1]

@@ -29,7 +29,9 @@ def refusal(device: torch.device, vocab: int, k: int, n_labels: int) -> str | No
     return None
 
 
-def fused(logits: Tensor, embeddings: Tensor, label_ids: Tensor, k: int, tau: float, with_totals: bool) -> tuple[Tensor, Tensor | None]:
+def fused(
+    logits: Tensor, embeddings: Tensor, label_ids: Tensor, k: int, tau: float, with_totals: bool
+) -> tuple[Tensor, Tensor | None]:
     form = (with_totals, embeddings.dtype, embeddings.stride(0), embeddings.shape[1], tau)
     return _run(k, form, logits=logits, label_ids=label_ids, embeddings=embeddings)
 
@@ -61,7 +63,6 @@ def _call_for(shape: tuple, device: torch.device, alignment: tuple[bool, ...]) -
     else:
         gpu = torch.cuda.get_device_properties(device)
         card = Card(gpu.multi_processor_count, gpu.major >= 9 and torch.version.hip is None)
-        card = card._replace(overlap_launches=plan.TUNE.get("pdl", card.overlap_launches))
     return _Call(plan.make_plan(Shape(*shape), card), device)
 
 

@@ -1,4 +1,4 @@
-"""Choosing the grid and block sizes for a call. It needs no GPU, so that CI can compile the same."""
+"""Choosing the grid and block sizes for a call. It needs no GPU, so CI compiles the same."""
 
 import math
 from collections.abc import Mapping
@@ -124,7 +124,7 @@ def make_plan(shape: Shape, card: Card) -> Plan:
     crowded = batch * n_tiles * cdiv(shape.k, 64) >= card.multiprocessors
     block_tokens = 64 if not fused or (crowded and shape.k > 16) else 16
     block_tokens = TUNE.get("block_tokens", block_tokens)
-    block_dim = TUNE.get("block_dim", 128 // shape.embeddings_dtype.itemsize if fused else 0)
+    block_dim = TUNE.get("block_dim", 128 // (shape.embeddings_dtype or torch.float32).itemsize)
     if card.interpreted:  # its cost is by the operation, not by the element
         block_tokens, block_dim = 256, 128
     parts_to_fill_card = cdiv(4 * card.multiprocessors, batch * n_tiles)

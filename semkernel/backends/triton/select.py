@@ -127,7 +127,9 @@ def select_tokens(
     tokens = tl.load(kept_groups + index // GROUP, listed, 0) * GROUP + index % GROUP
     z = widen(tl.load(row_logits + tokens, listed & (tokens < vocab), -INF))
     low = tl.where(n_groups >= k, bar, floor)
-    return keep_best(z, tokens, kept_tokens, low, row_max, vocab, k, capacity, SPARE_BITS, THREADS)[0]
+    return keep_best(z, tokens, kept_tokens, low, row_max, vocab, k, capacity, SPARE_BITS, THREADS)[
+        0
+    ]
 
 
 @triton.jit

@@ -38,7 +38,9 @@ def table_weights(
     """The prepared form: the log of a scale for each token, and its weights."""
     log_scale = tl.load(log_peak + tokens, listed, -INF)
     index = tl.load(tile_index + tokens.to(tl.int64) * n_tiles + tile, listed, 0).to(tl.int64)
-    return log_scale, tl.load(tiles + index[:, None] * LABEL_TILE + tl.arange(0, LABEL_TILE)[None, :])
+    return log_scale, tl.load(
+        tiles + index[:, None] * LABEL_TILE + tl.arange(0, LABEL_TILE)[None, :]
+    )
 
 
 @triton.jit
