@@ -3,10 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from semkernel.errors import BackendError, SemkernelWarning
+from semkernel.errors import BackendError, SemkernelWarning, ServerError
 
 if TYPE_CHECKING:
-    from semkernel import reference
+    from semkernel import calibration, metrics, reference
+    from semkernel.classifier.core import Classifier
+    from semkernel.classifier.explanation import Explanation
+    from semkernel.classifier.predictions import Predictions
     from semkernel.generation.processor import SemanticLogitsProcessor
     from semkernel.head import SemanticSoftmax, Vote
     from semkernel.ops import semantic_softmax
@@ -14,16 +17,25 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "BackendError",
+    "Classifier",
+    "Explanation",
+    "Predictions",
     "SemanticLogitsProcessor",
     "SemanticSoftmax",
     "SemkernelWarning",
+    "ServerError",
     "Vote",
+    "calibration",
+    "metrics",
     "reference",
     "semantic_softmax",
 ]
 
-_SUBMODULES = {"reference"}
+_SUBMODULES = {"calibration", "metrics", "ray", "reference", "training"}
 _HOME_OF = {
+    "Classifier": "classifier.core",
+    "Explanation": "classifier.explanation",
+    "Predictions": "classifier.predictions",
     "SemanticLogitsProcessor": "generation.processor",
     "SemanticSoftmax": "head",
     "Vote": "head",

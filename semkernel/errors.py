@@ -7,3 +7,7 @@ class BackendError(RuntimeError):
 
 class SemkernelWarning(UserWarning):
     """The result is valid, but slower or less meaningful than it should be."""
+
+
+class ServerError(RuntimeError):
+    """An inference server cannot be reached, or its answer cannot be used."""

@@ -1,12 +1,17 @@
 """Labels as users give them: names, or names with the words that stand for them."""
 
+import unicodedata
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from semkernel.errors import SemkernelWarning
 
 Labels = Sequence[str] | Mapping[str, str | Sequence[str]]
 
 MAX_LABELS = 1024
 MAX_WORD_LENGTH = 200
+LOW_LABEL_MASS = 0.05
 
 
 def words_by_label(labels: Labels) -> dict[str, list[str]]:
@@ -37,3 +42,27 @@ def words_by_label(labels: Labels) -> dict[str, list[str]]:
             if owners.setdefault(word, name) != name:
                 raise ValueError(f"{word!r} stands for both {owners[word]!r} and {name!r}")
     return result
+
+
+def index_of_label(answer: object, names: Sequence[str]) -> int:
+    """Where `answer` stands among `names`. Case and spaces matter only if they tell two apart."""
+    if answer in names:
+        return names.index(answer)
+    matches = [i for i, name in enumerate(names) if fold(name) == fold(str(answer))]
+    if len(matches) != 1:
+        raise ValueError(f"{answer!r} is not one of the labels: {', '.join(names)}")
+    return matches[0]
+
+
+def warn_of_low_mass(mean_label_mass: float) -> None:
+    if mean_label_mass < LOW_LABEL_MASS:
+        warnings.warn(
+            f"the model put only {mean_label_mass:.1%} of its probability on the labels, so the "
+            "result says little; list them in the prompt, and end it where a label should begin",
+            SemkernelWarning,
+            stacklevel=3,
+        )
+
+
+def fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

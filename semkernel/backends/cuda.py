@@ -51,9 +51,13 @@ class CudaBackend(NativeBackend):
             raise BackendError(f"a CUDA kernel could not be launched: {error.decode()}")
 
 
-def load(device: torch.device) -> CudaBackend:
+def library_for(major: int, minor: int) -> ctypes.CDLL:
     if torch.version.cuda is None:
         raise BackendError("this build of torch is not for NVIDIA GPUs")
+    return load_library("cuda", (), nvcc_flags(major, minor))
+
+
+def load(device: torch.device) -> CudaBackend:
     card = torch.cuda.get_device_properties(device)
-    library = load_library("cuda", (), nvcc_flags(card.major, card.minor))
+    library = library_for(card.major, card.minor)
     return CudaBackend(library, card.multi_processor_count, overlap_launches=card.major >= 9)

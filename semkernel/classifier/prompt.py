@@ -1,5 +1,6 @@
 """The prompt around each text, and its tokens."""
 
+import datetime
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ DEFAULT_TEMPLATE = "{question} Answer with one of these labels: {labels}.\n\n{ex
 MULTI_LABEL_QUESTION = 'Does the label "{label}" fit the text?'
 MULTI_LABEL_TEMPLATE = "{examples}Text: {text}\n\n{question} Answer yes or no."
 
+# Some chat templates print the date, which would change the probabilities from day to day.
+_TODAY = datetime.datetime(2026, 1, 1)
 _FIELD = re.compile(r"\{(question|labels|label|examples|text)\}")
 # Private-use characters hold users' strings' places while the chat template is applied.
 _PLACEHOLDER = re.compile("\ue000(\\w+)\ue001")
@@ -97,7 +100,11 @@ class Prompt:
         if wording.chat:  # the template brings its own BOS
             turn = [{"role": "user", "content": content}]
             content = tokenizer.apply_chat_template(
-                turn, tokenize=False, add_generation_prompt=True, enable_thinking=False
+                turn,
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
+                strftime_now=_TODAY.strftime,
             )
             content += wording.answer_start
         else:

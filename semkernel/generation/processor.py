@@ -13,7 +13,7 @@ from transformers import LogitsProcessor
 
 from semkernel.errors import SemkernelWarning
 from semkernel.generation import runs
-from semkernel.generation.evidence import Evidence, checked_prune, warn_of_low_mass
+from semkernel.generation.evidence import Evidence, checked_prune
 from semkernel.generation.output_head import output_embeddings
 from semkernel.generation.paths import DEFAULT_PRUNE
 from semkernel.generation.progress import Phrase, Progress, Stage, State
@@ -21,7 +21,7 @@ from semkernel.generation.replay import Replay
 from semkernel.generation.scorer import Form, Method, Recipe, Scorer
 from semkernel.generation.spellings import Node, Spellings
 from semkernel.generation.steering import Steering
-from semkernel.labels import Labels
+from semkernel.labels import Labels, warn_of_low_mass
 
 
 class SemanticLogitsProcessor(LogitsProcessor):
@@ -112,7 +112,7 @@ class SemanticLogitsProcessor(LogitsProcessor):
         reached its label gets NaN.
         """
         evidence = self._evidence(output, inputs)
-        warn_of_low_mass(self._scorer.label_mass(evidence))
+        warn_of_low_mass(self._scorer.label_mass(evidence).nanmean().item())
         return self._scorer.probabilities(evidence)
 
     def label_mass(self, output: Any, inputs: Mapping[str, Any] | Tensor | None = None) -> Tensor:

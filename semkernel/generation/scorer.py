@@ -34,6 +34,12 @@ class Recipe:
             return recipe
         return replace(recipe, tau=arguments.checked_tau(tau))
 
+    def with_k(self, k: int | None) -> "Recipe":
+        return replace(self, k=k)
+
+    def with_other_taus(self) -> list["Recipe"]:
+        return list(dict.fromkeys([self, *(replace(self, tau=t) for t in (0.8, 0.6, 0.4, 0.2))]))
+
 
 _RECIPES = {"auto": Recipe(), "semantic": Recipe(), "constrained": Recipe(tau=None)}
 
@@ -114,6 +120,13 @@ class Scorer:
         weights = self.head.weights_of(tokens) / (1 - self.recipe.tau)
         blank = weights.new_zeros(len(tokens), len(self._own_ids))
         return blank.index_copy(1, self._voted_for, weights)
+
+    def voters(self, top: Tensor) -> tuple[Tensor, Tensor]:
+        """Given a row's top tokens: those that count, `[N]`, and their weights, `[N, L]`."""
+        if self.head is not None and (weights := self.weights_of(top)).any():
+            return top, weights
+        own = self._own_ids[~self._is_padding]
+        return own, self.is_own(own).float()
 
     def is_own(self, tokens: Tensor) -> Tensor:
         tokens = tokens.to(self._own_ids.device)

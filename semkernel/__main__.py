@@ -1,0 +1,3 @@
+from semkernel.cli.app import main
+
+main()

@@ -1,0 +1,70 @@
+"""What calibrators share: checks on their input, and a form that JSON can hold."""
+
+import inspect
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+
+from semkernel.arrays import Floats, Ints, checked_pair, checked_probs
+
+
+class Calibrator(ABC):
+    """Options are the constructor's arguments. What is fitted ends in an underscore."""
+
+    n_classes_: int
+
+    def fit(self, probs: Any, y: Any) -> Self:
+        probs, y = checked_pair(probs, y)
+        self._fit(probs, y)
+        self.n_classes_ = probs.shape[1]
+        return self
+
+    def transform(self, probs: Any) -> Floats:
+        """Calibrated probabilities, in the shape of `probs`."""
+        if not hasattr(self, "n_classes_"):
+            raise ValueError(f"this {type(self).__name__} is not fitted: call fit first")
+        checked = checked_probs(probs)
+        if checked.shape[1] != self.n_classes_:
+            raise ValueError(
+                f"fitted on {self.n_classes_} classes, but probs has {checked.shape[1]}"
+            )
+        result = self._transform(checked)
+        return result[:, 1] if np.ndim(probs) == 1 else result
+
+    def to_dict(self) -> dict[str, Any]:
+        fitted = {name: _plain(value) for name, value in vars(self).items() if name.endswith("_")}
+        return {"kind": type(self).__name__, "options": self._options(), "fitted": fitted}
+
+    @staticmethod
+    def from_dict(saved: dict[str, Any]) -> "Calibrator":
+        kinds = {kind.__name__: kind for kind in _descendants(Calibrator)}
+        calibrator: Calibrator = kinds[saved["kind"]](**saved["options"])
+        vars(calibrator).update({k: v for k, v in saved["fitted"].items() if k.endswith("_")})
+        return calibrator
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self._options().items())
+        return f"{type(self).__name__}({options})"
+
+    def _options(self) -> dict[str, Any]:
+        names = inspect.signature(type(self)).parameters
+        return {name: _plain(getattr(self, name)) for name in names}
+
+    @abstractmethod
+    def _fit(self, probs: Floats, y: Ints) -> None: ...
+
+    @abstractmethod
+    def _transform(self, probs: Floats) -> Floats: ...
+
+
+def _descendants(kind: type) -> list[type]:
+    return [each for child in kind.__subclasses__() for each in (child, *_descendants(child))]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    return value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value

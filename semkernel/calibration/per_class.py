@@ -1,0 +1,78 @@
+"""Calibrators that fit a curve to each class against the rest, or one to the top label."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from semkernel.arrays import Floats, Ints, checked_count
+from semkernel.calibration import curves
+from semkernel.calibration.base import Calibrator
+from semkernel.calibration.curves import Curve
+
+_FLOOR = 1e-6  # a curve may reach 0, but a few rows never prove a class impossible
+
+
+def scores_and_outcomes(probs: Floats, y: Ints, top_label: bool) -> list[tuple[Floats, Floats]]:
+    """What each curve is fitted to."""
+    if top_label:
+        return [(probs.max(1), (probs.argmax(1) == y).astype(float))]
+    return [(scores, (y == label).astype(float)) for label, scores in enumerate(probs.T)]
+
+
+class _CurveCalibrator(Calibrator):
+    curves_: list[Curve]
+
+    def __init__(self, *, top_label: bool = False) -> None:
+        self.top_label = top_label
+
+    @abstractmethod
+    def _fit_curve(self, scores: Floats, outcomes: Floats) -> Curve: ...
+
+    def _fit(self, probs: Floats, y: Ints) -> None:
+        pairs = scores_and_outcomes(probs, y, self.top_label)
+        self.curves_ = [self._fit_curve(*pair) for pair in pairs]
+
+    def _transform(self, probs: Floats) -> Floats:
+        if not self.top_label:
+            columns = [curves.apply(*pair) for pair in zip(self.curves_, probs.T, strict=True)]
+            result = np.stack(columns, 1).clip(min=_FLOOR)
+            return result / result.sum(1, keepdims=True)
+        # The other labels share what the top one leaves, in their old proportions.
+        top = curves.apply(self.curves_[0], probs.max(1)).clip(_FLOOR, 1 - _FLOOR)[:, None]
+        is_top = np.arange(probs.shape[1]) == probs.argmax(1)[:, None]
+        others = np.where(is_top, 0, probs.clip(min=curves.EPSILON))
+        return np.where(is_top, top, (1 - top) * others / others.sum(1, keepdims=True))
+
+
+class _BinningCalibrator(_CurveCalibrator):
+    def __init__(self, *, bins: int = 10, top_label: bool = False) -> None:
+        super().__init__(top_label=top_label)
+        self.bins = checked_count("bins", bins)
+
+
+class Platt(_CurveCalibrator):
+    """`sigmoid(a * logit(p) + b)`, by maximum likelihood."""
+
+    def _fit_curve(self, scores: Floats, outcomes: Floats) -> Curve:
+        return curves.platt(scores, outcomes)
+
+
+class Isotonic(_CurveCalibrator):
+    """The best curve that never falls. It needs about a thousand rows."""
+
+    def _fit_curve(self, scores: Floats, outcomes: Floats) -> Curve:
+        return curves.isotonic(scores, outcomes)
+
+
+class Histogram(_BinningCalibrator):
+    """The observed share in each of `bins` bins of equal mass."""
+
+    def _fit_curve(self, scores: Floats, outcomes: Floats) -> Curve:
+        return curves.histogram(scores, outcomes, self.bins)
+
+
+class PlattBinning(_BinningCalibrator):
+    """A sigmoid, then its mean in each of `bins` bins (Kumar, Liang and Ma, 2019)."""
+
+    def _fit_curve(self, scores: Floats, outcomes: Floats) -> Curve:
+        return curves.platt_binning(scores, outcomes, self.bins)

@@ -1,0 +1,116 @@
+"""Calibrators that are linear in the log-probabilities."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import log_softmax, softmax
+
+from semkernel.arrays import Floats, Ints, as_floats, checked_probs
+from semkernel.calibration.base import Calibrator
+
+_TEMPERATURES = (0.02, 1000.0)
+
+
+class Temperature(Calibrator):
+    """Divides the log-probabilities by the one number of greatest likelihood."""
+
+    temperature_: float
+
+    def _fit(self, probs: Floats, y: Ints) -> None:
+        logs = _logs(probs)
+
+        def loss(log_temperature: float) -> float:
+            return -log_softmax(logs / np.exp(log_temperature), 1)[np.arange(len(y)), y].mean()
+
+        self.temperature_ = float(np.exp(minimize_scalar(loss, bounds=np.log(_TEMPERATURES)).x))
+
+    def _transform(self, probs: Floats) -> Floats:
+        return softmax(_logs(probs) / self.temperature_, 1)
+
+
+class Dirichlet(Calibrator):
+    """A temperature, a bias for each class, and what each class says of the others.
+
+    After Kull et al. (2019). `penalty` holds the last part toward zero, for few rows; `None`
+    leaves it out.
+    """
+
+    weights_: Floats
+    biases_: Floats
+
+    def __init__(self, *, penalty: float | None = 10.0) -> None:
+        if penalty is not None and not 0 < penalty < np.inf:
+            raise ValueError(f"penalty must be positive or None, got {penalty!r}")
+        self.penalty = penalty
+
+    def _fit(self, probs: Floats, y: Ints) -> None:
+        n, logs = probs.shape[1], _centred_logs(probs)
+        mean = logs.mean(0)
+        spread = max((logs - mean).std(), 1e-6)  # in these units one penalty suits every model
+        features, wanted = (logs - mean) / spread, np.eye(n)[y]
+        n_mixing = 0 if self.penalty is None else n * n
+        ridge = np.repeat([0.01, 0.5, self.penalty or 0], [1, n, n_mixing])
+
+        def unpack(x: Floats) -> tuple[Floats, Floats]:
+            mixing = x[1 + n :].reshape(n, n) if n_mixing else 0
+            return x[0] * np.eye(n) + mixing, x[1 : 1 + n]
+
+        def loss(x: Floats) -> tuple[float, Floats]:
+            weights, biases = unpack(x)
+            predicted = log_softmax(features @ weights + biases, 1)
+            error = np.exp(predicted) - wanted
+            by_weight = features.T @ error
+            gradient = np.hstack([by_weight.trace(), error.sum(0), by_weight.ravel()[:n_mixing]])
+            return ridge @ x**2 / 2 - (predicted * wanted).sum(), gradient + ridge * x
+
+        weights, biases = unpack(
+            minimize(loss, np.zeros(len(ridge)), jac=True, method="L-BFGS-B").x
+        )
+        self.weights_ = weights / spread
+        self.biases_ = biases - mean @ self.weights_
+
+    def _transform(self, probs: Floats) -> Floats:
+        return softmax(_centred_logs(probs) @ self.weights_ + self.biases_, 1)
+
+
+class PriorCorrection(Calibrator):
+    """Takes out a bias toward some classes, with no answers (after Zhou et al., 2023).
+
+    It divides by each class's mean probability and multiplies by `class_shares`, which are
+    **even unless given**.
+    """
+
+    biases_: Floats
+
+    def __init__(self, *, class_shares: Any = None) -> None:
+        if class_shares is not None:
+            class_shares = as_floats("class_shares", class_shares)
+            if class_shares.ndim != 1 or not ((class_shares > 0) & (class_shares < np.inf)).all():
+                raise ValueError(f"class_shares must be positive numbers, got {class_shares}")
+            class_shares = class_shares / class_shares.sum()
+        self.class_shares = class_shares
+
+    def fit(self, probs: Any, y: Any = None) -> Self:
+        """`y` is ignored."""
+        probs = checked_probs(probs)
+        return super().fit(probs, np.zeros(len(probs)))
+
+    def _fit(self, probs: Floats, y: Ints) -> None:
+        n = probs.shape[1]
+        shares = np.full(n, 1 / n) if self.class_shares is None else self.class_shares
+        if len(shares) != n:
+            raise ValueError(f"class_shares has {len(shares)} classes, but probs has {n}")
+        self.biases_ = np.log(shares) - _logs(probs.mean(0))
+
+    def _transform(self, probs: Floats) -> Floats:
+        return softmax(_logs(probs) + self.biases_, 1)
+
+
+def _logs(probs: Floats) -> Floats:
+    return np.log(probs.clip(min=1e-30))
+
+
+def _centred_logs(probs: Floats) -> Floats:
+    logs = np.log(probs.clip(min=1e-8))  # or one exact zero would outweigh every other row
+    return logs - logs.mean(1, keepdims=True)

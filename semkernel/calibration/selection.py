@@ -1,0 +1,93 @@
+"""Choosing among ways to score and to calibrate, by cross-validation."""
+
+import copy
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from semkernel.arrays import Floats, Ints
+from semkernel.calibration.base import Calibrator
+from semkernel.calibration.per_class import Isotonic, Platt, PlattBinning
+from semkernel.calibration.scaling import Dirichlet, PriorCorrection, Temperature
+
+MIN_ROWS = 10
+_FOLDS = 5
+_ROWS_PER_CLASS_FOR_CURVES = 200
+_MOST_CLASSES_TO_MIX = 100
+
+Chain = list[Calibrator]  # applied in turn
+
+
+class Choice(NamedTuple):
+    variant: int
+    chain: Chain
+
+
+def fit_chain(chain: Chain, probs: Floats, y: Any) -> Chain:
+    fitted = copy.deepcopy(chain)
+    for calibrator in fitted:
+        probs = calibrator.fit(probs, y).transform(probs)
+    return fitted
+
+
+def apply_chain(chain: Chain, probs: Floats) -> Floats:
+    for calibrator in chain:
+        probs = calibrator.transform(probs)
+    return probs
+
+
+def choose(variants: Floats, y: Ints, groups: Sequence[Hashable]) -> Choice:
+    """The best of `variants`, `[R, N, L]`, with the best calibrator fitted to all of its rows.
+
+    Rows of one group, such as copies of a text, are never on both sides of a split.
+    """
+    splits = list(folds(y, groups))
+
+    def held_out_brier(probs: Floats, chain: Chain) -> float:
+        wanted = np.eye(probs.shape[1])[y]
+        return sum(
+            (
+                (apply_chain(fit_chain(chain, probs[fit], y[fit]), probs[held]) - wanted[held]) ** 2
+            ).sum()
+            for fit, held in splits
+        )
+
+    # One after the other: few rows cannot tell every pairing apart.
+    variant = int(
+        np.argmin([held_out_brier(probs, [Dirichlet(penalty=None)]) for probs in variants])
+    )
+    probs = variants[variant]
+    chain = min(_candidates(*probs.shape), key=lambda chain: held_out_brier(probs, chain))
+    return Choice(variant, fit_chain(chain, probs, y))
+
+
+def cross_fitted(variants: Floats, y: Ints, groups: Sequence[Hashable]) -> Floats:
+    """Each row's probabilities from a choice that was made, and fitted, without it."""
+    result = np.empty_like(variants[0])
+    for fit, held in folds(y, groups):
+        variant, chain = choose(variants[:, fit], y[fit], [groups[row] for row in fit])
+        result[held] = apply_chain(chain, variants[variant, held])
+    return result
+
+
+def folds(y: Ints, groups: Sequence[Hashable]) -> Iterator[tuple[Ints, Ints]]:
+    """Groups are dealt out class by class. scikit-learn's splitters refuse rare classes."""
+    class_of = dict(zip(groups, y, strict=True))
+    distinct = list(class_of)
+    if len(distinct) < 2:
+        raise ValueError("cross-validation needs at least two different texts")
+    shuffled = [distinct[i] for i in np.random.default_rng(0).permutation(len(distinct))]
+    fold_of = {g: i % _FOLDS for i, g in enumerate(sorted(shuffled, key=class_of.__getitem__))}
+    dealt = np.array([fold_of[group] for group in groups])
+    for fold in np.unique(dealt):
+        yield np.flatnonzero(dealt != fold), np.flatnonzero(dealt == fold)
+
+
+def _candidates(n_rows: int, n_classes: int) -> list[Chain]:
+    chains: list[Chain] = [[Dirichlet(penalty=None)], [PriorCorrection(), Temperature()]]
+    if n_classes <= _MOST_CLASSES_TO_MIX:
+        chains += [[Dirichlet(penalty=penalty)] for penalty in (100.0, 30.0, 10.0, 3.0)]
+    if n_rows >= _ROWS_PER_CLASS_FOR_CURVES * n_classes:
+        chains += [[Platt()], [PlattBinning()], [Isotonic()]]
+    return chains

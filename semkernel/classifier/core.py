@@ -1,0 +1,313 @@
+"""The classifier."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from semkernel import arguments
+from semkernel.arrays import Floats, checked_count
+from semkernel.calibration import Calibrator
+from semkernel.classifier import fitting, identity, loading
+from semkernel.classifier.explanation import Explanation, ballots
+from semkernel.classifier.fitting import Correction
+from semkernel.classifier.predictions import Note, Predictions
+from semkernel.classifier.prompt import Wording, check_template
+from semkernel.classifier.reader import Progress, Reader, checked_texts
+from semkernel.classifier.saved import Saved
+from semkernel.errors import SemkernelWarning
+from semkernel.generation.evidence import checked_prune
+from semkernel.generation.paths import DEFAULT_PRUNE
+from semkernel.generation.scorer import Method, Recipe
+from semkernel.labels import Labels, index_of_label, warn_of_low_mass, words_by_label
+
+Texts = Iterable[str | None]
+
+
+class Classifier:
+    """Zero-shot classification with a causal or encoder-decoder language model.
+
+    Args:
+        model: a name on the Hub, a folder, or a loaded model together with `tokenizer`.
+        labels: names, or a mapping from each name to the words that stand for it.
+        method, k, tau, prune, backend: as for `SemanticLogitsProcessor.from_model`.
+        question: replaces the default prompt's question.
+        template: replaces the prompt. It holds `{text}`, and may hold `{labels}`, `{question}`,
+            `{examples}` and, with `multi_label`, `{label}`.
+        answer_start: the words that begin the model's answer.
+        examples: pairs of a text and its label, shown before the text.
+        chat: whether to use the chat template; by default, if there is one.
+        multi_label: ask yes or no of each label, so that probabilities need not sum to 1.
+        min_confidence: below this, `predict` gives None.
+        max_length: the most tokens in a prompt; by default the model's context.
+        device, dtype: for a model given by name; by default a GPU in bfloat16, else float32.
+        batch_size: prompts in a forward pass, or requests under way to a server.
+        trust_remote_code: allow a model to run code of its own.
+        server: the URL of an OpenAI-compatible server that runs `model`.
+        server_model: the server's name for it, if that is another.
+        timeout: seconds to wait for one reply from the server.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        labels: Labels,
+        *,
+        tokenizer: Any = None,
+        method: Method = "auto",
+        k: int | None = 50,
+        tau: float | None = None,
+        question: str | None = None,
+        template: str | None = None,
+        answer_start: str | None = None,
+        examples: Iterable[tuple[str, str]] | Mapping[str, str] = (),
+        chat: bool | None = None,
+        multi_label: bool = False,
+        min_confidence: float | None = None,
+        max_length: int | None = None,
+        prune: float = DEFAULT_PRUNE,
+        backend: str = "auto",
+        device: str | torch.device | None = None,
+        dtype: str | torch.dtype | None = None,
+        batch_size: int | None = None,
+        trust_remote_code: bool = False,
+        server: str | None = None,
+        server_model: str | None = None,
+        timeout: float = 120.0,
+    ) -> None:
+        # Everything that can be checked without the model comes before it loads.
+        self._words = words_by_label(labels)
+        if len(self._words) < 2 and not multi_label:
+            raise ValueError("give at least two labels, or ask yes or no of one with multi_label")
+        if min_confidence is not None and not 0 <= min_confidence <= 1:
+            raise ValueError(f"min_confidence must lie in [0, 1], got {min_confidence}")
+        recipe, self._prune = Recipe.resolve(method, k, tau), checked_prune(prune)
+        arguments.check_backend(backend)
+        for name, count in (("batch_size", batch_size), ("max_length", max_length)):
+            checked_count(name, 1 if count is None else count)
+        shown_examples = self._shown_examples(examples, multi_label)
+        check_template(template, question, bool(shown_examples), multi_label)
+        self.method, self.tau, self.min_confidence = method, tau, min_confidence
+
+        self.model_name = loading.name_of(model)
+        if server is None:
+            source = loading.local_source(model, device, dtype, batch_size, trust_remote_code)
+        else:
+            connection = server, server_model, timeout, batch_size
+            source = loading.server_source(model, *connection, recipe, trust_remote_code)
+        tokenizer = loading.tokenizer_for(self.model_name, tokenizer, trust_remote_code)
+        if chat and not tokenizer.chat_template:
+            raise ValueError("chat=True, but the tokenizer has no chat template")
+        chat = bool(tokenizer.chat_template) if chat is None else chat
+        self._wording = Wording.choose(
+            template, question, answer_start, shown_examples, chat, multi_label
+        )
+        self._max_length = loading.context_length(source.config, tokenizer, max_length)
+        self.reader = Reader(
+            source, tokenizer, self._words, self._wording,
+            multi_label, self._max_length, self._prune, backend,
+        )  # fmt: skip
+        self._may_choose_tau = tau is None and method != "constrained" and not multi_label
+        self._unfitted_recipe = recipe
+        self._adopt(recipe, Correction())
+
+    @property
+    def classes_(self) -> Any:
+        """The labels, in the order of `predict_proba`'s columns."""
+        return np.array(list(self._words), dtype=object)
+
+    @property
+    def recipe(self) -> Recipe:
+        """What `method` resolved to, or what `fit` chose."""
+        return self._scorer.recipe
+
+    def classify(self, texts: Texts, *, progress: Progress | None = None) -> Predictions:
+        """Probabilities, predictions, label mass and notes. `progress` is told of texts done."""
+        probs, *rest = self.reader.read(checked_texts(texts), [self._scorer], progress)
+        multi_label = self.reader.multi_label
+        corrected = self.correction.apply(probs[0], multi_label)
+        return Predictions(
+            list(self._words), corrected, *rest, multi_label, self.min_confidence or 0
+        )
+
+    def predict_proba(self, texts: Texts) -> Floats:
+        """`[texts, labels]`. An empty text gets NaN."""
+        return _with_warnings(self.classify(texts)).probs
+
+    def predict(self, texts: Texts) -> Any:
+        """A label for each text, a list with `multi_label`, or None below `min_confidence`."""
+        return _with_warnings(self.classify(texts)).prediction
+
+    def explain(self, text: str) -> Explanation:
+        """Which tokens voted for which label."""
+        [text], reader = checked_texts([text]), self.reader
+        if not text.strip():
+            raise ValueError("the text is empty")
+        asked = [(f"{name}: ", words[0]) for name, words in self._words.items()]
+        votes = [
+            ballot
+            for prefix, word in (asked if reader.multi_label else [("", "")])
+            for ballot in ballots(
+                self._scorer, reader.evidence(text, word), reader.tokenizer, prefix
+            )
+        ]
+        result = self.classify([text])
+        probs = dict(zip(self._words, result.probs[0].tolist(), strict=True))
+        return Explanation(result.prediction[0], probs, float(result.label_mass[0]), votes)
+
+    def prompt(self, text: str, *, label: str | None = None) -> str:
+        """The prompt that the model gets. With `multi_label` it asks about `label`."""
+        index = 0 if label is None else index_of_label(label, list(self._words))
+        return self.reader.prompt.render(checked_texts([text])[0], self.reader.shown[index])
+
+    def fit(
+        self,
+        texts: Texts,
+        answers: Iterable[Any] | None = None,
+        *,
+        class_shares: Mapping[str, float] | Sequence[float] | None = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Learn a correction, and freeze it. The model runs over the texts once.
+
+        With texts alone this takes out the prompt's bias, and **assumes even classes** unless
+        given `class_shares`. With answers it chooses tau and a calibrator by cross-validation.
+        """
+        texts, names, multi_label = checked_texts(texts), list(self._words), self.reader.multi_label
+        if answers is None:
+            shares = fitting.checked_shares(class_shares, names, multi_label)
+            recipes = [self._unfitted_recipe]
+        elif class_shares is None:
+            y = fitting.checked_answers(answers, names, len(texts), multi_label)
+            recipes = self.candidate_recipes()
+        else:
+            raise ValueError("give answers or class_shares, not both: answers show the shares")
+        fitting.check_enough(len({text.strip() for text in texts} - {""}))
+
+        readings = self.reader.read(texts, self.reader.scorers(recipes), progress)
+        warn_of_low_mass(torch.tensor(readings.label_mass).nanmean().item())
+        rows = np.flatnonzero(~np.isnan(readings.probs).any((0, 2)))
+        fitting.check_enough(len(rows))
+        variants, digests = readings.probs[:, rows], [fitting.digest(texts[row]) for row in rows]
+        if answers is None:
+            chosen, chains = 0, fitting.without_answers(variants[0], shares, multi_label)
+        else:
+            chosen, chains = fitting.with_answers(variants, y[rows], digests)
+        self._adopt(recipes[chosen], Correction(chains, sorted(set(digests))))
+        return self
+
+    def candidate_recipes(self) -> list[Recipe]:
+        """What `fit` chooses among, given answers."""
+        recipe = self._unfitted_recipe
+        return recipe.with_other_taus() if self._may_choose_tau else [recipe]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the prompt, labels, recipe and correction as JSON. The model is only named."""
+        Saved(
+            model=self.model_name,
+            labels=self._words,
+            wording=dataclasses.asdict(self._wording),
+            multi_label=self.reader.multi_label,
+            max_length=self._max_length,
+            prune=self._prune,
+            method=self.method,
+            recipe=dataclasses.asdict(self.recipe),
+            min_confidence=self.min_confidence,
+            chains=[[step.to_dict() for step in chain] for chain in self.correction.chains],
+            fitted_on=self.correction.fitted_on,
+            **identity.fingerprint(self.reader, list(self._words)),
+        ).write(path)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str] | Saved,
+        *,
+        model: Any = None,
+        strict: bool = True,
+        **options: Any,
+    ) -> Self:
+        """Open what `save` wrote.
+
+        `model` says where the same model is now, and `options` are the constructor's, such as
+        `device`, `server` or `min_confidence`. If the model, prompt or labels differ from those
+        saved, this raises; with `strict=False` it warns.
+        """
+        saved = path if isinstance(path, Saved) else Saved.read(path)
+        name = "the saved classifier" if isinstance(path, Saved) else path
+        if model is None and saved.model is None:
+            raise ValueError(f"{name} was saved from a model without a name: pass model=")
+        if fixed := sorted(options.keys() & {"method", "k", "tau", "multi_label"}):
+            raise ValueError(f"{fixed[0]} is fixed by {name}; fit a new classifier to change it")
+        try:
+            recipe = Recipe(**saved.recipe)
+            chains = [[Calibrator.from_dict(step) for step in chain] for chain in saved.chains]
+            correction = Correction(chains, saved.fitted_on)
+            correction.apply(
+                np.full((1, len(saved.labels)), 1 / len(saved.labels)), saved.multi_label
+            )
+            settings = dataclasses.asdict(Wording(**saved.wording))
+        except (TypeError, KeyError, ValueError, AttributeError, ZeroDivisionError) as error:
+            raise ValueError(f"{name} is damaged: {error!r}") from error
+        if "{question}" not in settings["template"]:
+            del settings["question"]
+        for field in ("labels", "multi_label", "max_length", "prune", "method", "min_confidence"):
+            settings[field] = getattr(saved, field)
+
+        classifier = cls(saved.model if model is None else model, k=recipe.k, **settings | options)
+        now = identity.fingerprint(classifier.reader, list(classifier._words))
+        if difference := identity.difference(saved, now):
+            if strict:
+                raise ValueError(f"{name} does not fit: {difference}; fit it again")
+            warnings.warn(f"{name} may not fit: {difference}", SemkernelWarning, stacklevel=2)
+        classifier._unfitted_recipe = recipe
+        classifier._adopt(recipe, correction)
+        return classifier
+
+    def backend_in_use(self) -> str:
+        """The backend that counts the votes, found by running one row."""
+        return self._scorer.backend_in_use()
+
+    def __repr__(self) -> str:
+        return f"Classifier({self.model_name!r}, {list(self._words)}, method={self.method!r})"
+
+    def _adopt(self, recipe: Recipe, correction: Correction) -> None:
+        [self._scorer] = self.reader.scorers([recipe])
+        self.correction = correction
+
+    def _shown_examples(self, examples: Any, multi_label: bool) -> list[tuple[str, str]]:
+        """Each example with the word that the model should answer with."""
+        pairs = list(examples.items() if isinstance(examples, Mapping) else examples)
+        if pairs and multi_label:
+            raise ValueError("examples do not go with multi_label; write them into the template")
+        if not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in pairs):
+            raise TypeError("examples must be pairs of a text and its label")
+        first_words = [words[0] for words in self._words.values()]
+        names = list(self._words)
+        return [
+            (
+                text,
+                label
+                if label in first_words and label not in names
+                else first_words[index_of_label(label, names)],
+            )
+            for text, label in pairs
+        ]
+
+
+def _with_warnings(result: Predictions) -> Predictions:
+    """For callers who get no notes."""
+    warn_of_low_mass(torch.tensor(result.label_mass).nanmean().item())
+    advice = {
+        Note.TRUNCATED: "were cut to fit the model's context",
+        Note.NO_VOTES: "got no vote for any label, and are NaN",
+    }
+    for note, meaning in advice.items():
+        if count := sum(note in notes for notes in result.notes):
+            message = f"{count} of {len(result.probs)} texts {meaning}; `classify` tells which"
+            warnings.warn(message, SemkernelWarning, stacklevel=3)
+    return result

@@ -1,0 +1,64 @@
+"""Which tokens voted for which label, and how much."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from semkernel.backends.pytorch import top_tokens
+from semkernel.generation.evidence import Evidence
+from semkernel.generation.scorer import Scorer
+
+_SMALLEST_SHOWN = 5e-4
+
+
+class Ballot(NamedTuple):
+    token: str | None
+    """None stands for all of the label's spellings of several tokens."""
+    label: str
+    probability: float
+    """What the model gave the token."""
+    weight: float
+    """1 for a label's own token, less for a neighbour."""
+    share: float
+    """Of all votes, before any softening or calibration."""
+
+
+@dataclass
+class Explanation:
+    prediction: Any
+    probs: dict[str, float]
+    label_mass: float
+    votes: list[Ballot]
+    """Largest share first. With `multi_label` a ballot's label reads "joy: yes"."""
+
+    def __str__(self) -> str:
+        lines = [f"{self.prediction}  (label mass {self.label_mass:.2f})"]
+        lines += [
+            f"{vote.share:7.1%}  {vote.token or '(several tokens)'!r:20} -> {vote.label}"
+            f"  (p {vote.probability:.3f}, weight {vote.weight:.2f})"
+            for vote in self.votes
+            if vote.share >= _SMALLEST_SHOWN
+        ]
+        return "\n".join(lines)
+
+
+def ballots(scorer: Scorer, evidence: Evidence, tokenizer: Any, prefix: str = "") -> list[Ballot]:
+    """For the first row of `evidence`."""
+    log_probs, names = evidence.log_probs[:1], scorer.spellings.names
+    top = top_tokens(log_probs, min(scorer.recipe.k or log_probs.shape[1], log_probs.shape[1]))[0]
+    tokens, weights = scorer.voters(top)
+    chances = log_probs[0].cpu()[tokens.cpu()].double().exp()
+    found = [
+        (tokenizer.decode([int(tokens[i])]), label, chances[i].item(), weights[i, label].item())
+        for i, label in weights.nonzero().tolist()
+    ]
+    paths = evidence.log_paths[0].cpu().to(torch.float64).exp().tolist()
+    found += [(None, label, chance, 1.0) for label, chance in enumerate(paths)]
+    total = sum(chance * weight for *_, chance, weight in found)
+    votes = [
+        Ballot(token, prefix + names[label], chance, weight, chance * weight / total)
+        for token, label, chance, weight in found
+        if chance > 0
+    ]
+    return sorted(votes, key=lambda vote: -vote.share)

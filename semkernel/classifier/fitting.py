@@ -1,0 +1,107 @@
+"""What `Classifier.fit` learns from the probabilities of some texts."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from semkernel.arrays import Floats, Ints
+from semkernel.calibration import PriorCorrection, selection
+from semkernel.calibration.selection import Chain
+from semkernel.labels import index_of_label
+
+
+@dataclass
+class Correction:
+    """One chain of calibrators; with several labels to a text, one for each label."""
+
+    chains: list[Chain] = field(default_factory=list)
+    fitted_on: list[str] = field(default_factory=list)  # digests, so that `evaluate` can skip them
+
+    def apply(self, probs: Floats, multi_label: bool) -> Floats:
+        result, known = probs.copy(), ~np.isnan(probs).any(1)
+        if self.chains and known.any():
+            if multi_label:
+                pairs = zip(self.chains, probs[known].T, strict=True)
+                result[known] = np.stack([selection.apply_chain(*pair) for pair in pairs], 1)
+            else:
+                result[known] = selection.apply_chain(self.chains[0], probs[known])
+        return result
+
+    def __str__(self) -> str:
+        described = (" then ".join(map(repr, chain)) for chain in self.chains)
+        return ", ".join(dict.fromkeys(described)) or "none"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.strip().encode(errors="replace")).hexdigest()[:12]
+
+
+def without_answers(probs: Floats, shares: list[float] | None, multi_label: bool) -> list[Chain]:
+    if not multi_label:
+        return [[PriorCorrection(class_shares=shares).fit(probs)]]
+    assert shares is not None
+    pairs = zip(shares, probs.T, strict=True)
+    return [[PriorCorrection(class_shares=[1 - share, share]).fit(p)] for share, p in pairs]
+
+
+def with_answers(variants: Floats, y: Ints, texts: Sequence[str]) -> tuple[int, list[Chain]]:
+    """Which of `variants` to keep, and its calibrators. `y` is `[N, L]` for several labels."""
+    if y.ndim == 1:
+        variant, chain = selection.choose(variants, y, texts)
+        return variant, [chain]
+    no_or_yes = np.stack([1 - variants[:1], variants[:1]], -1)
+    return 0, [
+        selection.choose(no_or_yes[:, :, i], y[:, i], texts).chain for i in range(y.shape[1])
+    ]
+
+
+def checked_answers(answers: Iterable[Any], names: list[str], n: int, multi_label: bool) -> Ints:
+    if isinstance(answers, (str, bytes)) or not isinstance(answers, Iterable):
+        raise TypeError(f"answers must be a list with an entry for each text, got {answers!r}")
+    answers = list(answers)
+    if len(answers) != n:
+        raise ValueError(f"there are {n} texts but {len(answers)} answers")
+    if not multi_label:
+        y = np.array([_index(answer, names) for answer in answers], dtype=np.int64)
+        if len(set(y)) == 1:
+            raise ValueError(f"every answer is {names[y[0]]!r}; a fit needs at least two classes")
+        return y
+    y = np.zeros((n, len(names)), dtype=np.int64)
+    for row, given in enumerate(answers):
+        for answer in [given] if isinstance(given, str) else given:
+            y[row, index_of_label(answer, names)] = 1
+    return y
+
+
+def checked_shares(shares: Any, names: list[str], multi_label: bool) -> list[float] | None:
+    if shares is None:
+        if multi_label:
+            raise ValueError("with multi_label, fit needs answers or each label's class_shares")
+        return None
+    if isinstance(shares, Mapping):
+        by_index = {index_of_label(name, names): share for name, share in shares.items()}
+        shares = [by_index[index] for index in sorted(by_index)]
+    if len(shares) != len(names):
+        raise ValueError(f"class_shares must give a share for each of {names}")
+    if not all(0 < share < (1 if multi_label else np.inf) for share in shares):
+        raise ValueError(f"class_shares must lie between 0 and 1, got {list(shares)}")
+    return [float(share) for share in shares]
+
+
+def _index(answer: Any, names: list[str]) -> int:
+    """An integer is a class number, unless labels are themselves numbers."""
+    is_number = isinstance(answer, (int, np.integer)) and not isinstance(answer, bool)
+    if is_number and 0 <= answer < len(names) and not any(name.isdecimal() for name in names):
+        return int(answer)
+    return index_of_label(answer, names)
+
+
+def check_enough(n_texts: int) -> None:
+    if n_texts < selection.MIN_ROWS:
+        raise ValueError(
+            f"fit needs at least {selection.MIN_ROWS} different texts that the model can score, "
+            f"got {n_texts}; 200 is a good number"
+        )

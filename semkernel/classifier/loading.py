@@ -1,0 +1,118 @@
+"""From a name, a folder or a loaded model to a source of evidence and a tokenizer."""
+
+import os
+from typing import Any
+
+import torch
+import transformers
+
+from semkernel import extras
+from semkernel.classifier.local import LocalModel
+from semkernel.classifier.reader import Source
+from semkernel.generation.scorer import Recipe
+
+_DEFAULT_CONTEXT = 2048
+_DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+
+
+def name_of(model: Any) -> str | None:
+    """A name that finds the model again from any working folder."""
+    if not isinstance(model, (str, os.PathLike, torch.nn.Module)):
+        raise TypeError(f"model must be a name, a folder or a transformers model, got {model!r}")
+    is_loaded = isinstance(model, torch.nn.Module)
+    name = getattr(model, "name_or_path", "") if is_loaded else os.path.expanduser(model)
+    return os.path.abspath(name) if os.path.isdir(name) else name or None
+
+
+def local_source(
+    model: Any, device: Any, dtype: Any, batch_size: int | None, trust: bool
+) -> Source:
+    if not isinstance(model, torch.nn.Module):
+        loaded = load_model(name_of(model) or "", device, dtype, trust)
+        return LocalModel(loaded, batch_size, private=True)
+    if device is not None or dtype is not None:
+        raise ValueError(
+            "device and dtype are for a model given by name; move a loaded one yourself"
+        )
+    return LocalModel(model, batch_size, private=False)
+
+
+def server_source(
+    model: Any,
+    url: str,
+    served_name: str | None,
+    timeout: float,
+    concurrency: int | None,
+    recipe: Recipe,
+    trust: bool,
+) -> Source:
+    extras.require("server", "a model behind a server")
+    from semkernel.classifier.client import Client
+    from semkernel.classifier.server import ServedModel
+
+    if isinstance(model, torch.nn.Module):
+        raise TypeError("with server=, model must be a name or a folder")
+    if recipe.k is None:
+        raise ValueError("a server gives only its top tokens, so k cannot be None")
+    name, client = name_of(model) or "", Client(url, timeout, concurrency or 8)
+    config, tokenizer = load_config(name, trust), tokenizer_for(name, None, trust)
+    return ServedModel(client, name, served_name, config, tokenizer, recipe.k)
+
+
+def load_model(name: str, device: Any, dtype: Any, trust_remote_code: bool) -> Any:
+    device, dtype = _checked_device(device), _DTYPES.get(dtype, dtype)
+    if dtype is None:  # float16 overflows in many models, and CPUs are slow at both half types
+        has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+        dtype = torch.bfloat16 if has_bfloat16 else torch.float32
+    if dtype not in _DTYPES.values():
+        raise ValueError(f"dtype must be one of {', '.join(_DTYPES)}, got {dtype!r}")
+    config = load_config(name, trust_remote_code)
+    refusal = ValueError(f"{name!r} is not a language model that generates text")
+    if any(each.endswith(("MaskedLM", "PreTraining")) for each in config.architectures or ()):
+        raise refusal
+    kind: Any = transformers.AutoModelForCausalLM
+    if config.is_encoder_decoder:
+        kind = transformers.AutoModelForSeq2SeqLM
+    model, report = kind.from_pretrained(
+        name, dtype=dtype, trust_remote_code=trust_remote_code, output_loading_info=True
+    )
+    if report["missing_keys"]:
+        raise refusal
+    return model.to(device).eval()
+
+
+def load_config(name: str, trust_remote_code: bool) -> Any:
+    try:
+        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
+    except Exception as error:  # the Hub's client raises many types
+        cause = str(error).strip().partition("\n")[0]
+        if "trust_remote_code" in str(error):
+            cause = "it runs code of its own; allow that with trust_remote_code, if you trust it"
+        elif not os.path.isdir(name):
+            cause = f"it is neither a folder nor a model that the Hub would serve ({cause})"
+        raise ValueError(f"cannot load the model {name!r}: {cause}") from error
+
+
+def tokenizer_for(name: str | None, given: Any, trust_remote_code: bool) -> Any:
+    if given is not None and not isinstance(given, (str, os.PathLike)):
+        return given
+    if not (given or name):
+        raise ValueError("the model has no name to find its tokenizer by: pass tokenizer=")
+    loader = transformers.AutoTokenizer
+    return loader.from_pretrained(given or name, trust_remote_code=trust_remote_code)
+
+
+def context_length(config: Any, tokenizer: Any, wanted: int | None = None) -> int:
+    if stated := getattr(config.get_text_config(), "max_position_embeddings", None):
+        return min(stated, wanted or stated)
+    is_known = tokenizer.model_max_length < 10**8
+    return wanted or (tokenizer.model_max_length if is_known else _DEFAULT_CONTEXT)
+
+
+def _checked_device(device: Any) -> torch.device:
+    if device is None:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"cannot use device {device!r}: {error}") from error

@@ -1,0 +1,191 @@
+"""`semkernel classify`."""
+
+import contextlib
+import dataclasses
+import shutil
+import sys
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+import semkernel
+from semkernel.atomic import replacing
+from semkernel.cli import terminal
+from semkernel.cli.labelling import Labeller, Record, Tally, with_problems
+from semkernel.cli.options import ClassifierOptions, File, FileOptions, Overwrite
+from semkernel.cli.setup import Setup, check_output
+from semkernel.files import journal, writing
+from semkernel.files.formats import format_of, open_table
+from semkernel.files.table import Table, as_text
+from semkernel.iteration import chunks
+
+
+class Job(NamedTuple):
+    table: Table
+    text_index: int
+    added: dict[str, type]
+    format: str
+    output: Path | None
+
+
+def classify(
+    file: File = Path("-"),
+    *,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            help="Its extension picks the format. If FILE is a folder, so is this.",
+        ),
+    ] = None,
+    output_format: Annotated[str | None, typer.Option(help="For a pipe: csv, jsonl, ...")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Finish an interrupted run.")] = False,
+    overwrite: Overwrite = False,
+    show_prompt: Annotated[
+        bool, typer.Option("--show-prompt", help="Print the first prompt, and stop.")
+    ] = False,
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="[ADDRESS]", help="Use Ray: a cluster, or else this machine."),
+    ] = None,
+    workers: Annotated[int | None, typer.Option(help="With --ray.", min=1)] = None,
+    reading: FileOptions,
+    options: ClassifierOptions,
+) -> None:
+    """Give each text in a file a probability for each label."""
+    from semkernel.classifier.predictions import result_columns
+
+    output = None if str(output) == "-" else output
+    if resume and output is None:
+        raise ValueError("--resume needs the -o of the run that it finishes")
+    if workers and not ray:
+        raise ValueError("--workers goes with --ray")
+    if str(file) == "-" and sys.stdin.isatty():
+        raise ValueError("give a file, or pipe texts in")
+    setup = Setup(options)
+
+    with contextlib.ExitStack() as stack:
+        jobs, pairs = [], list(_pairs(file, output, output_format))
+        for source, target in pairs:
+            if target is not None:
+                # The outputs that a run had written before it was stopped are its own.
+                is_own = resume and journal.was_being_published(pairs[0][1] or target)
+                check_output(target, [source, *setup.files], overwrite or is_own)
+            table = stack.enter_context(open_table(source, reading.for_reading()))
+            added = result_columns(setup.names, table.columns)
+            format = writing.output_format(target, output_format, table, len(added))
+            jobs.append(Job(table, table.text_index(reading.text_column), added, format, target))
+        if show_prompt:
+            text = next(filter(str.strip, _texts(jobs)), "")
+            print(*map(terminal.printable, setup.load().prompt(text).split("\n")), sep="\n")
+            return
+        labeller, tally = Labeller(setup, ray, workers), Tally()
+        if output is None:
+            _to_stdout(jobs[0], labeller, tally, as_table=sys.stdout.isatty() and not output_format)
+        else:
+            run = (
+                setup.settings() | dataclasses.asdict(reading) | {"version": semkernel.__version__}
+            )
+            _to_files(jobs, labeller, tally, run, resume, overwrite)
+    tally.report(output)
+
+
+def _pairs(
+    file: Path, output: Path | None, output_format: str | None
+) -> Iterator[tuple[Path, Path | None]]:
+    """Each input with its output. A folder's tables keep their names, in another folder."""
+    if not file.is_dir():
+        yield file, output
+        return
+    if output is None or format_of(output) or output.resolve().is_relative_to(file.resolve()):
+        raise ValueError(f"{file} is a folder, so -o must name another folder, outside it")
+    names = sorted(p.relative_to(file) for p in file.rglob("*") if p.is_file() and format_of(p))
+    names = [n for n in names if not any(part.startswith((".", "_", "~$")) for part in n.parts)]
+    if not names:
+        raise ValueError(f"{file} holds no tables")
+    for name in names:
+        extension = output_format or ("csv" if format_of(name) == "txt" else format_of(name))
+        target = output / (name if extension == format_of(name) else f"{name}.{extension}")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield file / name, target
+
+
+def _texts(jobs: list[Job]) -> Iterator[str]:
+    return chain.from_iterable(job.table.column(job.text_index) for job in jobs)
+
+
+def _to_files(
+    jobs: list[Job],
+    labeller: Labeller,
+    tally: Tally,
+    run: dict[str, Any],
+    resume: bool,
+    overwrite: bool,
+) -> None:
+    """One journal serves all the jobs, and the outputs appear once every row is done."""
+    outputs = [job.output for job in jobs if job.output]
+    run = run | {"input": [journal.digest_of_file(job.table.path) for job in jobs]}
+    total = sum(job.table.n_rows for job in jobs)
+    with journal.open_journal(outputs[0], run, resume, overwrite) as kept:
+        try:
+            if kept.n_rows:
+                terminal.say(f"Resuming after {kept.n_rows:,} of {total:,} rows")
+            if kept.n_rows < total:
+                for records in labeller.label(
+                    islice(_texts(jobs), kept.n_rows, None), total, kept.n_rows
+                ):
+                    kept.append(records)
+            if run["input"] != [journal.digest_of_file(job.table.path) for job in jobs]:
+                raise ValueError("the input changed while it was being classified")
+            kept.mark_complete()
+            results = kept.records()
+            for job, output in zip(jobs, outputs, strict=True):
+                own = with_problems(job.table, islice(results, job.table.n_rows))
+                with replacing(output) as file:
+                    writing.write(file, job.format, job.table, job.added, tally.counting(own))
+        except BaseException:
+            if kept.n_rows:
+                terminal.say(f"{kept.n_rows:,} of {total:,} rows are kept; add --resume to go on")
+            raise
+
+
+def _to_stdout(job: Job, labeller: Labeller, tally: Tally, as_table: bool) -> None:
+    blocks = labeller.label(_texts([job]), job.table.n_rows, 0)
+    first = next(blocks, [])  # so that a failure to load prints no header
+    records = tally.counting(with_problems(job.table, chain(first, chain.from_iterable(blocks))))
+    if as_table:
+        _show(job, records, labeller.names)
+    else:
+        writing.write(sys.stdout.buffer, job.format, job.table, job.added, records)
+        sys.stdout.flush()
+
+
+def _show(job: Job, records: Iterator[Record], names: list[str]) -> None:
+    """Each label's probability if there is room, else the top one and the runner-up."""
+    room, label_width = shutil.get_terminal_size().columns, min(max(10, *map(len, names)), 24)
+    in_full = sum(max(len(name), 4) + 2 for name in names) < room - label_width - 42
+    header = ["text", "prediction", *(names if in_full else ["confidence", "runner-up"])]
+    widths = [label_width, *(max(len(name), 4) for name in header[2:])]
+    widths[-1] = widths[-1] if in_full else label_width + 5
+    widths.insert(0, max(20, min(80, room - sum(widths) - 2 * len(widths))))
+
+    def line(cells: list[Any]) -> list[str]:
+        prediction, confidence, _, *probs, note = cells[len(job.table.columns) :]
+        text = " ".join(as_text(cells[job.text_index]).split())
+        start = [
+            text[:300] + "…" * (len(text) > 300),
+            " ".join(filter(None, [prediction, note and f"({note})"])),
+        ]
+        if confidence is None:
+            return start
+        if in_full:
+            return start + [f"{p:.2f}" for p in probs]
+        second, name = sorted(zip(probs, names, strict=True))[-2:][0]
+        return [*start, f"{confidence:.2f}", f"{name} {second:.2f}"]
+
+    for number, rows in enumerate(chunks(map(line, writing.joined(job.table, records)), 16)):
+        terminal.show_table(None if number else header, rows, widths)

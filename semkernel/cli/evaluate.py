@@ -1,0 +1,106 @@
+"""`semkernel evaluate`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from semkernel import extras
+from semkernel.atomic import replacing
+from semkernel.cli import terminal
+from semkernel.cli.options import AnswerColumn, ClassifierOptions, File, FileOptions, Overwrite
+from semkernel.cli.setup import Setup, check_output
+from semkernel.files.answers import read_answers
+from semkernel.files.formats import open_table
+
+if TYPE_CHECKING:
+    from semkernel.evaluation.comparison import Comparison
+
+
+def evaluate(
+    file: File,
+    *,
+    report: Annotated[
+        Path | None, typer.Option("--report", "--html", "-o", help="The HTML report to write.")
+    ] = None,
+    json_output: Annotated[
+        Path | None, typer.Option("--json", help="Where to write the figures; - for stdout.")
+    ] = None,
+    label_column: AnswerColumn = None,
+    share_column: Annotated[
+        str | None, typer.Option(help="The share of raters who chose one class.")
+    ] = None,
+    bins: Annotated[int, typer.Option(help="For ECE and the diagram.", min=1, max=1000)] = 15,
+    resamples: Annotated[int, typer.Option(help="For the intervals.", min=10)] = 200,
+    overwrite: Overwrite = False,
+    reading: FileOptions,
+    options: ClassifierOptions,
+) -> None:
+    """Compare the methods on a file with answers.
+
+    If the file has p_<label> columns and no model is named, those probabilities are evaluated.
+    """
+    to_stdout = str(json_output) == "-"
+    if report and report.suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"the report's name must end in .html, got {report}; --json writes JSON")
+    if report:
+        extras.require("report", "the HTML report")
+    if options.method or options.min_confidence is not None:
+        raise ValueError("evaluate compares every method on every row: leave that option out")
+    inputs = [file, *filter(None, (options.classifier, options.examples, options.labels_file))]
+    for output in filter(None, (report, None if to_stdout else json_output)):
+        check_output(output, inputs, overwrite)
+
+    with open_table(file, reading.for_reading()) as table:
+        from semkernel.files import scores
+
+        names_a_model = options.model or options.classifier or options.server
+        columns = {} if names_a_model else scores.probability_columns(table)
+        answered = read_answers(table, reading.text_column, label_column, needs_text=not columns)
+        setup = None if columns else Setup(options, answered.labels())
+        if options.multi_label or (setup and setup.multi_label):
+            raise ValueError("evaluate takes one label for each text")
+        names = setup.names if setup else list(columns)
+        y = answered.indices(names)
+        shares = scores.rater_shares(table, share_column, answered.rows)
+        given = scores.numbers(table, list(columns.values()), answered.rows)
+
+    from semkernel.evaluation import methods
+    from semkernel.evaluation.comparison import Comparison
+
+    methods.check_size(answered.texts, y)
+    if setup is None:
+        scored = methods.from_probabilities(given, y, answered.rows)
+    else:
+        classifier = setup.load()
+        with terminal.progress(len(y)) as advance:
+            scored = methods.from_classifier(classifier, answered.texts, y, advance)
+    if left_out := table.n_rows - len(scored.rows):
+        terminal.say(
+            f"{left_out:,} of {table.n_rows:,} rows left out: without text, answer or "
+            "probabilities, or used to fit the classifier"
+        )
+    title = Path(table.name).name + (f", {setup.model}" if setup else "")
+    texts = answered.texts if setup else None
+    comparison = Comparison(title, names, scored, texts, shares, bins=bins, resamples=resamples)
+
+    figures = json.dumps(comparison.to_dict(), indent=1, allow_nan=False)
+    print(figures) if to_stdout else _show(comparison)
+    if json_output and not to_stdout:
+        _save(json_output, figures + "\n")
+    if report:
+        from semkernel.evaluation.report import render
+
+        _save(report, render(comparison))
+
+
+def _show(comparison: "Comparison") -> None:
+    terminal.show_table(["", *comparison.probs], comparison.table())
+    print(f"\n{terminal.printable(comparison.caption)}")
+
+
+def _save(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+    terminal.say(f"Wrote {path}")

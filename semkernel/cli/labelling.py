@@ -1,0 +1,74 @@
+"""Turning a stream of texts into a stream of results, here or on Ray, and counting them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from semkernel import extras
+from semkernel.cli import terminal
+from semkernel.cli.setup import Setup
+from semkernel.files.table import Table
+from semkernel.iteration import chunks
+from semkernel.labels import warn_of_low_mass
+
+Record = list[Any]  # prediction, confidence, label_mass, a probability for each label, note
+
+_BATCHES_IN_A_BLOCK = 8  # enough to group rows by length, few enough to lose little in a crash
+
+
+class Labeller:
+    def __init__(self, setup: Setup, ray_address: str | None, workers: int | None) -> None:
+        if ray_address:
+            extras.require("ray", "--ray")
+        self._setup, self._ray_address, self._workers = setup, ray_address, workers
+        self.names = setup.names
+
+    def label(self, texts: Iterable[str], total: int, done: int) -> Iterator[list[Record]]:
+        return (self._on_ray if self._ray_address else self._here)(texts, total, done)
+
+    def _here(self, texts: Iterable[str], total: int, done: int) -> Iterator[list[Record]]:
+        classifier = self._setup.load()
+        size = _BATCHES_IN_A_BLOCK * classifier.reader.source.batch_size
+        with terminal.progress(total, done) as advance:
+            for block in chunks(texts, size):
+                yield classifier.classify(block, progress=advance).records()
+
+    def _on_ray(self, texts: Iterable[str], total: int, done: int) -> Iterator[list[Record]]:
+        from semkernel import ray
+
+        assert self._ray_address is not None
+        options = self._setup.arguments | {"saved": self._setup.saved}
+        with ray.connected(self._ray_address), terminal.progress(total, done) as advance:
+            for records in ray.label_in_order(texts, options, self._workers):
+                advance(len(records))
+                yield records
+
+
+def with_problems(table: Table, records: Iterable[Record]) -> Iterator[Record]:
+    """An unreadable row was sent as an empty text; its note says what was really wrong."""
+    for row, record in zip(table.rows(), records, strict=True):
+        yield [*record[:-1], f"unreadable: {row.problem}"] if row.problem else record
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._notes: Counter[str] = Counter()
+        self._n_rows, self._n_scored, self._label_mass = 0, 0, 0.0
+
+    def counting(self, records: Iterable[Record]) -> Iterator[Record]:
+        for record in records:
+            _, _, label_mass, *_, note = record
+            self._n_rows += 1
+            self._notes.update(note.partition(":")[0].split(", ") if note else ())
+            if label_mass is not None:
+                self._n_scored, self._label_mass = self._n_scored + 1, self._label_mass + label_mass
+            yield record
+
+    def report(self, output: Path | None) -> None:
+        parts = [f"{self._n_rows:,} rows" + (f" written to {output}" if output else "")]
+        parts += [f"{note}: {count:,}" for note, count in self._notes.items()]
+        mean = self._label_mass / max(self._n_scored, 1)
+        terminal.say("; ".join(parts + [f"mean label mass {mean:.2f}"] * bool(self._n_scored)))
+        if self._n_scored:
+            warn_of_low_mass(mean)

@@ -1,0 +1,110 @@
+"""Options that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from semkernel.files.table import ReadOptions
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+def _in_panel(panel: str) -> Callable[..., Any]:
+    return lambda help, *names, **more: typer.Option(
+        *names, help=help, rich_help_panel=panel, **more
+    )
+
+
+_file, _task, _model = _in_panel("Reading the file"), _in_panel("Task"), _in_panel("Model")
+
+File = Annotated[
+    Path,
+    typer.Argument(help="CSV, TSV, JSON Lines, JSON, Parquet, xlsx or plain lines; - for stdin."),
+]
+AnswerColumn = Annotated[
+    str | None,
+    typer.Option(
+        "--label-column", "--answer-column", help="The column of true labels; by default 'label'."
+    ),
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing output.")]
+
+
+@dataclass
+class FileOptions:
+    text_column: Annotated[str | None, _file("Its name or number; by default 'text'.")] = None
+    format: Annotated[str | None, _file("csv, tsv, jsonl, json, parquet, xlsx or txt.")] = None
+    encoding: Annotated[str | None, _file("If not UTF-8, UTF-16 or Windows-1252.")] = None
+    delimiter: Annotated[str | None, _file("One character, or 'tab'.")] = None
+    sheet: Annotated[str | None, _file("In a workbook that has several.")] = None
+    header_row: Annotated[int | None, _file("Counted from 1; 0 for none.", min=0)] = None
+
+    def for_reading(self) -> ReadOptions:
+        return ReadOptions(**dataclasses.asdict(self))
+
+
+@dataclass
+class ClassifierOptions:
+    """A field that `Classifier` also has is passed on to it, if it was given."""
+
+    labels: Annotated[
+        str | None,
+        _task("Such as joy,anger or, with words, 'pos=good|great,neg=bad'.", "--labels", "-l"),
+    ] = None
+    labels_file: Annotated[Path | None, _task("A label on each line, or JSON.")] = None
+    classifier: Annotated[
+        Path | None, _task("A file that `semkernel fit` wrote.", "--classifier", "-c")
+    ] = None
+    question: Annotated[str | None, _task("Replaces the prompt's question.")] = None
+    template: Annotated[str | None, _task("The whole prompt, with {text} in it.")] = None
+    answer_start: Annotated[str | None, _task("The words that begin the answer.")] = None
+    examples: Annotated[Path | None, _task("A few texts and labels, for the prompt.")] = None
+    multi_label: Annotated[bool, _task("Ask yes or no of each label.", "--multi-label")] = False
+    min_confidence: Annotated[float | None, _task("Abstain below this.", min=0, max=1)] = None
+    method: Annotated[str | None, _task("auto (the default), semantic or constrained.")] = None
+    k: Annotated[int | None, _task("How many tokens may vote; 50 by default.", min=1)] = None
+    tau: Annotated[float | None, _task("The cosine that a voter must exceed.")] = None
+    model: Annotated[
+        str | None, _model("A name or a folder.", "--model", "-m", show_default=DEFAULT_MODEL)
+    ] = None
+    device: Annotated[str | None, _model("Such as cpu or cuda:1.")] = None
+    dtype: Annotated[str | None, _model("float32, bfloat16 or float16.")] = None
+    backend: Annotated[str | None, _model("triton, cuda, cpu or torch.")] = None
+    batch_size: Annotated[int | None, _model("Rows, or requests, at once.", min=1)] = None
+    max_length: Annotated[int | None, _model("Cut texts so that prompts fit this.", min=1)] = None
+    trust_remote_code: Annotated[
+        bool, _model("Let the model run code of its own.", "--trust-remote-code")
+    ] = False
+    server: Annotated[
+        str | None,
+        _model("The URL of a server that runs the model. A key is read from SEMKERNEL_API_KEY."),
+    ] = None
+    server_model: Annotated[str | None, _model("The server's name for the model.")] = None
+    timeout: Annotated[float | None, _model("Seconds to wait for the server.")] = None
+
+
+def expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer the fields of each dataclass argument as options of their own."""
+    own = inspect.signature(command).parameters
+    groups = {
+        n: p.annotation for n, p in own.items() if p.annotation in (FileOptions, ClassifierOptions)
+    }
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def call(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field: values.pop(field) for field in members[name]})
+        command(**values)
+
+    parameters = [p for name, p in own.items() if name not in groups]
+    parameters += [p for fields in members.values() for p in fields.values()]
+    call.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
+    call.__annotations__ = {p.name: p.annotation for p in parameters}
+    return call

@@ -1,0 +1,136 @@
+"""From a command's options to a classifier, with every possible check before the model loads."""
+
+import csv
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from semkernel.classifier.saved import Saved
+from semkernel.cli import terminal
+from semkernel.cli.options import DEFAULT_MODEL, ClassifierOptions
+from semkernel.files import decoding
+from semkernel.files.answers import read_answers
+from semkernel.files.formats import open_table
+from semkernel.files.table import ReadOptions
+from semkernel.labels import words_by_label
+
+if TYPE_CHECKING:
+    from semkernel.classifier.core import Classifier
+
+
+class Setup:
+    def __init__(self, options: ClassifierOptions, labels_seen: Sequence[str] = ()) -> None:
+        """`labels_seen`, from a file's answers, serve if no option gives labels."""
+        given = {
+            k: v for k, v in dataclasses.asdict(options).items() if v is not None and v is not False
+        }
+        paths = [given.pop(name, None) for name in ("labels_file", "classifier", "examples")]
+        self.files: list[Path] = [path for path in paths if path]
+        self.saved = Saved.read(options.classifier) if options.classifier else None
+        if labels := _given_labels(options) or (self.saved.labels if self.saved else labels_seen):
+            given["labels"] = words_by_label(labels)
+        else:
+            raise ValueError("give the labels, as in --labels joy,anger,fear")
+        self.names: list[str] = list(given["labels"])
+        self.multi_label = self.saved.multi_label if self.saved else options.multi_label
+        if self.saved is None:
+            given.setdefault("model", DEFAULT_MODEL)
+        elif list(given["labels"].items()) != list(self.saved.labels.items()):
+            saved = ", ".join(self.saved.labels)
+            raise ValueError(f"{options.classifier} was saved with other labels: {saved}")
+        if options.examples:
+            with open_table(options.examples, ReadOptions()) as table:
+                answered = read_answers(table, None, None)
+            given["examples"] = list(zip(answered.texts, answered.answers, strict=True))
+        self.arguments = given
+
+    def load(self) -> "Classifier":
+        terminal.say(f"Loading {self.model}")
+        from semkernel.classifier.core import Classifier
+
+        hide_weight_bars()
+        if self.saved:
+            return Classifier.load(self.saved, **self.arguments)
+        return Classifier(**self.arguments)
+
+    @property
+    def model(self) -> str:
+        return str(self.arguments.get("model") or (self.saved and self.saved.model))
+
+    def settings(self) -> dict[str, Any]:
+        """All that the probabilities depend on, beyond rounding."""
+        harmless = ("batch_size", "backend", "timeout", "trust_remote_code")
+        found = {
+            name: self.arguments.get(name)
+            for name in ClassifierOptions.__annotations__
+            if name not in harmless
+        }
+        folder = Path(self.model)
+        files = sorted(folder.glob("*.safetensors")) + sorted(folder.glob("*config.json"))
+        return found | {
+            "labels": list(self.arguments["labels"].items()),
+            "server": bool(found["server"]),  # it may come back on another port
+            "classifier": self.saved and dataclasses.asdict(self.saved),
+            "model files": [(f.name, f.stat().st_size, f.stat().st_mtime) for f in files],
+        }
+
+
+def check_output(output: Path, inputs: Iterable[Path], overwrite: bool) -> None:
+    if output.exists():
+        if any(_is_same_file(output, path) for path in inputs):
+            raise ValueError(f"{output} is also an input; write to another file")
+        if not output.is_file():
+            raise ValueError(f"{output} is not an ordinary file")
+        if not overwrite:
+            raise ValueError(f"{output} exists; --overwrite replaces it")
+    if not output.parent.is_dir():
+        raise ValueError(f"there is no folder {output.parent} to write {output.name} in")
+    if not os.access(output.parent, os.W_OK):
+        raise ValueError(f"the folder {output.parent} is not writable")
+
+
+def hide_weight_bars() -> None:
+    """Those of transformers alone. The Hub's bars, for downloads, stay."""
+    from transformers.utils import logging
+
+    logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+
+
+def split_list(text: str) -> list[str]:
+    """At commas, except within double quotes."""
+    items = next(csv.reader([text.replace("\n", ",")], skipinitialspace=True), [])
+    return [item.strip() for item in items if item.strip()]
+
+
+def _is_same_file(output: Path, source: Path) -> bool:
+    try:
+        return os.path.samestat(output.stat(), os.fstat(0) if str(source) == "-" else source.stat())
+    except OSError:
+        return False
+
+
+def _given_labels(options: ClassifierOptions) -> Any:
+    if options.labels_file is None:
+        items = split_list(options.labels or "")
+    elif options.labels is None:
+        path = options.labels_file
+        lines = list(decoding.lines(path, decoding.detect_encoding(path, None)))
+        if path.suffix.lower() == ".json":
+            try:
+                return words_by_label(json.loads("".join(lines)))
+            except (ValueError, TypeError) as error:
+                raise ValueError(f"cannot read {path}: {error}") from error
+        items = [line.strip() for line in lines if line.strip()]
+    else:
+        raise ValueError("give --labels or --labels-file, not both")
+    labels: dict[str, list[str]] = {}
+    for item in items:
+        name, words = (re.split(r"(?<=[^<>=])=(?=[^=])", item, maxsplit=1) * 2)[:2]
+        if name.strip() in labels:
+            raise ValueError(f"the label {name.strip()!r} is given twice")
+        labels[name.strip()] = words.split("|")
+    return labels

@@ -1,0 +1,191 @@
+"""`semkernel train`."""
+
+import contextlib
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from semkernel import extras
+from semkernel.atomic import replacing
+from semkernel.cli import terminal
+from semkernel.cli.labelling import with_problems
+from semkernel.cli.options import AnswerColumn, File, FileOptions
+from semkernel.cli.setup import hide_weight_bars
+from semkernel.files import writing
+from semkernel.files.answers import read_answers
+from semkernel.files.formats import open_table
+from semkernel.files.journal import digest_of_file
+from semkernel.files.table import Table
+from semkernel.iteration import chunks
+
+if TYPE_CHECKING:
+    from semkernel.training.finetuning import FineTuning
+
+PREDICTIONS = "test_predictions.csv"
+
+
+def train(
+    file: File,
+    *,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the model.")],
+    model: Annotated[
+        str, typer.Option("--model", "-m", help="The encoder to start from.")
+    ] = "sentence-transformers/all-MiniLM-L6-v2",
+    test: Annotated[
+        Path | None,
+        typer.Option(
+            "--test", "--test-file", help=f"Its probabilities go to {PREDICTIONS} in the folder."
+        ),
+    ] = None,
+    label_column: AnswerColumn = None,
+    calibration: Annotated[
+        str, typer.Option(help="platt_binning, platt_binning_top, poscal or none.")
+    ] = "platt_binning",
+    weight: Annotated[float, typer.Option(help="Of the calibration term.", min=0)] = 1.0,
+    bins: Annotated[int, typer.Option(min=1)] = 10,
+    distance: Annotated[str, typer.Option(help="kl or squared.")] = "kl",
+    refresh_every: Annotated[
+        int | None, typer.Option(help="In steps.", min=1, show_default="each epoch")
+    ] = None,
+    refresh_rows: Annotated[
+        int | None, typer.Option(help="Scored by a refresh.", min=1, show_default="all")
+    ] = None,
+    epochs: Annotated[float, typer.Option(min=0.001)] = 3,
+    batch_size: Annotated[int, typer.Option(min=1)] = 32,
+    learning_rate: Annotated[float, typer.Option(min=0)] = 5e-5,
+    max_length: Annotated[int, typer.Option(help="Texts are cut to so many tokens.", min=8)] = 128,
+    seed: int = 0,
+    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the last epoch.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Write into a folder in use.")
+    ] = False,
+    reading: FileOptions,
+) -> None:
+    """Fine-tune a classifier, with calibration as part of its loss."""
+    extras.require("train", "training")
+    checkpoints = output / "checkpoints"
+    _check_folder(output, checkpoints, [file, test], resume, overwrite)
+    with contextlib.ExitStack() as stack:
+        table = stack.enter_context(open_table(file, reading.for_reading()))
+        answered = read_answers(table, reading.text_column, label_column)
+        names = answered.labels()
+        y = answered.indices(names)
+        test_table = test and stack.enter_context(open_table(test, reading.for_reading()))
+        test_column = test_table.text_index(reading.text_column) if test_table else 0
+
+        from semkernel.classifier.loading import load_config
+        from semkernel.training import finetuning
+        from semkernel.training.loss import CalibrationLoss
+
+        finetuning.check_classes(y, names)
+        if left_out := table.n_rows - len(y):
+            terminal.say(f"{left_out:,} of {table.n_rows:,} rows lack a text or an answer")
+        options: dict[str, Any] = {
+            "method": calibration,
+            "weight": weight,
+            "bins": bins,
+            "distance": distance,
+        }
+        options |= {"refresh_every": refresh_every, "refresh_rows": refresh_rows}
+        options |= {"method": "platt_binning", "weight": 0} if calibration == "none" else {}
+        loss = CalibrationLoss(**options)
+        if calibration != "none" and epochs <= 1 and refresh_every is None:
+            terminal.say("warning: the loss acts only after the first epoch; set --refresh-every")
+        schedule = finetuning.Schedule(epochs, batch_size, learning_rate, max_length, seed)
+        run = json.dumps(
+            [
+                digest_of_file(table.path),
+                model,
+                options,
+                repr(schedule),
+                repr(reading),
+                label_column,
+            ]
+        )
+
+        load_config(model, trust_remote_code)
+        hide_weight_bars()
+        tuning = finetuning.FineTuning(model, names, schedule, trust_remote_code)
+        last = _last_checkpoint(checkpoints, run, resume)
+        trainer = tuning.trainer(
+            answered.texts, y, loss, checkpoints, save_strategy="epoch", save_total_limit=2
+        )
+        with terminal.progress(round(epochs * len(y))) as advance:
+            trainer.add_callback(_reporting_to(advance, len(y)))
+            trainer.train(resume_from_checkpoint=last)
+        if not trainer.is_world_process_zero():
+            return
+        tuning.model.save_pretrained(output)
+        tuning.tokenizer.save_pretrained(output)
+        terminal.say(f"Saved the model in {output}")
+        if test_table:
+            _write_predictions(tuning, names, test_table, test_column, output / PREDICTIONS)
+        shutil.rmtree(checkpoints)
+
+
+def _check_folder(
+    output: Path, checkpoints: Path, inputs: list[Path | None], resume: bool, overwrite: bool
+) -> None:
+    if output.exists() and not output.is_dir():
+        raise ValueError(f"{output} is a file; -o names a folder")
+    if (output / PREDICTIONS).resolve() in [path.resolve() for path in inputs if path]:
+        raise ValueError(f"{output / PREDICTIONS} is also an input; write to another folder")
+    is_unfinished = (checkpoints / "run.json").exists()
+    if checkpoints.exists() and not is_unfinished:
+        raise ValueError(f"{checkpoints} is in the way, and is not from `semkernel train`")
+    if any(output.glob("*")) and not (overwrite or (resume and is_unfinished)):
+        hint = "--resume goes on, " * is_unfinished
+        raise ValueError(f"{output} is not empty; {hint}--overwrite writes over it")
+
+
+def _last_checkpoint(folder: Path, run: str, resume: bool) -> str | None:
+    """The last one that was written to its end. A new run's folder is made ready."""
+    record = folder / "run.json"
+    if resume and record.exists():
+        if record.read_text() != run:
+            raise ValueError("cannot resume, as the file or the options have changed")
+        whole = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json")]
+        return str(max(whole, key=lambda path: int(path.name.split("-")[1]))) if whole else None
+    for stale in folder.glob("checkpoint-*"):
+        shutil.rmtree(stale)
+    folder.mkdir(parents=True, exist_ok=True)
+    record.write_text(run)
+    return None
+
+
+def _reporting_to(advance: Callable[[float], Any], n_rows: int) -> Any:
+    from transformers import TrainerCallback
+
+    class Reporter(TrainerCallback):
+        epoch = 0.0
+
+        def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            advance((state.epoch - self.epoch) * n_rows)
+            self.epoch = state.epoch
+
+    return Reporter()
+
+
+def _write_predictions(
+    tuning: "FineTuning", names: list[str], table: Table, column: int, path: Path
+) -> None:
+    import numpy as np
+
+    from semkernel.classifier.predictions import Predictions, result_columns
+
+    records = []
+    for texts in chunks(table.column(column), 1024):
+        empty = np.array([not text.strip() for text in texts])
+        probs = np.full((len(texts), len(names)), np.nan)
+        probs[~empty] = tuning.predict_proba([text for text in texts if text.strip()])
+        mass = np.where(empty, np.nan, 1.0)
+        records += Predictions(names, probs, mass, empty, np.zeros_like(empty)).records()
+    with replacing(path) as file:
+        added = result_columns(names, table.columns)
+        writing.write(file, "csv", table, added, with_problems(table, records))
+    terminal.say(f"Check its probabilities with: semkernel evaluate {path}")

@@ -1,0 +1,84 @@
+"""Which backends work on this machine, and why the others do not."""
+
+import itertools
+import platform
+from collections.abc import Iterator, Sequence
+from importlib import metadata
+from typing import NamedTuple
+
+import torch
+
+import semkernel
+from semkernel import backends, reference
+from semkernel.backends import cuda
+from semkernel.errors import BackendError
+from semkernel.head import SemanticSoftmax
+from semkernel.ops import semantic_softmax
+
+TOLERANCE = 1e-4
+
+
+class Finding(NamedTuple):
+    backend: str
+    status: str  # "works", "unavailable" or "wrong"
+    detail: str
+
+
+def versions() -> dict[str, str]:
+    found = {"semkernel": semkernel.__version__, "python": platform.python_version()}
+    for package in ("torch", "triton", "transformers"):
+        try:
+            found[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            found[package] = "not installed"
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "none"
+    return found | {"CPU": torch.backends.cpu.get_cpu_capability(), "GPU": gpu}
+
+
+def examine(backend: str) -> Finding:
+    """Build the backend if need be, and compare both forms with the reference."""
+    on_gpu = backend != "cpu" and torch.cuda.is_available()
+    if backend in ("triton", "cuda") and not on_gpu:
+        return Finding(backend, "unavailable", "torch sees no GPU")
+    try:
+        error = torch.stack(list(_errors(backend, "cuda" if on_gpu else "cpu"))).max().item()
+    except Exception as cause:  # compilers raise many unrelated types
+        return Finding(backend, "unavailable", str(cause))
+    status = "works" if error <= TOLERANCE else "wrong"
+    return Finding(backend, status, f"within {error:.0e} of the reference")
+
+
+def build(architectures: Sequence[str]) -> Iterator[str]:
+    """Fill the cache, for the cards named (such as "9.0") or else for those present."""
+    cards = {_capability(name) for name in architectures} or {
+        torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())
+    }
+    backends.load("cpu", torch.device("cpu"))
+    yield "cpu"
+    for major, minor in sorted(cards):
+        cuda.library_for(major, minor)
+        yield f"cuda for {major}.{minor}"
+
+
+def _capability(name: str) -> tuple[int, int]:
+    digits = name.removeprefix("sm_").replace(".", "")
+    if not (digits.isdecimal() and len(digits) in (2, 3)):
+        raise BackendError(f"an architecture is written as 9.0 or sm_90, got {name!r}")
+    return int(digits[:-1]), int(digits[-1])
+
+
+def _errors(backend: str, device: str) -> Iterator[torch.Tensor]:
+    chance = torch.Generator().manual_seed(0)
+    # Odd sizes reach the ragged edges; between them, the two shapes reach every kernel.
+    shapes = [(3, 5003, 50, 5, torch.float32), (150, 2000, 200, 40, torch.bfloat16)]
+    for (batch, vocab, k, n_labels, dtype), fused in itertools.product(shapes, (True, False)):
+        logits = torch.randn(batch, vocab, generator=chance).to(device, dtype)
+        embeddings = (torch.randn(vocab, 72, generator=chance) + 1).to(device, dtype)
+        ids = list(range(n_labels))
+        if fused:
+            probs = semantic_softmax(logits, embeddings, ids, k=k, tau=0.3, backend=backend)
+        else:
+            head = SemanticSoftmax(embeddings, ids, k=k, tau=0.3, backend=backend)
+            probs = head.vote(logits).probs
+        wide = logits.cpu().double(), embeddings.cpu().double()
+        yield (probs.cpu() - reference.semantic_softmax(*wide, ids, k=k, tau=0.3)).abs().max()

@@ -1,0 +1,1 @@
+"""Comparing methods on texts with answers."""

@@ -1,0 +1,128 @@
+"""The figures for several methods, side by side."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import sklearn
+
+from semkernel import metrics
+from semkernel.arrays import Floats
+from semkernel.evaluation.methods import Scored
+from semkernel.metrics import Interval
+
+AMBIGUOUS = (0.3, 0.7)
+TITLES = {
+    "brier": "Brier",
+    "nll": "NLL",
+    "ece": "ECE",
+    "noise_floor": "ECE's noise floor",
+    "ece_equal_mass": "ECE, equal mass",
+    "classwise_ece": "Class-wise ECE",
+    "accuracy": "Accuracy",
+    "macro_f1": "Macro-F1",
+    "auroc": "AUROC",
+    "rater_distance": "Distance to raters",
+}
+
+
+class Raters:
+    """Shares of raters, and the classes that they are shares of: those answered when high."""
+
+    def __init__(self, shares: Floats, scored: Scored, labels: Sequence[str]) -> None:
+        self.rows = np.flatnonzero(~np.isnan(shares))
+        self.shares, y = shares[self.rows], scored.y[self.rows]
+        means = {label: self.shares[y == label].mean() for label in np.unique(y)}
+        middle = (min(means.values(), default=0) + max(means.values(), default=0)) / 2
+        classes = [label for label, mean in means.items() if mean > middle]
+        self.name = " or ".join(labels[label] for label in classes)
+        self.probs = {
+            m: p[self.rows][:, classes].sum(1).clip(max=1) for m, p in scored.probs.items()
+        }
+        self.ambiguous = (self.shares >= AMBIGUOUS[0]) & (self.shares <= AMBIGUOUS[1])
+
+
+class Comparison:
+    def __init__(
+        self,
+        title: str,
+        labels: Sequence[str],
+        scored: Scored,
+        texts: Sequence[str] | None = None,
+        shares: Sequence[float] | None = None,
+        *,
+        bins: int = 15,
+        resamples: int = 200,
+    ) -> None:
+        """`texts` and `shares` have an entry for each row that was given to be scored."""
+        self.title, self.labels, self.bins = title, list(labels), bins
+        self.probs, self.y = scored.probs, scored.y
+        self.texts = None if texts is None else [texts[row] for row in scored.rows]
+        raters = shares and Raters(np.asarray(shares)[scored.rows], scored, labels)
+        self.raters = raters if raters and raters.name else None
+        with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
+            self.figures = {method: self._measure(method, resamples) for method in self.probs}
+        self.grid = [
+            {
+                "k": k,
+                "tau": tau,
+                "brier": metrics.brier(probs, self.y),
+                "ece": metrics.ece(probs, self.y, bins=bins),
+            }
+            for (k, tau), probs in scored.grid.items()
+        ]
+
+    @property
+    def caption(self) -> str:
+        raters = f" Raters' shares are taken to be of {self.raters.name}." if self.raters else ""
+        return (
+            f"{len(self.y):,} rows, {len(self.labels)} labels, {self.bins} bins; 95% bootstrap "
+            "intervals. The noise floor is the ECE that perfectly calibrated probabilities would "
+            f"show. 'calibrated' is fitted on four fifths and scored on the rest, in turn.{raters}"
+        )
+
+    def table(self) -> list[list[str]]:
+        return [
+            [title, *(_formatted(figures[key]) for figures in self.figures.values())]
+            for key, title in TITLES.items()
+            if key in self.figures["calibrated"]
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        def plain(interval: Interval) -> dict[str, float]:
+            return {k: v for k, v in interval._asdict().items() if not math.isnan(v)}
+
+        methods = {m: {k: plain(v) for k, v in each.items()} for m, each in self.figures.items()}
+        about = {"title": self.title, "rows": len(self.y), "labels": self.labels, "bins": self.bins}
+        return about | {"methods": methods, "grid": self.grid}
+
+    def _measure(self, method: str, resamples: int) -> dict[str, Interval]:
+        probs, interval = (
+            self.probs[method],
+            functools.partial(metrics.bootstrap, resamples=resamples),
+        )
+        measures: dict[str, Callable[..., float]] = {
+            "brier": metrics.brier,
+            "nll": metrics.nll,
+            "ece": functools.partial(metrics.ece, bins=self.bins),
+            "ece_equal_mass": functools.partial(metrics.ece, bins=self.bins, strategy="mass"),
+            "classwise_ece": functools.partial(metrics.classwise_ece, bins=self.bins),
+            "accuracy": metrics.accuracy,
+            "macro_f1": metrics.macro_f1,
+            "auroc": metrics.auroc,
+        }
+        found = {name: interval(measure, probs, self.y) for name, measure in measures.items()}
+        found["noise_floor"] = Interval(
+            metrics.noise_floor(probs, bins=self.bins), math.nan, math.nan
+        )
+        if self.raters:
+            pair = self.raters.probs[method], self.raters.shares
+            found["rater_distance"] = interval(metrics.rater_distance, *pair)
+        return found
+
+
+def _formatted(interval: Interval) -> str:
+    value, low, high = interval
+    return f"{value:.3f}" + ("" if math.isnan(low) else f" ({low:.2f}–{high:.2f})")

@@ -1,0 +1,89 @@
+"""Each method's probabilities for the same rows. Nothing is scored on rows it was fitted on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from semkernel.arrays import Floats, Ints, checked_probs
+from semkernel.calibration import selection
+from semkernel.classifier.fitting import digest
+
+if TYPE_CHECKING:
+    from semkernel.classifier.core import Classifier
+    from semkernel.classifier.reader import Progress
+
+GRID_K = (50, 100, 200, 500, 1000)
+GRID_TAU = (0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95)
+
+
+@dataclass
+class Scored:
+    rows: Ints  # which of the given rows these are
+    y: Ints
+    probs: dict[str, Floats]
+    grid: dict[tuple[int, float], Floats] = field(default_factory=dict)  # by k and tau
+
+
+def check_size(texts: Sequence[str], y: Sequence[int]) -> None:
+    if len(set(texts)) < selection.MIN_ROWS or len(set(y)) < 2:
+        raise ValueError(
+            f"evaluating needs at least {selection.MIN_ROWS} different rows and two classes, "
+            f"got {len(set(texts))} and {len(set(y))}"
+        )
+
+
+def from_probabilities(probs: Any, y: Sequence[int], numbers: Sequence[int]) -> Scored:
+    """`numbers` are the rows' places in their file, for messages."""
+    probs = np.asarray(probs, dtype=float)
+    rows = np.flatnonzero(~np.isnan(probs).any(1))
+    check_size([str(row) for row in rows], [y[row] for row in rows])
+    sums = probs.sum(1)
+    # Each rounded probability may be off by half a percent.
+    if (wrong := np.flatnonzero(abs(sums - 1) > min(0.005 * probs.shape[1] + 0.01, 0.1))).size:
+        raise ValueError(
+            f"row {numbers[wrong[0]] + 1}: the probabilities sum to {sums[wrong[0]]:g}"
+        )
+    given, answers = checked_probs((probs / sums[:, None])[rows]), np.asarray(y)[rows]
+    calibrated = selection.cross_fitted(given[None], answers, rows.tolist())
+    return Scored(rows, answers, {"given": given, "calibrated": calibrated})
+
+
+def from_classifier(
+    classifier: "Classifier",
+    texts: Sequence[str],
+    y: Sequence[int],
+    progress: "Progress | None" = None,
+) -> Scored:
+    """One pass of the model serves every method and the whole grid."""
+    from semkernel.classifier.reader import checked_texts
+    from semkernel.generation.scorer import Recipe
+
+    reader, k, seen = classifier.reader, classifier.recipe.k, set(classifier.correction.fitted_on)
+    fresh = np.array([row for row, text in enumerate(texts) if digest(text) not in seen], dtype=int)
+    if len(fresh) < selection.MIN_ROWS:
+        raise ValueError("the classifier was fitted on these rows; evaluate it on others")
+    named = {
+        method: Recipe.resolve(method, k, classifier.tau)
+        for method in ("constrained", "semantic", "auto")
+    }
+    named |= {"saved": classifier.recipe} if seen else {}
+    ks = [each for each in GRID_K if each <= reader.source.max_k] or [reader.source.max_k]
+    grid = {(each, tau): Recipe.resolve("semantic", each, tau) for each in ks for tau in GRID_TAU}
+    candidates = classifier.candidate_recipes()
+    recipes = list(dict.fromkeys([*named.values(), *grid.values(), *candidates]))
+
+    found = reader.read(
+        checked_texts(texts[row] for row in fresh), reader.scorers(recipes), progress
+    )
+    usable = ~np.isnan(found.probs).any((0, 2))
+    rows, under = fresh[usable], dict(zip(recipes, found.probs[:, usable], strict=True))
+    answers, groups = np.asarray(y)[rows], [digest(texts[row]) for row in rows]
+    check_size(groups, answers.tolist())
+    probs = {name: under[recipe] for name, recipe in named.items()}
+    if seen:
+        probs["saved"] = classifier.correction.apply(probs["saved"], multi_label=False)
+    variants = np.stack([under[recipe] for recipe in candidates])
+    probs["calibrated"] = selection.cross_fitted(variants, answers, groups)
+    return Scored(rows, answers, probs, {cell: under[recipe] for cell, recipe in grid.items()})

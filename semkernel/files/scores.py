@@ -1,0 +1,57 @@
+"""Columns of numbers: ready-made probabilities, and raters' shares."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from semkernel.files.table import Table, as_text
+
+SHARE_COLUMNS = ("share", "rater_share", "toxicity", "score")
+
+
+def probability_columns(table: Table) -> dict[str, int]:
+    """Each label's `p_<label>` column. Of a file classified twice, the later set."""
+    sets: dict[int, dict[str, int]] = {}
+    for index, name in enumerate(table.columns):
+        if match := re.fullmatch(r"((?:sk_)*)p_(.+)", name.strip(), re.IGNORECASE):
+            sets.setdefault(len(match[1]), {})[match[2]] = index
+    found = sets[max(sets)] if sets else {}
+    return found if len(found) > 1 else {}
+
+
+def numbers(table: Table, columns: Sequence[int], rows: Sequence[int]) -> list[list[float]]:
+    """Values from 0 to 1, with NaN for an empty cell. `0,25` and `25%` both give 0.25."""
+    wanted, found = set(rows), []
+    for number, row in enumerate(table.rows()):
+        if number in wanted:
+            texts = [as_text(row.cells[column]).strip() for column in columns]
+            values = [_fraction(text) for text in texts]
+            if None in values:
+                at = values.index(None)
+                raise ValueError(
+                    f"row {number + 1} has {texts[at]!r} under {table.columns[columns[at]]!r}, "
+                    "which is no number from 0 to 1"
+                )
+            found.append([value for value in values if value is not None])
+    return found
+
+
+def rater_shares(table: Table, column: str | None, rows: Sequence[int]) -> list[float] | None:
+    """From the column named, or else from one with a usual name that holds only shares."""
+    try:
+        at = table.find(column, SHARE_COLUMNS, "--share-column")
+        return [share for [share] in numbers(table, [at], rows)]
+    except ValueError:
+        if column is None:
+            return None
+        raise
+
+
+def _fraction(text: str) -> float | None:
+    if text.lower() in ("", "na", "n/a", "null"):
+        return math.nan
+    try:
+        value = float(text.replace(",", ".").removesuffix("%")) / (100 if "%" in text else 1)
+    except ValueError:
+        return None
+    return None if value < 0 or value > 1 else value

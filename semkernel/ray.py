@@ -1,0 +1,116 @@
+"""The classifier as a stage of a Ray Data pipeline."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from semkernel import extras
+
+extras.require("ray", "Ray Data")
+
+import numpy as np
+import pyarrow as pa
+import ray
+
+from semkernel.classifier.core import Classifier
+from semkernel.classifier.predictions import result_columns
+from semkernel.classifier.saved import Saved
+from semkernel.files.parquet import as_arrays
+from semkernel.iteration import chunks
+
+_BLOCK_ROWS = 128
+
+
+class ClassifierStage:
+    """For `Dataset.map_batches`: each worker loads a classifier once, and adds its columns.
+
+    Give `model` and `labels`, or the file `saved`. Other options go to `Classifier`.
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        labels: Any = None,
+        *,
+        saved: str | os.PathLike[str] | Saved | None = None,
+        text_column: str = "text",
+        **options: Any,
+    ) -> None:
+        if saved is None:
+            self.classifier = Classifier(model, labels, **options)
+        else:
+            options |= {} if labels is None else {"labels": labels}
+            self.classifier = Classifier.load(saved, model=model, **options)
+        self._text_column = text_column
+
+    def __call__(self, batch: Any) -> Any:
+        """Takes and returns any of Ray's batch formats."""
+        is_arrow = isinstance(batch, pa.Table)
+        names = batch.column_names if is_arrow else list(batch)
+        if self._text_column not in names:
+            raise ValueError(f"no column {self._text_column!r} among {names}; set text_column")
+        texts = batch[self._text_column]
+        records = self.classifier.classify(texts.to_pylist() if is_arrow else texts).records()
+        columns = result_columns(self.classifier.classes_, names)
+        added = dict(zip(columns, as_arrays(records, columns.values()), strict=True))
+        if is_arrow:
+            return pa.table(dict(zip(names, batch.columns, strict=True)) | added)
+        added = {name: array.to_numpy(zero_copy_only=False) for name, array in added.items()}
+        return batch | added if isinstance(batch, dict) else batch.assign(**added)
+
+
+@contextlib.contextmanager
+def connected(address: str) -> Iterator[None]:
+    """Join a cluster, or for "local" start a private one on loopback."""
+    options: dict[str, Any] = {"log_to_driver": False, "logging_level": "error"}
+    if address == "local":
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        options |= {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    ray.init(address, **options)
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.execution_options.preserve_order = True
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def label_in_order(
+    texts: Iterable[str], stage_options: dict[str, Any], workers: int | None
+) -> Iterator[list[list[Any]]]:
+    """The records for `texts`, a block at a time. Only texts travel, so no disk is shared."""
+    blocks, n_rows = [], 0
+    for chunk in chunks(texts, _BLOCK_ROWS):
+        rows = np.arange(n_rows, n_rows := n_rows + len(chunk))
+        encodable = [text.encode(errors="replace").decode() for text in chunk]
+        blocks.append(pa.table({"row": rows, "text": encodable}))
+    if not blocks:
+        return
+    labelled = ray.data.from_blocks(blocks).map_batches(
+        ClassifierStage,
+        fn_constructor_kwargs=stage_options,
+        batch_format="pyarrow",
+        **_resources(
+            workers, stage_options.get("device") != "cpu" and "server" not in stage_options
+        ),
+    )
+    expected = 0
+    for block in labelled.iter_batches(batch_size=None, batch_format="pyarrow"):
+        numbers, _, *results = (column.to_pylist() for column in block.columns)
+        if numbers != list(range(expected, expected := expected + len(numbers))):
+            raise RuntimeError("Ray returned rows out of order")
+        yield [list(record) for record in zip(*results, strict=True)]
+
+
+def _resources(workers: int | None, wants_gpus: bool) -> dict[str, Any]:
+    """By default a worker for each GPU, or else for every four cores."""
+    cluster = ray.cluster_resources()
+    cores, gpus = int(cluster.get("CPU", 1)), int(cluster.get("GPU", 0)) * wants_gpus
+    workers = workers or gpus or max(1, cores // 4)
+    if workers > (most := gpus or cores):
+        raise ValueError(f"{workers} workers asked for, but the cluster has room for {most}")
+    largest_node = int(max(node["Resources"].get("CPU", 0) for node in ray.nodes()))
+    share = {"num_gpus": 1} if gpus else {"num_cpus": min(cores // workers, largest_node)}
+    return share | {"compute": ray.data.ActorPoolStrategy(size=workers)}

@@ -1,0 +1,125 @@
+"""Fine-tuning a text classifier from texts and class numbers."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from transformers.trainer_callback import PrinterCallback
+
+from semkernel.arrays import Floats
+from semkernel.training.loss import CalibrationLoss
+from semkernel.training.trainer import CalibratedTrainer
+
+MIN_ROWS, MIN_ROWS_PER_CLASS = 20, 5
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: float = 3
+    batch_size: int = 32
+    learning_rate: float = 5e-5
+    max_length: int = 128
+    seed: int = 0
+
+
+def check_classes(y: Sequence[int], names: Sequence[str]) -> None:
+    counts = Counter(y)
+    if len(y) < MIN_ROWS:
+        raise ValueError(f"training needs at least {MIN_ROWS} rows with answers, got {len(y)}")
+    if len(counts) < 2:
+        raise ValueError(f"every answer is {names[y[0]]!r}; training needs at least two classes")
+    if small := [
+        f"{n!r} has {counts[i]}" for i, n in enumerate(names) if counts[i] < MIN_ROWS_PER_CLASS
+    ]:
+        raise ValueError(
+            f"each class needs at least {MIN_ROWS_PER_CLASS} rows, but {', '.join(small[:5])}; "
+            "add rows, or merge or drop such classes"
+        )
+
+
+class FineTuning:
+    def __init__(
+        self, model: str, names: Sequence[str], schedule: Schedule, trust_remote_code: bool = False
+    ) -> None:
+        transformers.set_seed(schedule.seed)
+        self.schedule, trust = schedule, {"trust_remote_code": trust_remote_code}
+        self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model, **trust)
+        self.model = transformers.AutoModelForSequenceClassification.from_pretrained(
+            model,
+            id2label=dict(enumerate(names)),
+            label2id={name: index for index, name in enumerate(names)},
+            problem_type="single_label_classification",
+            ignore_mismatched_sizes=True,  # an earlier head for other labels
+            dtype=torch.float32,
+            **trust,
+        )
+        if self.tokenizer.pad_token is None:
+            self.tokenizer.pad_token = self.tokenizer.eos_token
+        self.model.config.pad_token_id = self.tokenizer.pad_token_id
+        context = getattr(self.model.config, "max_position_embeddings", schedule.max_length)
+        # Saved with the tokenizer, so that a pipeline cuts texts where training did.
+        self.tokenizer.model_max_length = min(
+            schedule.max_length, self.tokenizer.model_max_length, context
+        )
+
+    def trainer(
+        self,
+        texts: Sequence[str],
+        y: Sequence[int],
+        loss: CalibrationLoss,
+        folder: Path,
+        **arguments: Any,
+    ) -> CalibratedTrainer:
+        """`arguments` go to `TrainingArguments`."""
+        has_gpu = torch.cuda.is_available()
+        defaults = {
+            "num_train_epochs": self.schedule.epochs,
+            "per_device_train_batch_size": self.schedule.batch_size,
+            "per_device_eval_batch_size": 2 * self.schedule.batch_size,
+            "learning_rate": self.schedule.learning_rate,
+            "seed": self.schedule.seed,
+            "warmup_steps": 0.1,
+            "weight_decay": 0.01,
+            "bf16": has_gpu and torch.cuda.is_bf16_supported(including_emulation=False),
+            "dataloader_pin_memory": has_gpu,
+            "save_strategy": "no",
+            "report_to": "none",
+            "disable_tqdm": True,
+        }
+        trainer = CalibratedTrainer(
+            self.model,
+            transformers.TrainingArguments(str(folder), **defaults | arguments),
+            train_dataset=[
+                row | {"labels": label} for row, label in zip(self._encode(texts), y, strict=True)
+            ],
+            processing_class=self.tokenizer,
+            calibration=loss,
+        )
+        trainer.remove_callback(PrinterCallback)
+        return trainer
+
+    @torch.no_grad()
+    def predict_proba(self, texts: Sequence[str]) -> Floats:
+        self.model.eval()
+        rows, size = self._encode(texts), 2 * self.schedule.batch_size
+        order = np.argsort([len(row["input_ids"]) for row in rows])
+        probs = np.empty((len(rows), self.model.config.num_labels))
+        for start in range(0, len(rows), size):
+            chosen = order[start : start + size]
+            batch = self.tokenizer.pad([rows[i] for i in chosen], return_tensors="pt")
+            logits = self.model(**batch.to(self.model.device)).logits
+            probs[chosen] = logits.cpu().double().softmax(-1).numpy()
+        return probs
+
+    def _encode(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        # A "[SEP]" in a text stays text.
+        options = {"truncation": True, "split_special_tokens": True}
+        return [
+            dict(self.tokenizer(text.encode(errors="replace").decode(), **options))
+            for text in texts
+        ]

@@ -1,0 +1,153 @@
+"""Cross-entropy plus a pull toward calibrated probabilities (Singh and Goshtasbpour, 2022)."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from semkernel.arrays import checked_count, checked_pair
+from semkernel.calibration import curves
+from semkernel.calibration.per_class import scores_and_outcomes
+
+Method = Literal["platt_binning", "platt_binning_top", "poscal"]
+METHODS = ("platt_binning", "platt_binning_top", "poscal")
+IGNORE_INDEX = -100
+_CLAMP = 1e-6
+
+
+class CalibrationLoss(torch.nn.Module):
+    """The mean over rows of `cross_entropy + weight * sum over classes of distance(p, q)`.
+
+    Call `refresh` now and then to refit the targets q. Before the first there is no penalty.
+
+    Args:
+        method: `"platt_binning"`, `"platt_binning_top"` or `"poscal"`.
+        weight: the paper's lambda.
+        distance: `"kl"`, the Bernoulli divergence KL(q || p), or `"squared"`.
+        refresh_every: optimiser steps between refreshes; None for once an epoch.
+        refresh_rows: how many training rows a refresh scores; None for all.
+    """
+
+    def __init__(
+        self,
+        method: Method = "platt_binning",
+        *,
+        weight: float = 1.0,
+        bins: int = 10,
+        distance: Literal["kl", "squared"] = "kl",
+        refresh_every: int | None = None,
+        refresh_rows: int | None = None,
+    ) -> None:
+        super().__init__()
+        if method not in METHODS:
+            raise ValueError(f"method must be one of {METHODS}, got {method!r}")
+        if distance not in ("kl", "squared"):
+            raise ValueError(f"distance must be 'kl' or 'squared', got {distance!r}")
+        if not 0 <= weight < math.inf:
+            raise ValueError(f"weight must be 0 or more, got {weight}")
+        for name, count in (("refresh_every", refresh_every), ("refresh_rows", refresh_rows)):
+            checked_count(name, 1 if count is None else count)
+        self.method, self.weight, self.distance = method, weight, distance
+        self.bins = checked_count("bins", bins)
+        self.refresh_every, self.refresh_rows = refresh_every, refresh_rows
+        self.reset()
+
+    def reset(self) -> None:
+        # Not buffers: their sizes come with the first refresh, and `.half()` must pass them by.
+        self._curves: dict[str, Tensor] = {}
+        self._last_period = 0
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """From logits `[B, C]` and class numbers `[B]`, of which -100 is ignored."""
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        return cross_entropy(logits, labels) + self.penalty(logits, labels)
+
+    def penalty(self, logits: Tensor, labels: Tensor | None = None) -> Tensor:
+        """The weighted calibration term alone, to add to a loss of your own."""
+        if logits.dim() != 2 or logits.shape[1] < 2:
+            raise ValueError(f"logits must have shape [B, C], C > 1, got {tuple(logits.shape)}")
+        if not self._curves or self.weight == 0:
+            return logits.new_zeros((), dtype=torch.float32)
+        p = logits.softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
+        if self.method == "platt_binning_top":
+            p = p.max(-1, keepdim=True).values
+        q = self.targets(p.detach())
+        p, q, has_target = (
+            p.clamp(_CLAMP, 1 - _CLAMP),
+            q.nan_to_num(0.5).clamp(_CLAMP, 1 - _CLAMP),
+            q == q,
+        )
+        if self.distance == "kl":
+            gaps = q * (q / p).log() + (1 - q) * ((1 - q) / (1 - p)).log()
+        else:
+            gaps = (p - q).square()
+        per_row = (gaps * has_target).sum(-1)
+        counted = torch.ones_like(per_row) if labels is None else labels != IGNORE_INDEX
+        return self.weight * (per_row * counted).sum() / counted.sum().clamp(min=1)
+
+    def targets(self, scores: Tensor) -> Tensor:
+        """q for `[B, C]` probabilities, or `[B, 1]` top ones; NaN in an empty bin."""
+        if scores.shape[1] != len(self._curves["values"]):
+            raise ValueError(
+                f"refreshed on {len(self._curves['values'])} classes, got {scores.shape[1]}"
+            )
+        if self._curves["values"].device != scores.device:
+            self._curves = {name: each.to(scores.device) for name, each in self._curves.items()}
+        fitted, columns = self._curves, scores.T.double().contiguous()
+        if "slope" in fitted:
+            columns = (
+                fitted["slope"] * columns.logit(curves.EPSILON) + fitted["intercept"]
+            ).sigmoid()
+        bins = torch.searchsorted(fitted["edges"], columns, right=True)
+        return fitted["values"].gather(1, bins).T.to(scores.dtype)
+
+    def refresh(self, logits: Tensor, labels: Tensor) -> None:
+        """Refit the targets to the model's logits, in eval mode, on training rows."""
+        logits, labels = torch.as_tensor(logits).detach().cpu(), torch.as_tensor(labels).cpu()
+        counted = labels != IGNORE_INDEX
+        probs, y = checked_pair(logits[counted].double().softmax(-1), labels[counted])
+        fit = curves.equal_width_histogram if self.method == "poscal" else curves.platt_binning
+        pairs = scores_and_outcomes(probs, y, top_label=self.method == "platt_binning_top")
+        fitted = [fit(scores, outcomes, self.bins) for scores, outcomes in pairs]
+        sizes = {"slope": 1, "intercept": 1, "edges": self.bins - 1, "values": self.bins}
+        self._curves = {
+            name: torch.from_numpy(
+                np.stack([_padded(curve[name], sizes[name]) for curve in fitted])
+            )
+            for name in fitted[0]
+        }
+
+    def is_due(self, step: int, epoch: float) -> bool:
+        """True once at the start of each period. Give the steps and epochs completed."""
+        period = int(epoch + 1e-9) if self.refresh_every is None else step // self.refresh_every
+        due, self._last_period = period > self._last_period, period
+        return due and self.weight > 0
+
+    def rows_to_refresh(self, n_rows: int, seed: int = 0) -> list[int]:
+        """All of them, or a sample that is new in each period and the same in every process."""
+        if self.refresh_rows is None or self.refresh_rows >= n_rows:
+            return list(range(n_rows))
+        chance = np.random.default_rng([seed, self._last_period])
+        return sorted(chance.choice(n_rows, self.refresh_rows, replace=False).tolist())
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"method": self.method, "curves": self._curves, "period": self._last_period}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        if state["method"] != self.method:
+            raise ValueError(f"the state is of {state['method']!r}, not {self.method!r}")
+        self._curves, self._last_period = dict(state["curves"]), state["period"]
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.method!r}, weight={self.weight}, bins={self.bins}, distance={self.distance!r}"
+        )
+
+
+def _padded(values: Any, size: int) -> Any:
+    """Ties leave fewer bins. No score reaches the infinite edges that fill up."""
+    values = np.atleast_1d(values).astype(float)
+    return np.pad(values, (0, size - len(values)), constant_values=np.inf)

@@ -1,0 +1,122 @@
+"""A transformers `Trainer` with the calibration loss."""
+
+import itertools
+from collections.abc import Callable, Sized
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+from torch import Tensor
+from transformers import Trainer, TrainerCallback
+
+from semkernel.iteration import chunks
+from semkernel.training.loss import CalibrationLoss, Method
+
+STATE_FILE = "calibration_loss.pt"
+
+
+class CalibratedTrainer(Trainer):
+    """Takes `Trainer`'s arguments, and `calibration`: a method's name or a `CalibrationLoss`.
+
+    The penalty is added to whatever loss `Trainer` would use, in training only, so `eval_loss`
+    stays comparable with a plain run's.
+    """
+
+    def __init__(
+        self, *args: Any, calibration: Method | CalibrationLoss = "platt_binning", **kwargs: Any
+    ) -> None:
+        is_built = isinstance(calibration, CalibrationLoss)
+        self.calibration: CalibrationLoss = (
+            calibration if is_built else CalibrationLoss(calibration)
+        )  # type: ignore[arg-type,assignment]
+        super().__init__(*args, **kwargs)
+        # Classifiers take **kwargs yet return a mean, which `Trainer` would then not divide by the
+        # accumulation steps.
+        self.model_accepts_loss_kwargs = False
+        is_stream = self.train_dataset is not None and not isinstance(self.train_dataset, Sized)
+        if is_stream and None in (self.calibration.refresh_rows, self.calibration.refresh_every):
+            raise ValueError("for a streamed train_dataset, set refresh_rows and refresh_every")
+        self.add_callback(_BeforeEachStep(self._refresh_if_due))
+
+    def compute_loss(  # type: ignore[override]
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        labels = inputs.get("labels")
+        loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
+        if model.training:
+            if labels is None or labels.dim() != 1 or labels.is_floating_point():
+                raise ValueError(
+                    "CalibratedTrainer needs `labels` with one class number for each row"
+                )
+            penalty = self.calibration.penalty(_logits_of(outputs), labels)
+            if self.compute_loss_func is not None:  # that loss comes already divided
+                penalty = penalty / self.current_gradient_accumulation_steps
+            loss = loss + penalty
+        return (loss, outputs) if return_outputs else loss
+
+    def _refresh_if_due(self) -> None:
+        """Before a step, not after: a run resumed from any checkpoint then does the same."""
+        if not self.calibration.is_due(self.state.global_step, self.state.epoch or 0):
+            return
+        batches = list(self._refresh_batches())
+        rank, n_ranks = self.args.process_index, self.args.world_size
+        # Sharded weights need every process to run every batch.
+        shared_out = not (self.is_fsdp_enabled or self.is_deepspeed_enabled)
+        self.model.eval()
+        with torch.random.fork_rng(devices=[]):
+            own = [
+                (i, *self._score(b))
+                for i, b in enumerate(batches)
+                if i % n_ranks == rank or not shared_out
+            ]
+        self.model.train()
+        _, logits, labels = zip(*sorted(gather_object(own) if shared_out else own), strict=True)
+        self.calibration.refresh(torch.cat(logits), torch.cat(labels))
+
+    def _refresh_batches(self) -> Any:
+        """Lists of row numbers, or for a stream of the rows themselves."""
+        dataset: Any = self.train_dataset
+        if isinstance(dataset, torch.utils.data.IterableDataset) or not isinstance(dataset, Sized):
+            rows: Any = itertools.islice(dataset, self.calibration.refresh_rows)
+        else:
+            rows = self.calibration.rows_to_refresh(len(dataset), self.args.seed)
+        return chunks(rows, self.args.per_device_eval_batch_size)
+
+    @torch.no_grad()
+    def _score(self, batch: list[Any]) -> tuple[Tensor, Tensor]:
+        dataset: Any = self.train_dataset
+        collate = self._get_collator_with_removed_columns(self.data_collator, "calibration")
+        rows = [dataset[row] if isinstance(row, int) else row for row in batch]
+        inputs = self._prepare_inputs(collate(rows))
+        with self.compute_loss_context_manager():
+            return _logits_of(self.model(**inputs)).float().cpu(), inputs["labels"].cpu()
+
+    def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
+        super()._save_optimizer_and_scheduler(output_dir)
+        if self.args.should_save:
+            torch.save(self.calibration.state_dict(), Path(output_dir, STATE_FILE))
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint is not None and (path := Path(checkpoint, STATE_FILE)).exists():
+            self.calibration.load_state_dict(torch.load(path, "cpu", weights_only=True))
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        self.calibration.reset()  # targets from an earlier run are of another model
+        return super().train(*args, **kwargs)
+
+
+class _BeforeEachStep(TrainerCallback):
+    """It holds no state, so resuming has nothing of it to rebuild."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+
+    def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
+        self._action()
+
+
+def _logits_of(outputs: Any) -> Tensor:
+    logits: Tensor = outputs["logits"] if isinstance(outputs, dict) else outputs[1]
+    return logits

@@ -1,0 +1,70 @@
+"""`generate` on a model made on the spot, so that it runs on a GPU with no network."""
+
+import pytest
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
+
+import semkernel as sk
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+BACKENDS = ["triton", "cuda"] if DEVICE == "cuda" else ["cpu"]
+LABELS = ["joy", "anger", "card lost", "card found"]
+TEXTS = ["I lost my card", "what joy to have found it", "anger"]
+
+pytestmark = pytest.mark.filterwarnings("ignore:the model put only")
+
+
+@pytest.fixture(scope="module")
+def model_and_tokenizer():
+    bpe = Tokenizer(models.BPE())
+    bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bpe.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(special_tokens=["</s>"], initial_alphabet=alphabet)
+    bpe.train_from_iterator([*TEXTS, *LABELS, " " + " ".join(LABELS)], trainer)
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=bpe, eos_token="</s>", pad_token="</s>", padding_side="left"
+    )
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "head_dim": 16, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
+    config = Qwen3Config(vocab_size=151_936, eos_token_id=0, **sizes, **heads)
+    return Qwen3ForCausalLM(config).to(DEVICE).eval(), tokenizer
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("form", ["prepared", "fused"])
+@pytest.mark.parametrize("num_beams", [1, 3])
+def test_generate_agrees_with_the_pytorch_route(model_and_tokenizer, backend, form, num_beams):
+    model, tokenizer = model_and_tokenizer
+    inputs = tokenizer(TEXTS, padding=True, return_tensors="pt").to(DEVICE)
+    ours, plain = (
+        sk.SemanticLogitsProcessor.from_model(
+            model, tokenizer, LABELS, method="semantic", tau=0.1, form=form, backend=name
+        )
+        for name in (backend, "torch")
+    )
+    out = model.generate(
+        **inputs,
+        logits_processor=[ours],
+        num_beams=num_beams,
+        max_new_tokens=ours.max_new_tokens,
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    new_tokens = out.sequences[:, inputs["input_ids"].shape[1] :]
+    answers = tokenizer.batch_decode(new_tokens, skip_special_tokens=True)
+    assert {answer.strip().lower() for answer in answers} <= set(LABELS)
+    assert ours.backend_in_use() == backend
+    probs, expected = ours.label_probs(out, inputs), plain.label_probs(out, inputs)
+    torch.testing.assert_close(probs, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["auto", "semantic", "constrained"])
+def test_classifier_on_the_device_agrees_with_single_rows(model_and_tokenizer, method):
+    model, tokenizer = model_and_tokenizer
+    classifier = sk.Classifier(model, LABELS, tokenizer=tokenizer, method=method)
+    alone = [classifier.predict_proba([text])[0] for text in TEXTS]
+    assert abs(classifier.predict_proba(TEXTS) - alone).max() < 1e-4
+    assert classifier.explain(TEXTS[0]).prediction == classifier.predict(TEXTS)[0]
