@@ -19,7 +19,6 @@ MAX_VOCAB = 1 << 22
 MAX_LABELS = 4096
 
 Buffers = dict[str, tuple[tuple[int, int], torch.dtype]]  # allocated for each call
-TUNE: dict[str, int] = {}
 
 
 class Card(NamedTuple):
@@ -68,8 +67,9 @@ def make_plan(shape: Shape, card: Card) -> Plan:
     batch, vocab, n_labels = shape.batch, shape.vocab, shape.n_labels
     fused, every_token = shape.embeddings_dtype is not None, shape.k == vocab
     block_k = 16 if every_token else max(16, next_power_of_2(shape.k))
-    group = TUNE.get("group") or _group_size(vocab, block_k)
-    chunk = TUNE.get("chunk") or max(16384 // shape.logits_dtype.itemsize, 16 * group)
+    group = _group_size(vocab, block_k)
+    few_rows = batch * vocab < 8192 * card.multiprocessors
+    chunk = max(2048 if few_rows else 16384 // shape.logits_dtype.itemsize, 16 * group)
     n_chunks = cdiv(vocab, chunk)
     n_groups = n_chunks * chunk // group
     vote_here = not fused and not every_token and n_labels <= LABEL_TILE
@@ -104,9 +104,11 @@ def make_plan(shape: Shape, card: Card) -> Plan:
         return Launch(kernel, n_programs, wanted, options)
 
     held = max(next_power_of_2(n_groups), 0 if every_token else block_k * group)
-    select_warps = TUNE.get("select_warps") or min(max(held // 512, 4), 16)
+    # With more rows than the card runs at once, fewer warps for each let more rows overlap.
+    held_per_warp = 1024 if batch > card.multiprocessors else 512
+    select_warps = min(max(held // held_per_warp, 4), 16)
     launches = [
-        launch(scan.scan_kernel, batch * n_chunks, {"num_warps": TUNE.get("scan_warps", 4)}),
+        launch(scan.scan_kernel, batch * n_chunks, {"num_warps": 4}),
         launch(
             kernels.select_kernel,
             batch,
@@ -120,13 +122,7 @@ def make_plan(shape: Shape, card: Card) -> Plan:
     n_tiles = count_tiles(n_labels)
     block_labels = next_power_of_2(n_tiles) * LABEL_TILE
     block_parts = min(64, MAX_LABELS // block_labels)
-    # Few rows: small blocks of tokens, to have more programs. Many: the labels are read less often.
-    crowded = batch * n_tiles * cdiv(shape.k, 64) >= card.multiprocessors
-    block_tokens = 64 if not fused or (crowded and shape.k > 16) else 16
-    block_tokens = TUNE.get("block_tokens", block_tokens)
-    block_dim = TUNE.get("block_dim", 128 // (shape.embeddings_dtype or torch.float32).itemsize)
-    if card.interpreted:  # its cost is by the operation, not by the element
-        block_tokens, block_dim = 256, 128
+    block_tokens, block_dim, vote_warps = _vote_blocks(shape, card, batch * n_tiles)
     parts_to_fill_card = cdiv(4 * card.multiprocessors, batch * n_tiles)
     n_parts = min(block_parts, cdiv(shape.k, block_tokens), parts_to_fill_card)
     scratch["tallies"] = (batch * n_parts * n_tiles, LABEL_TILE + 1), torch.float32
@@ -134,7 +130,7 @@ def make_plan(shape: Shape, card: Card) -> Plan:
         launch(
             kernels.vote_kernel,
             batch * n_parts * n_tiles,
-            {"num_warps": TUNE.get("vote_warps", 4), "num_stages": TUNE.get("stages", 3)},
+            {"num_warps": vote_warps, "num_stages": 3},
             n_parts=n_parts,
             DIM=shape.dim,
             BLOCK_DIM=block_dim,
@@ -151,3 +147,18 @@ def _group_size(vocab: int, block_k: int) -> int:
     """Near sqrt(V / k), where the two stages of selection hold equally many values."""
     ratio = max(1, next_power_of_2(vocab) // block_k)
     return max(16, next_power_of_2(math.isqrt(ratio)))
+
+
+def _vote_blocks(shape: Shape, card: Card, n_tasks: int) -> tuple[int, int, int]:
+    """Tokens, columns and warps. Few rows need many programs; many should reread labels less."""
+    fused = shape.embeddings_dtype is not None
+    tokens_per_multiprocessor = n_tasks * shape.k / card.multiprocessors
+    if fused and tokens_per_multiprocessor <= 4:
+        return 1, *((256, 8) if tokens_per_multiprocessor <= 1 else (128, 4))
+    if card.interpreted:  # its cost is by the operation, not by the element
+        return 256, 128, 4
+    crowded = n_tasks * cdiv(shape.k, 64) >= card.multiprocessors and shape.k > 16
+    block_tokens = 64 if crowded or not fused else 16
+    if shape.embeddings_dtype == torch.float32:  # three TF32 products leave few registers
+        return block_tokens, 16 if crowded else 32, 4
+    return block_tokens, 64, 4
