@@ -1,6 +1,7 @@
 import functools
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+ROOT = Path(__file__).parents[1]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "distilbert/distilgpt2"
 T5 = "google/flan-t5-small"

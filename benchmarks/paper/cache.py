@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from semkernel.classifier.local import LocalModel
+from semkernel.classifier.reader import Source
 from semkernel.generation.evidence import Evidence
 from semkernel.generation.spellings import Spellings
 
@@ -16,8 +16,10 @@ _ROWS_AT_ONCE = 200
 
 
 class CachedModel:
-    def __init__(self, model: LocalModel, name: str, folder: Path) -> None:
+    def __init__(self, model: Source, name: str, folder: Path) -> None:
         self._model, self._name, self._folder = model, name, folder
+        self.config, self.batch_size, self.max_k = model.config, model.batch_size, model.max_k
+        self.check_labels = model.check_labels
         folder.mkdir(parents=True, exist_ok=True)
 
     def output_embeddings(self) -> Tensor:

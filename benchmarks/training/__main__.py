@@ -20,6 +20,7 @@ parser.add_argument("--rows", type=int, default=2000, help="for training; 0 for 
 parser.add_argument("--epochs", type=int, default=5)
 parser.add_argument("--learning-rate", type=float, default=1e-4)
 parser.add_argument("--seeds", type=int, default=3)
+parser.add_argument("--distances", nargs="+", default=["squared", "kl"])
 parser.add_argument("--no-sweep", action="store_true")
 parser.add_argument("--jobs", type=int, default=1, help="runs at once; a GPU has room for many")
 parser.add_argument("--cache", type=Path, default=Path(".benchmarks/training"))
@@ -29,14 +30,25 @@ options = parser.parse_args()
 schedule = Schedule(options.epochs, learning_rate=options.learning_rate, max_length=64)
 schedules = [replace(schedule, seed=seed) for seed in range(options.seeds)]
 compared = [
-    Run(options.model, task, options.rows, each, method)
+    Run(options.model, task, options.rows, each, method, distance=distance)
     for task in options.tasks
     for method in report.NAMES
+    for distance in (["kl"] if method == "plain" else options.distances)
     for each in schedules
 ]
 settings = [(5, 1.0), (10, 1.0), (30, 1.0), (100, 1.0), (10, 0.3), (10, 3.0), (10, 10.0)]
 swept = [
-    Run(options.model, options.tasks[-1], options.rows, each, "platt_binning", bins, weight)
+    Run(
+        options.model,
+        options.tasks[-1],
+        options.rows,
+        each,
+        "platt_binning",
+        bins,
+        weight,
+        distance,
+    )
+    for distance in options.distances
     for bins, weight in settings
     for each in schedules
     if not options.no_sweep

@@ -27,7 +27,8 @@ def collect(runs: list[Run], cache: Path, with_settings: bool = False) -> Result
     results: Results = defaultdict(list)
     for run in runs:
         saved = np.load(run.path(cache))
-        name = NAMES[run.method] + f", {run.bins} bins, λ {run.weight:g}" * with_settings
+        name = NAMES[run.method] + f", {run.distance}" * (run.method != "plain")
+        name += f", {run.bins} bins, λ {run.weight:g}" * with_settings
         results[run.task, name].append((saved["test"], saved["test_y"]))
         for name, kind in _AFTERWARDS.items() if run.method == "plain" else ():
             probs = kind().fit(saved["dev"], saved["dev_y"]).transform(saved["test"])
@@ -45,15 +46,15 @@ def scores(results: Results) -> str:
 
 def disagreements(results: Results) -> str:
     rows = []
-    for task in dict.fromkeys(task for task, _ in results):
+    for task, method in (key for key in results if key[1].startswith("PB,")):
         counts = []
-        for (plain, y), (pb, _) in zip(results[task, "plain"], results[task, "PB"], strict=True):
+        for (plain, y), (pb, _) in zip(results[task, "plain"], results[task, method], strict=True):
             a, b = plain.argmax(1), pb.argmax(1)
             counts.append(
                 [(a != b).sum(), ((b == y) & (a != y)).sum(), ((a == y) & (b != y)).sum()]
             )
-        rows.append([task, str(len(y)), *map(_spread, np.transpose(counts))])
-    header = ["Task", "Test rows", "Disagree", "Only PB right", "Only plain right"]
+        rows.append([task, method, str(len(y)), *map(_spread, np.transpose(counts))])
+    header = ["Task", "Method", "Test rows", "Disagree", "Only PB right", "Only plain right"]
     return markdown_table(header, rows)
 
 

@@ -27,6 +27,7 @@ class Run:
     method: str = "plain"
     bins: int = 10
     weight: float = 1.0
+    distance: str = "kl"
 
     def path(self, cache: Path) -> Path:
         key = dataclasses.replace(self, model=Path(self.model).name)
@@ -50,7 +51,7 @@ def perform(run: Run, data: Path, cache: Path) -> None:
     y = [[names.index(label) for _, label in part] for part in parts]
     loss = CalibrationLoss(weight=0)
     if run.method != "plain":
-        loss = CalibrationLoss(run.method, bins=run.bins, weight=run.weight)
+        loss = CalibrationLoss(run.method, bins=run.bins, weight=run.weight, distance=run.distance)
     tuning = FineTuning(run.model, names, run.schedule)
     with tempfile.TemporaryDirectory(dir=cache) as folder:
         tuning.trainer(texts[0], y[0], loss, Path(folder)).train()

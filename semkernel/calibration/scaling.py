@@ -10,6 +10,7 @@ from semkernel.arrays import Floats, Ints, as_floats, checked_probs
 from semkernel.calibration.base import Calibrator
 
 _TEMPERATURES = (0.02, 1000.0)
+_SMALLEST_SPREAD = 0.2  # rows that hardly differ must not have their noise magnified
 
 
 class Temperature(Calibrator):
@@ -78,18 +79,20 @@ class PriorCorrection(Calibrator):
     """Takes out a bias toward some classes, with no answers (after Zhou et al., 2023).
 
     It divides by each class's mean probability and multiplies by `class_shares`, which are
-    **even unless given**.
+    **even unless given**. With `rescale` it also sets a temperature, from how far the
+    log-probabilities vary between rows: little is sharpened, and much is softened.
     """
 
     biases_: Floats
+    temperature_: float
 
-    def __init__(self, *, class_shares: Any = None) -> None:
+    def __init__(self, *, class_shares: Any = None, rescale: bool = False) -> None:
         if class_shares is not None:
             class_shares = as_floats("class_shares", class_shares)
             if class_shares.ndim != 1 or not ((class_shares > 0) & (class_shares < np.inf)).all():
                 raise ValueError(f"class_shares must be positive numbers, got {class_shares}")
             class_shares = class_shares / class_shares.sum()
-        self.class_shares = class_shares
+        self.class_shares, self.rescale = class_shares, rescale
 
     def fit(self, probs: Any, y: Any = None) -> Self:
         """`y` is ignored."""
@@ -101,10 +104,13 @@ class PriorCorrection(Calibrator):
         shares = np.full(n, 1 / n) if self.class_shares is None else self.class_shares
         if len(shares) != n:
             raise ValueError(f"class_shares has {len(shares)} classes, but probs has {n}")
-        self.biases_ = np.log(shares) - _logs(probs.mean(0))
+        logs = _centred_logs(probs)
+        spread = max((logs - logs.mean(0)).std(), _SMALLEST_SPREAD)
+        self.temperature_ = 0.9 * spread**0.6 if self.rescale else 1.0  # see docs/calibration.md
+        self.biases_ = np.log(shares) - _logs(probs.mean(0)) / self.temperature_
 
     def _transform(self, probs: Floats) -> Floats:
-        return softmax(_logs(probs) + self.biases_, 1)
+        return softmax(_logs(probs) / self.temperature_ + self.biases_, 1)
 
 
 def _logs(probs: Floats) -> Floats:

@@ -22,7 +22,7 @@ from semkernel.classifier.saved import Saved
 from semkernel.errors import SemkernelWarning
 from semkernel.generation.evidence import checked_prune
 from semkernel.generation.paths import DEFAULT_PRUNE
-from semkernel.generation.scorer import Method, Recipe
+from semkernel.generation.recipe import Method, Recipe
 from semkernel.labels import Labels, index_of_label, warn_of_low_mass, words_by_label
 
 Texts = Iterable[str | None]
@@ -180,7 +180,7 @@ class Classifier:
         texts, names, multi_label = checked_texts(texts), list(self._words), self.reader.multi_label
         if answers is None:
             shares = fitting.checked_shares(class_shares, names, multi_label)
-            recipes = [self._unfitted_recipe]
+            recipes = [self._unfitted_recipe.for_fitting()]
         elif class_shares is None:
             y = fitting.checked_answers(answers, names, len(texts), multi_label)
             recipes = self.candidate_recipes()
@@ -202,7 +202,7 @@ class Classifier:
 
     def candidate_recipes(self) -> list[Recipe]:
         """What `fit` chooses among, given answers."""
-        recipe = self._unfitted_recipe
+        recipe = self._unfitted_recipe.for_fitting()
         return recipe.with_other_taus() if self._may_choose_tau else [recipe]
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -41,7 +41,7 @@ def digest(text: str) -> str:
 
 def without_answers(probs: Floats, shares: list[float] | None, multi_label: bool) -> list[Chain]:
     if not multi_label:
-        return [[PriorCorrection(class_shares=shares).fit(probs)]]
+        return [[PriorCorrection(class_shares=shares, rescale=True).fit(probs)]]
     assert shares is not None
     pairs = zip(shares, probs.T, strict=True)
     return [[PriorCorrection(class_shares=[1 - share, share]).fit(p)] for share, p in pairs]

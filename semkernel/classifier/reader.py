@@ -10,7 +10,8 @@ from torch import Tensor
 from semkernel.arrays import Floats
 from semkernel.classifier.prompt import Prompt, Wording
 from semkernel.generation.evidence import Evidence
-from semkernel.generation.scorer import Recipe, Scorer
+from semkernel.generation.recipe import Recipe
+from semkernel.generation.scorer import Scorer
 from semkernel.generation.spellings import Spellings
 
 Progress = Callable[[float], object]  # told how many more texts are done

@@ -43,7 +43,10 @@ def train(
     ] = None,
     label_column: AnswerColumn = None,
     calibration: Annotated[
-        str, typer.Option(help="platt_binning, platt_binning_top, poscal or none.")
+        str,
+        typer.Option(
+            help="platt_binning, platt_binning_top or poscal in the loss; temperature afterwards; or none."
+        ),
     ] = "platt_binning",
     weight: Annotated[float, typer.Option(help="Of the calibration term.", min=0)] = 1.0,
     bins: Annotated[int, typer.Option(min=1)] = 10,
@@ -85,41 +88,34 @@ def train(
         finetuning.check_classes(y, names)
         if left_out := table.n_rows - len(y):
             terminal.say(f"{left_out:,} of {table.n_rows:,} rows lack a text or an answer")
-        options: dict[str, Any] = {
-            "method": calibration,
-            "weight": weight,
-            "bins": bins,
-            "distance": distance,
-        }
+        options: dict[str, Any] = {"weight": weight, "bins": bins, "distance": distance}
         options |= {"refresh_every": refresh_every, "refresh_rows": refresh_rows}
-        options |= {"method": "platt_binning", "weight": 0} if calibration == "none" else {}
-        loss = CalibrationLoss(**options)
-        if calibration != "none" and epochs <= 1 and refresh_every is None:
+        loss = CalibrationLoss(weight=0)
+        if calibration not in ("none", "temperature"):
+            loss = CalibrationLoss(calibration, **options)  # type: ignore[arg-type]
+        if loss.weight and epochs <= 1 and refresh_every is None:
             terminal.say("warning: the loss acts only after the first epoch; set --refresh-every")
         schedule = finetuning.Schedule(epochs, batch_size, learning_rate, max_length, seed)
-        run = json.dumps(
-            [
-                digest_of_file(table.path),
-                model,
-                options,
-                repr(schedule),
-                repr(reading),
-                label_column,
-            ]
-        )
+        settings = model, calibration, options, schedule, reading, label_column
+        run = json.dumps([digest_of_file(table.path), repr(settings)])
+        texts, held_texts, held_y = answered.texts, [], []
+        if calibration == "temperature":
+            texts, held_texts, y, held_y = finetuning.hold_out(texts, y, seed)
 
         load_config(model, trust_remote_code)
         hide_weight_bars()
         tuning = finetuning.FineTuning(model, names, schedule, trust_remote_code)
         last = _last_checkpoint(checkpoints, run, resume)
-        trainer = tuning.trainer(
-            answered.texts, y, loss, checkpoints, save_strategy="epoch", save_total_limit=2
-        )
+        saving: dict[str, Any] = {"save_strategy": "epoch", "save_total_limit": 2}
+        trainer = tuning.trainer(texts, y, loss, checkpoints, **saving)
         with terminal.progress(round(epochs * len(y))) as advance:
             trainer.add_callback(_reporting_to(advance, len(y)))
             trainer.train(resume_from_checkpoint=last)
         if not trainer.is_world_process_zero():
             return
+        if held_texts:
+            temperature = tuning.scale_temperature(held_texts, held_y)
+            terminal.say(f"Temperature {temperature:.2f}, from {len(held_y):,} held-out rows")
         tuning.model.save_pretrained(output)
         tuning.tokenizer.save_pretrained(output)
         terminal.say(f"Saved the model in {output}")

@@ -64,7 +64,7 @@ class Table:
         for row in self.rows():
             self.n_rows += 1
             for seen, cell in zip(self.types, row.cells, strict=True):
-                seen.add(float if type(cell) is int and abs(cell) >> 63 else type(cell))
+                seen.add(str if type(cell) is int and abs(cell) >> 63 else type(cell))
                 if isinstance(cell, (str, list, dict)):
                     self.longest_cell = max(self.longest_cell, len(as_text(cell)))
             if self.longest_cell > MAX_CELL:

@@ -17,8 +17,9 @@ from semkernel.generation.evidence import Evidence, checked_prune
 from semkernel.generation.output_head import output_embeddings
 from semkernel.generation.paths import DEFAULT_PRUNE
 from semkernel.generation.progress import Phrase, Progress, Stage, State
+from semkernel.generation.recipe import Method, Recipe
 from semkernel.generation.replay import Replay
-from semkernel.generation.scorer import Form, Method, Recipe, Scorer
+from semkernel.generation.scorer import Form, Scorer
 from semkernel.generation.spellings import Node, Spellings
 from semkernel.generation.steering import Steering
 from semkernel.labels import Labels, warn_of_low_mass

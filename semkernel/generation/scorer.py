@@ -1,47 +1,20 @@
-"""The methods: how evidence becomes a probability for each label."""
+"""How evidence becomes a probability for each label."""
 
 import copy
 import math
-from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
 from torch import Tensor
 
 from semkernel import arguments, backends, ops
+from semkernel.generation import centred
 from semkernel.generation.evidence import Evidence
+from semkernel.generation.recipe import Recipe
 from semkernel.generation.spellings import Spellings
 from semkernel.head import SemanticSoftmax
 
-Method = Literal["auto", "semantic", "constrained"]
 Form = Literal["prepared", "fused"]
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What a method resolves to. A saved classifier stores this, so that it never changes."""
-
-    k: int | None = 50
-    tau: float | None = 0.8  # None: no neighbours, which is the constrained softmax
-
-    @classmethod
-    def resolve(cls, method: str, k: int | None, tau: float | None) -> "Recipe":
-        if method not in _RECIPES:
-            raise ValueError(f"method must be one of {tuple(_RECIPES)}, got {method!r}")
-        arguments.checked_k(k, 1)
-        recipe = replace(_RECIPES[method], k=None if k is None else int(k))
-        if tau is None or method == "constrained":
-            return recipe
-        return replace(recipe, tau=arguments.checked_tau(tau))
-
-    def with_k(self, k: int | None) -> "Recipe":
-        return replace(self, k=k)
-
-    def with_other_taus(self) -> list["Recipe"]:
-        return list(dict.fromkeys([self, *(replace(self, tau=t) for t in (0.8, 0.6, 0.4, 0.2))]))
-
-
-_RECIPES = {"auto": Recipe(), "semantic": Recipe(), "constrained": Recipe(tau=None)}
 
 
 class Scorer:
@@ -72,9 +45,14 @@ class Scorer:
         self._fused: tuple[Tensor, Tensor] | None = None
         if recipe.tau is not None and (ids := [ids for ids in own if ids]):
             if form == "fused":
+                if recipe.centred:
+                    embeddings, ids = centred.with_stand_ins(embeddings, ids)
                 label_ids = arguments.checked_label_ids(ids, len(embeddings), device)
                 arguments.check_label_values(label_ids, len(embeddings), embeddings)
                 self._fused = embeddings, label_ids
+            elif recipe.centred:
+                weights = centred.neighbour_weights(embeddings, ids, recipe.tau)
+                self.head = SemanticSoftmax.from_weights(weights, ids, k=recipe.k, backend=backend)
             else:
                 self.head = SemanticSoftmax(
                     embeddings, ids, k=recipe.k, tau=recipe.tau, backend=backend
@@ -83,14 +61,17 @@ class Scorer:
     def with_k(self, k: int | None) -> "Scorer":
         """The same weights with another number of voters."""
         other = copy.copy(self)
-        other.recipe, other.head = replace(self.recipe, k=k), copy.copy(self.head)
+        other.recipe, other.head = self.recipe.with_k(k), copy.copy(self.head)
         if other.head is not None:
             other.head.k = arguments.checked_k(k, self.spellings.vocab)
         return other
 
     def probabilities(self, evidence: Evidence) -> Tensor:
         first = self.first_token_scores(evidence.log_probs)
-        return first.logaddexp(evidence.log_paths.to(first.device)).softmax(-1)
+        scores = first.logaddexp(evidence.log_paths.to(first.device))
+        if self.recipe.softening:
+            scores /= self.recipe.temperature(self.label_mass(evidence), scores.shape[1])[:, None]
+        return scores.softmax(-1)
 
     def label_mass(self, evidence: Evidence) -> Tensor:
         """The probability that the model put on the labels' own spellings."""
@@ -106,6 +87,8 @@ class Scorer:
         probs, log_total, logsumexp = self._vote(logits)
         scale = (log_total + logsumexp - math.log1p(-self.recipe.tau))[:, None]
         votes = torch.full_like(own, -math.inf).index_copy(1, self._voted_for, probs.log() + scale)
+        if self.recipe.centred:
+            votes = votes.logaddexp(own)
         return own.where(scale == -math.inf, votes)
 
     def own_scores(self, logits: Tensor) -> Tensor:
@@ -123,10 +106,12 @@ class Scorer:
 
     def voters(self, top: Tensor) -> tuple[Tensor, Tensor]:
         """Given a row's top tokens: those that count, `[N]`, and their weights, `[N, L]`."""
-        if self.head is not None and (weights := self.weights_of(top)).any():
-            return top, weights
         own = self._own_ids[~self._is_padding]
-        return own, self.is_own(own).float()
+        if self.head is None or not (weights := self.weights_of(top)).any():
+            return own, self.is_own(own).float()
+        if not self.recipe.centred:
+            return top, weights
+        return torch.cat([own, top.to(own)]), torch.cat([self.is_own(own), weights])
 
     def is_own(self, tokens: Tensor) -> Tensor:
         tokens = tokens.to(self._own_ids.device)
@@ -137,7 +122,10 @@ class Scorer:
             return self.head.vote(logits)
         assert self._fused is not None
         assert self.recipe.tau is not None
-        k = arguments.checked_k(self.recipe.k, self.spellings.vocab)
+        vocab = len(self._fused[0])
+        if n_stand_ins := vocab - logits.shape[1]:
+            logits = torch.nn.functional.pad(logits, (0, n_stand_ins), value=-math.inf)
+        k = arguments.checked_k(self.recipe.k, vocab)
         probs, totals = ops.fused_vote(
             logits, *self._fused, k, self.recipe.tau, True, self._backend
         )

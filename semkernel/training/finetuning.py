@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from sklearn.model_selection import train_test_split
 from transformers.trainer_callback import PrinterCallback
 
 from semkernel.arrays import Floats
+from semkernel.calibration import Temperature
 from semkernel.training.loss import CalibrationLoss
 from semkernel.training.trainer import CalibratedTrainer
 
@@ -40,6 +42,12 @@ def check_classes(y: Sequence[int], names: Sequence[str]) -> None:
             f"each class needs at least {MIN_ROWS_PER_CLASS} rows, but {', '.join(small[:5])}; "
             "add rows, or merge or drop such classes"
         )
+
+
+def hold_out(texts: Sequence[str], y: Sequence[int], seed: int) -> list[Any]:
+    """Splits off a fifth of the texts, at most 1,000, and then of `y`, to fit a temperature on."""
+    size = max(min(len(y) // 5, 1000), len(set(y)))
+    return list(train_test_split(texts, y, test_size=size, stratify=y, random_state=seed))
 
 
 class FineTuning:
@@ -115,6 +123,17 @@ class FineTuning:
             logits = self.model(**batch.to(self.model.device)).logits
             probs[chosen] = logits.cpu().double().softmax(-1).numpy()
         return probs
+
+    @torch.no_grad()
+    def scale_temperature(self, texts: Sequence[str], y: Sequence[int]) -> float:
+        """Fit a temperature on held-out rows, and fold it into the last layer."""
+        temperature = Temperature().fit(self.predict_proba(texts), y).temperature_
+        last = [layer for layer in self.model.modules() if isinstance(layer, torch.nn.Linear)][-1]
+        if last.out_features != self.model.config.num_labels:
+            raise ValueError("cannot find this model's last layer, to fold a temperature into it")
+        for parameter in last.parameters():
+            parameter /= temperature
+        return temperature
 
     def _encode(self, texts: Sequence[str]) -> list[dict[str, Any]]:
         # A "[SEP]" in a text stays text.

@@ -1,7 +1,7 @@
 """Compiles what the launcher would pick for a card that is not here, and prints a JSON report.
 
 It is a program of its own because the tests' process has Triton in interpreter mode:
-    python -m tests.triton_compile ARCH CASE...
+    python -m tests.backends.triton_compile ARCH CASE...
 """
 
 import json
@@ -30,6 +30,7 @@ CASES = {
     "default-prepared-f16": shape(1, 151_936, 50, 28, F16, with_totals=True),
     "default-fused-f32": shape(1024, 151_936, 50, 28, F32, dim=2048),
     "default-fused-bf16": shape(1, 151_936, 50, 28, BF16, dim=2048),
+    "default-fused-f16": shape(32, 151_936, 50, 28, F16, dim=2048),
     "smallest": shape(1, 101, 1, 1, F16, dim=3),
     "largest": shape(256, 262_144, 1024, 1024, BF16, dim=8192),
     "every-token": shape(2, 49_152, 49_152, 77, F32, with_totals=True),

@@ -1,0 +1,56 @@
+"""Neighbours by centred embeddings, in which an unrelated token has cosine 0 in any model.
+
+The labels' own tokens are left out, so that `positive` never votes for `negative`.
+"""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from semkernel import arguments
+from semkernel.backends import pytorch
+
+_BLOCK_ELEMENTS = 1 << 21
+
+
+def neighbour_weights(embeddings: Tensor, own_tokens: list[list[int]], tau: float) -> Tensor:
+    """The `[V, L]` table for the prepared form."""
+    ids = arguments.checked_label_ids(own_tokens, len(embeddings), embeddings.device)
+    mean = _mean(embeddings)
+    labels = pytorch.directions(embeddings[ids] - mean)
+    weights = torch.empty(len(embeddings), len(ids), dtype=torch.float32, device=ids.device)
+    for tokens, rows in _blocks(embeddings, mean, ids.numel()):
+        weights[tokens] = pytorch.cosine_weights(rows, tokens, labels, ids, tau).float()
+    return weights.index_fill_(0, ids.flatten(), 0)
+
+
+def with_stand_ins(
+    embeddings: Tensor, own_tokens: list[list[int]]
+) -> tuple[Tensor, list[list[int]]]:
+    """For the fused form: a centred copy whose labels are extra rows, past the vocabulary."""
+    vocab, own = len(embeddings), [token for ids in own_tokens for token in ids]
+    copy = embeddings.new_empty(vocab + len(own), embeddings.shape[1], dtype=torch.float32)
+    for tokens, rows in _blocks(embeddings, _mean(embeddings), 1):
+        copy[tokens] = rows
+    copy[vocab:] = copy[own]
+    copy[own] = 0
+    ends = accumulate(map(len, own_tokens))
+    return copy, [
+        list(range(vocab + end - len(ids), vocab + end))
+        for end, ids in zip(ends, own_tokens, strict=True)
+    ]
+
+
+def _mean(embeddings: Tensor) -> Tensor:
+    blocks = embeddings.split(max(1, _BLOCK_ELEMENTS // embeddings.shape[1]))
+    return torch.stack([block.float().sum(0) for block in blocks]).sum(0) / len(embeddings)
+
+
+def _blocks(embeddings: Tensor, mean: Tensor, n_columns: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Token ids with their centred rows. The zero rows of a padded vocabulary stay zero."""
+    size = max(1, _BLOCK_ELEMENTS // max(embeddings.shape[1], n_columns))
+    tokens = torch.arange(len(embeddings), device=embeddings.device)
+    for ids, rows in zip(tokens.split(size), embeddings.split(size), strict=True):
+        yield ids, (rows - mean) * rows.any(-1, keepdim=True)

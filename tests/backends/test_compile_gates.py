@@ -1,0 +1,72 @@
+"""The GPU kernels compile for cards that are not here, and fit them."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+from semkernel.backends.build import sources
+from semkernel.backends.cuda import nvcc_flags
+from tests.conftest import require, require_program
+
+STATIC_SHARED_BYTES = 48 << 10  # on every card
+# For sm_80 code this is the smallest of the cards that run it, sm_86.
+DYNAMIC_SHARED_BYTES = {80: 99 << 10, 90: 227 << 10}
+
+
+@pytest.mark.parametrize("arch", [75, 80, 90, 100])
+def test_nvcc(arch, tmp_path):
+    require_program("nvcc")
+    [source] = sources("cuda")
+    command = ["nvcc", *nvcc_flags(*divmod(arch, 10)), "-Xptxas=-v", "-Werror=all-warnings"]
+    built = subprocess.run(
+        [*command, "--keep", "-c", source], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert built.returncode == 0, built.stderr
+
+    kernels = built.stderr.split("Compiling entry function")[1:]
+    for name in ("scan_kernel", "select_kernel", "table_vote_kernel", "fused_vote_kernel"):
+        assert any(name in kernel for kernel in kernels)
+    for kernel in kernels:
+        assert " 0 bytes spill stores" in kernel, kernel
+        assert sum(map(int, re.findall(r"(\d+) bytes smem", kernel))) <= STATIC_SHARED_BYTES
+    entries = next(tmp_path.glob("*.ptx")).read_text().split(".entry ")[1:]
+    scans = [entry for entry in entries if "scan_kernel" in entry.partition("(")[0]]
+    assert len(scans) == 6
+    assert all(re.search(r"ld\.global\S*\.v4\.[ubf]32", scan) for scan in scans)
+
+
+@pytest.mark.parametrize("arch", [80, 90])
+@pytest.mark.parametrize("version", ["installed", "3.6"])
+def test_triton(version, arch):
+    require(find_spec("triton"), "Triton")
+    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
+    if version == "3.6":
+        require("SEMKERNEL_TEST_TRITON_36" in os.environ, "Triton 3.6 in SEMKERNEL_TEST_TRITON_36")
+        environment["PYTHONPATH"] = os.environ["SEMKERNEL_TEST_TRITON_36"]
+    command = [sys.executable, "-m", "tests.backends.triton_compile", str(arch)]
+    report = json.loads(subprocess.check_output(command, env=environment))
+    assert version == "installed" or report["triton"].startswith(version)
+
+    for case, kernels in report["cases"].items():
+        for name, kernel in kernels.items():
+            assert kernel["shared_bytes"] <= DYNAMIC_SHARED_BYTES[arch], (case, name)
+            assert kernel["spilled_bytes"] == 0 or not case.startswith("default"), (case, name)
+        assert kernels["scan_kernel"]["wide_loads"] or case == "smallest", case
+
+
+def test_batch_sizes_share_a_few_compiled_kernels():
+    require(find_spec("triton"), "Triton")
+    from semkernel.backends.triton.plan import Card, make_plan
+    from tests.backends.triton_compile import BF16, shape
+
+    variants = {
+        repr((launch.settings | {"n_parts": None}, launch.options))
+        for batch in range(1, 2049)
+        for launch in make_plan(shape(batch, 151_936, 50, 28, BF16, 2048), Card(132, True)).launches
+    }
+    assert len(variants) <= 10

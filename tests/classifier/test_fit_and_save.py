@@ -1,0 +1,127 @@
+import copy
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import semkernel as sk
+from tests.classifier.test_classifier import make
+from tests.conftest import GPT2, SMOL, T5, load_model
+from tests.samples import ANSWERS, LABELS, TEXTS
+
+pytestmark = [pytest.mark.hub, pytest.mark.filterwarnings("ignore:the model put only")]
+Y = [LABELS.index(answer) for answer in ANSWERS]
+VERSION_1 = Path(__file__).with_name("saved-version-1.json")
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return make(T5, examples=[("Hooray", "joy")], min_confidence=0.4).fit(TEXTS[:36], ANSWERS[:36])
+
+
+def test_fitting_helps_on_new_rows_and_is_frozen():
+    classifier = make(SMOL)
+    before = sk.metrics.brier(classifier.predict_proba(TEXTS[36:]), Y[36:])
+    probs = classifier.fit(TEXTS[:36]).predict_proba(TEXTS[36:])
+    assert sk.metrics.brier(probs, Y[36:]) < 0.8 * before
+    np.testing.assert_allclose(classifier.predict_proba(TEXTS[-1:]), probs[-1:], atol=1e-4)
+
+    done = []
+    classifier.fit([*TEXTS[:36], ""], [*map(str.upper, ANSWERS[:36]), "joy"], progress=done.append)
+    assert sum(done) == 37  # one pass, however many taus were tried
+    assert sk.metrics.brier(classifier.predict_proba(TEXTS[36:]), Y[36:]) < 0.8 * before
+
+
+def test_known_shares_and_a_fixed_tau_are_kept_to():
+    classifier = make(GPT2, tau=0.33)
+    classifier.fit(TEXTS[:12], class_shares={"fear": 0.9, "joy": 0.05, "anger": 0.05})
+    assert classifier.predict_proba(TEXTS[:12])[:, 2].mean() > 0.7
+    assert classifier.fit(TEXTS[:12], Y[:12]).recipe.tau == 0.33
+
+
+def test_multi_label_fit_and_round_trip(tmp_path):
+    classifier, wanted = make(T5, multi_label=True), np.eye(3)[Y[:24]]
+    before = ((classifier.predict_proba(TEXTS[:24]) - wanted) ** 2).mean()
+    with pytest.raises(ValueError, match="class_shares"):
+        classifier.fit(TEXTS)
+    classifier.fit(TEXTS[:24], [[answer] for answer in ANSWERS[:24]]).save(tmp_path / "c.json")
+    loaded = sk.Classifier.load(tmp_path / "c.json")
+    assert ((loaded.predict_proba(TEXTS[:24]) - wanted) ** 2).mean() < before
+
+
+@pytest.mark.parametrize(
+    ("texts", "answers", "message"),
+    [
+        (TEXTS[:3] * 9, None, "at least 10 different"),
+        (TEXTS, ANSWERS[1:], "60 texts but 59"),
+        (TEXTS, ["joy"] * 60, "two classes"),
+        (TEXTS, ["envy"] * 60, "'envy' is not one of"),
+    ],
+)
+def test_a_refused_fit_changes_nothing(fitted, texts, answers, message):
+    correction = fitted.correction
+    with pytest.raises(ValueError, match=message):
+        fitted.fit(texts, answers)
+    assert fitted.correction is correction
+
+
+def test_a_loaded_classifier_keeps_its_recipe_when_auto_changes(fitted, tmp_path, monkeypatch):
+    fitted.save(tmp_path / "c.json")
+    monkeypatch.setattr("semkernel.generation.recipe._RECIPES", {"auto": type(fitted.recipe)()})
+    loaded = sk.Classifier.load(tmp_path / "c.json")
+    assert (loaded.recipe, loaded.min_confidence) == (fitted.recipe, 0.4)
+    assert loaded.prompt("Hi") == fitted.prompt("Hi")
+    np.testing.assert_allclose(
+        loaded.predict_proba(TEXTS[-5:]), fitted.predict_proba(TEXTS[-5:]), atol=1e-4
+    )
+    sk.Classifier.load(tmp_path / "c.json", dtype="bfloat16")
+
+
+def test_a_version_1_file_gives_the_probabilities_that_it_gave():
+    expected = json.loads(VERSION_1.with_suffix(".probs.json").read_text())
+    probs = sk.Classifier.load(VERSION_1).predict_proba(list(expected))
+    np.testing.assert_allclose(probs, list(expected.values()), atol=1e-3)
+
+
+def test_another_model_prompt_or_label_set_is_noticed(fitted, tmp_path):
+    fitted.save(path := tmp_path / "c.json")
+    tuned = copy.deepcopy(load_model(T5)[0])
+    tuned.decoder.final_layer_norm.weight.data *= -1
+    for options, message in [
+        ({"model": load_model(GPT2)[0]}, "not the one"),
+        ({"model": tuned}, "answers a test text differently"),
+        ({"question": "Mood?"}, "prompt"),
+        ({"labels": LABELS[::-1]}, "labels"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            sk.Classifier.load(path, **{"model": load_model(T5)[0]} | options)
+    with pytest.warns(sk.SemkernelWarning, match="may not fit"):
+        sk.Classifier.load(path, model=tuned, strict=False)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:200], "not a saved classifier"),
+        (lambda text: "[]", "not a saved classifier"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "upgrade semkernel"),
+        (lambda text: text.replace('"recipe"', '"receipt"'), "lacks 'recipe'"),
+        (lambda text: text.replace('"kind": "', '"kind": "x'), "damaged"),
+    ],
+)
+def test_damaged_files_are_refused(damage, message, tmp_path):
+    (tmp_path / "c.json").write_text(damage(VERSION_1.read_text()))
+    with pytest.raises(ValueError, match=message):
+        sk.Classifier.load(tmp_path / "c.json")
+
+
+def test_a_failed_save_leaves_the_old_file(fitted, tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (path := tmp_path / "c.json").write_text("old")
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(OSError, match=r"c\.json"):
+        fitted.save(path)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("c.json", "old")]

@@ -1,0 +1,151 @@
+import csv
+import io
+import json
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import semkernel as sk
+from tests.conftest import T5
+from tests.samples import EXAMPLE_FILE, LABELS, read_csv, write_csv
+
+pytestmark = pytest.mark.hub
+TASK = ["--labels", ",".join(LABELS), "--model", T5]
+PROGRAM = [sys.executable, "-m", "semkernel"]
+
+
+def test_a_file_gets_its_columns_and_the_classifiers_probabilities(cli):
+    result = cli("classify", EXAMPLE_FILE, *TASK, "-o", "out.csv")
+    given, rows = read_csv(EXAMPLE_FILE), read_csv(Path("out.csv"))
+    assert (result.out, os.listdir()) == ("", ["out.csv"])
+    assert [dict(list(row.items())[:3]) for row in rows] == given
+    expected = sk.Classifier(T5, LABELS).predict_proba([row["text"] for row in given])
+    found = [[float(row[f"p_{label}"]) for label in LABELS] for row in rows]
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert [row["prediction"] for row in rows] == [LABELS[i] for i in expected.argmax(1)]
+
+
+def test_a_pipe_gets_data_only():
+    lines = "I am so happy\n\nI am furious, really\n"
+    done = subprocess.run(
+        [*PROGRAM, "classify", *TASK], input=lines, capture_output=True, text=True
+    )
+    rows = list(csv.DictReader(io.StringIO(done.stdout)))
+    assert [(row["prediction"], row["prediction_note"]) for row in rows] == [
+        ("joy", ""),
+        ("", "empty text"),
+        ("anger", ""),
+    ]
+    assert "3 rows; empty text: 1" in done.stderr
+
+
+def test_a_terminal_gets_a_table_in_which_text_stays_text(tmp_path):
+    source = write_csv(tmp_path / "in.csv", [["text"], ["\x1b]0;x\x07 [bold]glad[/bold] :smile:"]])
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"COLUMNS": "120"}
+    subprocess.run(
+        [*PROGRAM, "classify", source, *TASK], stdout=theirs, env=environment, check=True
+    )
+    shown = os.read(ours, 1 << 16).decode()
+    os.close(ours), os.close(theirs)
+    assert r"\x1b]0;x\x07 [bold]glad[/bold] :smile:" in shown
+    assert "\x1b]" not in shown
+    assert "p_joy" not in shown
+
+
+def test_bad_rows_are_marked_and_counted(cli):
+    Path("in.jsonl").write_text('{"text": "Yay", "prediction": 1}\n{"text": \n{"text": " "}\n')
+    result = cli("classify", "in.jsonl", *TASK, "--min-confidence", "1")
+    rows = [json.loads(line) for line in result.out.splitlines()]
+    notes = [row["sk_prediction_note"] for row in rows]
+    assert notes == ["abstained", "unreadable: not JSON", "empty text"]
+    assert (rows[0]["prediction"], rows[1]["unreadable_line"]) == (1, '{"text": ')
+    assert "abstained: 1; unreadable: 1; empty text: 1" in result.err
+
+
+def test_labels_with_words_examples_and_the_prompt(cli):
+    write_csv(Path("shots.csv"), [["Text", "Label"], ["Hooray", "up, high"]])
+    labels = '"up, high=happy|glad", down=sad'
+    options = ["-l", labels, "-m", T5, "--examples", "shots.csv", "--question", "Mood?"]
+    prompt = cli("classify", EXAMPLE_FILE, *options, "--show-prompt").out
+    assert prompt.startswith("Mood? Answer with one of these labels: happy, sad.")
+    assert "Text: Hooray\nLabel: happy\n\nText: I got the job" in prompt
+
+
+def test_a_folder_becomes_a_folder(cli):
+    Path("in/may").mkdir(parents=True)
+    Path("in/may/a.txt").write_text("I am furious\n")
+    Path("in/b.jsonl").write_text('{"text": "I am so happy"}\n')
+    cli("classify", "in", *TASK, "-o", "out")
+    assert read_csv(Path("out/may/a.txt.csv"))[0]["prediction"] == "anger"
+    assert json.loads(Path("out/b.jsonl").read_text())["prediction"] == "joy"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("gone.csv -l a,b", "gone.csv: No such file"),
+        ("in.csv", "give the labels"),
+        ("in.csv -l a,a", "given twice"),
+        ("in.csv -l a", "at least two"),
+        ("in.csv -l " + ",".join(map(str, range(1025))), "1 to 1024"),
+        ("in.csv -l a,b --text-column body", "no column 'body', only 'text'"),
+        ("in.csv -l a,b -o in.csv --overwrite", "also an input"),
+        ("in.csv -l a,b -o link.csv --overwrite", "also an input"),
+        ("in.csv -l a,b -o old.csv", "--overwrite"),
+        ("in.csv -l a,b -o old.csv --resume", "--overwrite"),
+        ("in.csv -l a,b -o out.doc", "csv, tsv"),
+        ("in.csv -l a,b -o gone/out.csv", "no folder gone"),
+        ("in.csv -l a,b --resume", "-o"),
+        ("in.csv -l a,b --method best", "method must be"),
+        ("in.csv -c in.csv", "not a saved classifier"),
+        ("in.csv -l a,b -o out.csv", "cannot load the model"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_a_mistake_gets_one_line_and_harms_no_file(cli, arguments, message):
+    Path("in.csv").write_text("text\nHi\n"), Path("old.csv").write_text("old")
+    Path("link.csv").symlink_to("in.csv"), Path("no-model").mkdir()
+    result = cli("classify", *arguments.split(), "--model", "no-model", code=1)
+    [error] = [line for line in result.err.splitlines() if not line.startswith("Loading")]
+    assert message in error
+    assert (result.out, len(os.listdir())) == ("", 4)
+    assert (Path("in.csv").read_text(), Path("old.csv").read_text()) == ("text\nHi\n", "old")
+
+
+def test_explain_lists_the_votes(cli):
+    assert "share of votes" in cli("explain", "I am so happy", *TASK).out
+    found = json.loads(cli("explain", "I am so happy", *TASK, "--json").out)
+    assert found["votes"][0]["label"] == found["prediction"] == "joy"
+
+
+def test_doctor(cli, monkeypatch):
+    assert "works" in next(
+        x for x in cli("doctor", "--require", "cpu").out.split("\n") if x.startswith("cpu")
+    )
+    assert "built cpu" in cli("doctor", "--build").out
+    assert "9.0 or sm_90" in cli("doctor", "--build", "--arch", "hopper", code=1).err
+    monkeypatch.setattr("semkernel.ops.round_to_float32", lambda tau: tau + 0.1)
+    assert "wrong" in cli("doctor", code=1).out
+
+
+@pytest.mark.parametrize(
+    ("module", "arguments", "extra"),
+    [
+        ("pyarrow", ["classify", EXAMPLE_FILE, *TASK, "-o", "a.parquet"], "parquet"),
+        ("ray", ["classify", EXAMPLE_FILE, "--ray", *TASK], "ray"),
+        ("urllib3", ["classify", EXAMPLE_FILE, *TASK, "--server", "http://127.0.0.1"], "server"),
+        ("matplotlib", ["evaluate", EXAMPLE_FILE, "--report", "a.html"], "report"),
+        ("accelerate", ["train", EXAMPLE_FILE, "-o", "model"], "train"),
+    ],
+)
+def test_a_missing_extra_gives_the_command_that_installs_it(
+    cli, monkeypatch, module, arguments, extra
+):
+    monkeypatch.setattr("semkernel.extras.find_spec", lambda name: None if name == module else name)
+    assert f"pip install 'semkernel[{extra}]'" in cli(*arguments, code=1).err

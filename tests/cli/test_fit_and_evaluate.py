@@ -1,0 +1,87 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import semkernel as sk
+from tests.conftest import T5
+from tests.samples import ANSWERS, EXAMPLE_FILE, LABELS, TEXTS, answered_file, read_csv, write_csv
+from tests.test_metrics import sample
+
+QUICK = ["--resamples", "20"]
+
+
+@pytest.mark.hub
+def test_fit_classify_and_evaluate_with_the_saved_classifier(cli):
+    write_csv(
+        Path("fit.csv"), [["text", "Label"], *zip(TEXTS[:24], ANSWERS, strict=False), ["Hm", ""]]
+    )
+    assert "24 texts with answers, of 25" in cli("fit", "fit.csv", "-m", T5, "-o", "c.json").err
+    cli("classify", EXAMPLE_FILE, "-c", "c.json", "-o", "out.csv")
+    row = read_csv(Path("out.csv"))[0]
+    expected = sk.Classifier.load("c.json").predict_proba([row["text"]]).max()
+    assert float(row["confidence"]) == pytest.approx(expected, abs=1e-4)
+    assert "other labels" in cli("classify", EXAMPLE_FILE, "-c", "c.json", "-l", "a,b", code=1).err
+
+    result = cli("evaluate", answered_file(Path("all.csv")), "-c", "c.json", "--json", "-", *QUICK)
+    figures = json.loads(result.out)
+    assert (figures["rows"], "saved" in figures["methods"]) == (36, True)
+
+
+@pytest.mark.hub
+def test_fit_on_texts_alone_says_what_it_assumes(cli):
+    Path("in.txt").write_text("\n".join(TEXTS[:12]))
+    command = ["fit", "in.txt", "-m", T5, "-l", "joy,fear", "-o", "c.json", "--overwrite"]
+    assert "even classes" in cli(*command).err
+    assert "even classes" not in cli(*command, "--class-shares", "joy=0.9,fear=0.1").err
+    assert "Loading" not in cli(*command, "--class-shares", "joy=0.9", code=1).err
+
+
+@pytest.mark.hub
+def test_the_report_is_whole_and_keeps_text_as_text(cli):
+    texts = ["<script>alert(1)</script> {{ 1 }}", *TEXTS[1:]]
+    shares = [0.6 if answer == "joy" else 0.1 for answer in ANSWERS]
+    write_csv(
+        Path("<b>.csv"), [["text", "label", "share"], *zip(texts, ANSWERS, shares, strict=True)]
+    )
+    options = ["-m", T5, "-l", ",".join(LABELS), "--report", "r.html", "--json", "r.json", *QUICK]
+    table = cli("evaluate", "<b>.csv", *options).out
+    assert table.split()[:4] == ["constrained", "semantic", "auto", "calibrated"]
+
+    figures, page = json.loads(Path("r.json").read_text()), Path("r.html").read_text()
+    y = [LABELS.index(answer) for answer in ANSWERS]
+    brier = sk.metrics.brier(sk.Classifier(T5, LABELS, method="semantic").predict_proba(texts), y)
+    [cell] = [cell for cell in figures["grid"] if (cell["k"], cell["tau"]) == (50, 0.8)]
+    found = figures["methods"]["semantic"]["brier"]
+    assert found["low"] < found["value"] == cell["brier"] == pytest.approx(brier, abs=1e-4)
+    assert "raters called\njoy" in page
+    assert "&lt;script&gt;alert(1)&lt;/script&gt; {{ 1 }}" in page
+    assert not re.search("<script|<b>|http://|https://", page)
+    assert page.count('<img src="data:') == 4
+
+
+def test_ready_made_probabilities_with_decimal_commas(cli):
+    probs, y = sample(0, 300, 2, sharpen=4)
+    lines = [
+        f"{'AB'[i]};{a:.6f};{b:.6f}".replace(".", ",") for (a, b), i in zip(probs, y, strict=True)
+    ]
+    Path("p.csv").write_text("\n".join(["label;p_a;p_b", *lines, "a;;"]))
+    result = cli("evaluate", "p.csv", "--json", "-", "--report", "r.html", *QUICK)
+    given, calibrated = json.loads(result.out)["methods"].values()
+    assert given["ece"]["value"] == pytest.approx(sk.metrics.ece(probs, y), abs=1e-4)
+    assert calibrated["ece"]["value"] < 0.5 * given["ece"]["value"]
+    assert "1 of 301 rows left out" in result.err
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("c,0.5,0.5", "row 21: 'c' is not one"),
+        ("a,high,0.5", "row 21 has 'high'"),
+        ("a,0.9,0.9", "row 21: the probabilities sum"),
+    ],
+)
+def test_a_bad_row_is_named(cli, row, message):
+    Path("p.csv").write_text("label,p_a,p_b\n" + "a,0.6,0.4\nb,0.3,0.7\n" * 10 + row)
+    assert message in cli("evaluate", "p.csv", code=1).err

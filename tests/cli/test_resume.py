@@ -1,0 +1,82 @@
+import os
+import resource
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from semkernel.files import journal, writing
+from tests.cli.test_classify import PROGRAM, TASK
+from tests.samples import TEXTS, read_csv, write_csv
+
+pytestmark = pytest.mark.hub
+COMMAND = ["classify", "in.csv", *TASK, "-o", "out.csv", "--batch-size", "1"]
+
+
+@pytest.fixture
+def unbroken(cli):
+    write_csv(Path("in.csv"), [["id", "text"], *enumerate(TEXTS)])
+    cli("classify", "in.csv", *TASK, "-o", "unbroken.csv")
+    return read_csv(Path("unbroken.csv"))
+
+
+def interrupt(how):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2500, 2500))
+
+    options = {"preexec_fn": limit_file_size} if how == "full disk" else {}
+    process = subprocess.Popen([*PROGRAM, *COMMAND], stderr=subprocess.PIPE, text=True, **options)
+    partial = Path("out.csv.partial")
+    while how != "full disk" and not (partial.exists() and partial.read_text().count("\n") > 8):
+        assert process.poll() is None
+        time.sleep(0.01)
+    if how != "full disk":
+        process.send_signal(signal.SIGINT if how == "Ctrl-C" else signal.SIGKILL)
+    errors = process.communicate()[1]
+    assert process.returncode != 0
+    assert "Traceback" not in errors
+    assert "--resume" in errors or how == "kill"
+
+
+def assert_finished(unbroken):
+    rows = read_csv(Path("out.csv"))
+    assert [row["id"] for row in rows] == [row["id"] for row in unbroken]
+    found, expected = ([float(row["p_joy"]) for row in each] for each in (rows, unbroken))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert sorted(os.listdir()) == ["in.csv", "out.csv", "unbroken.csv"]
+
+
+@pytest.mark.parametrize("how", ["Ctrl-C", "kill", "full disk"])
+def test_no_row_is_lost_or_doubled(cli, unbroken, how):
+    interrupt(how)
+    assert not Path("out.csv").exists()
+    assert "--resume goes on" in cli(*COMMAND, code=1).err
+    assert "changed: tau" in cli(*COMMAND, "--resume", "--tau", "0.5", code=1).err
+    original = Path("in.csv").read_bytes()
+    Path("in.csv").write_bytes(original.replace(b"I am", b"I AM", 1))
+    assert "changed: input" in cli(*COMMAND, "--resume", code=1).err
+    Path("in.csv").write_bytes(original)
+
+    assert "Resuming after" in cli(*COMMAND[:-2], "--resume").err
+    assert_finished(unbroken)
+
+
+def test_a_failure_while_writing_the_output_costs_no_second_pass(cli, unbroken, monkeypatch):
+    def full_disk(file, *_):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(writing, "write", full_disk)
+        assert "out.csv: No space left" in cli(*COMMAND[:-2], code=1).err
+    assert "Loading" not in cli(*COMMAND, "--resume").err
+    assert_finished(unbroken)
+
+
+def test_two_runs_cannot_share_an_output(cli):
+    write_csv(Path("in.csv"), [["text"], ["Hi"]])
+    with journal.open_journal(Path("out.csv"), {}, resume=False, overwrite=False):
+        assert "another process" in cli(*COMMAND, "--resume", code=1).err

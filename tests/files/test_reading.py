@@ -1,0 +1,164 @@
+import csv
+import datetime
+import io
+import json
+
+import openpyxl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from semkernel.files import records
+from semkernel.files.formats import open_table
+from semkernel.files.table import ReadOptions
+
+ROWS = [["007", 'Café, "très" bon; 5€'], ["008", "two\nlines"], ["009", ""], ["010", "NA"]]
+
+
+def as_csv(delimiter=",", header=("id", "text"), rows=ROWS, **options):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, **options).writerows([header, *rows])
+    return text.getvalue()
+
+
+def read(folder, name, content, **options):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    with open_table(folder / name, ReadOptions(**options)) as table:
+        rows = list(table.rows())
+        assert len(rows) == table.n_rows
+        return rows, list(table.column(table.text_index(options.get("text_column"))))
+
+
+def workbook(**sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+OBJECTS = [{"id": number, "Text": text} for number, text in ROWS]
+AS_SAVED = {
+    "clean.csv": as_csv(),
+    "bom.csv": as_csv().encode("utf-8-sig"),
+    "utf16.csv": as_csv().encode("utf-16"),
+    "utf16-no-bom.csv": as_csv().encode("utf-16-be"),
+    "unicode-text.txt": as_csv("\t").encode("utf-16"),
+    "windows.csv": as_csv(";").encode("cp1252"),
+    "hint.csv": "sep=;\r\n" + as_csv(";"),
+    "mac.csv": as_csv(lineterminator="\r", quoting=csv.QUOTE_ALL),
+    "title.csv": "Feedback, May; all shops\n\n" + as_csv(";"),
+    "padded-title.csv": "Review,\n,\n" + as_csv(),
+    "blank-rows.csv": as_csv().replace("\r\n", "\r\n\r\n,\r\n"),
+    "trailing.csv": as_csv().replace("\r\n", ",,\r\n"),
+    "CASE.CSV": as_csv(header=["ID", " Text "]),
+    "tabs.tsv": as_csv("\t"),
+    "no-extension": as_csv(),
+    "lines.jsonl": "\ufeff" + "\r\n\r\n".join(map(json.dumps, OBJECTS)),
+    "lines.json": "\n".join(map(json.dumps, OBJECTS)),
+    "array.json": json.dumps(OBJECTS, indent=2, ensure_ascii=False).encode("utf-16"),
+    "wrapped.json": json.dumps({"count": 4, "data": OBJECTS}),
+    "book.xlsx": workbook(notes=[["About"]], data=[["Title"], [], ["id", "TEXT"], [], *ROWS]),
+}
+
+
+@pytest.mark.parametrize("name", AS_SAVED)
+def test_files_as_people_save_them_read_like_a_clean_one(name, tmp_path):
+    rows, texts = read(tmp_path, name, AS_SAVED[name])
+    assert [[cell or "" for cell in row.cells] for row in rows] == ROWS
+    assert texts == [text for _, text in ROWS]
+
+
+def test_one_accent_far_into_a_windows_file(tmp_path):
+    content = as_csv(rows=[["1", "plain text"]] * 30_000 + [["2", "Café"]]).encode("cp1252")
+    assert read(tmp_path, "a.csv", content)[1][-1] == "Café"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("a.csv", 'text\nOh, yes\n\n""\n"Hi" she said\n', ["Oh, yes", "", '"Hi" she said']),
+        ("a.txt", "text\n\n=1, 2\n\n\n", ["text", "", "=1, 2"]),
+        ("a.json", '["a", null, 7]', ["a", "", "7"]),
+        ("a.csv", "id,text\n", []),
+    ],
+)
+def test_one_column_or_no_rows(name, content, texts, tmp_path):
+    assert read(tmp_path, name, content)[1] == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "bad", "problem"),
+    [
+        ("a.csv", b'2,"never closed', "broken quotes"),
+        ("a.csv", b"2,caf\xe9", "another encoding"),
+        ("a.csv", b"2,a comma, unquoted", "3 cells for 2"),
+        ("a.jsonl", b'{"text": "cut', "not JSON"),
+    ],
+)
+def test_an_unreadable_row_keeps_its_place_and_its_content(name, bad, problem, tmp_path):
+    good = "1,été".encode() if name == "a.csv" else '{"text": "été"}'.encode()
+    lines = [b"id,text"] * (name == "a.csv") + [good, bad, good]
+    rows, texts = read(tmp_path, name, b"\n".join(lines))
+    assert texts == ["été", "", "été"]
+    assert problem in rows[1].problem
+    kept = ",".join(cell for cell in rows[1].cells if isinstance(cell, str))
+    assert kept.encode(errors="surrogateescape") == bad
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flag", "value"),
+    [
+        ("a.csv", "text\nПривет, как дела\n".encode("cp1251"), "encoding", "cp1251"),
+        ("a.csv", "id,review,comment\n1,a,b\n", "text_column", "Review"),
+        ("a.csv", "I like it\nSo do I\n", "header_row", 0),
+        ("a.csv", "a;text;b|text|c\n1;2;3|4|5\n", "delimiter", ";"),
+        ("a.xlsx", workbook(may=[["text"], ["a"]], june=[["text"], ["b"]]), "sheet", "June"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 12 else "",
+)
+def test_an_ambiguous_file_names_the_flag_that_settles_it(name, content, flag, value, tmp_path):
+    with pytest.raises(ValueError, match="--" + flag.replace("_", "-")):
+        read(tmp_path, name, content)
+    assert all(read(tmp_path, name, content, **{flag: value})[1])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "empty"),
+        ("a.csv", "text\n" + "x" * 1_000_001, "over 1,000,000"),
+        ("a.jsonl", json.dumps({"text": "x" * 1_000_001}), "over 1,000,000"),
+        ("a.json", '[{"text": "a"}, {"text"', "element 2"),
+        ("a.xlsx", "id,text", "not a readable xlsx"),
+        ("a.parquet", "id,text", "cannot read"),
+        ("a.xls", b"\xd0\xcf\x11\xe0", "old or encrypted Excel"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_files_that_cannot_be_read_say_why(name, content, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, name, content)
+
+
+def test_a_sheets_cells_read_as_they_show(tmp_path):
+    book, day = openpyxl.Workbook(), datetime.datetime(2026, 1, 2)
+    book.active.append(["id", "day", "sum", "text"])
+    book.active.append([7, day, "=1+1", 42])
+    book.active["A2"].number_format = "000"
+    book.save(file := io.BytesIO())
+    rows, texts = read(tmp_path, "a.xlsx", file.getvalue())
+    assert (rows[0].cells, texts) == (["007", day, "=1+1", 42], ["42"])
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.text() | st.integers() | st.floats(allow_nan=False), min_size=1), st.integers(4, 30)
+)
+def test_a_json_array_may_be_cut_anywhere_between_blocks(tmp_path_factory, values, block):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(records, "_BLOCK", block)
+        rows, _ = read(tmp_path_factory.mktemp("json"), "a.json", json.dumps(values, indent=1))
+    assert [row.cells[0] for row in rows] == values

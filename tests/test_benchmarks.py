@@ -1,0 +1,38 @@
+"""The benchmarks' logic at tiny sizes. No timing is asserted."""
+
+import json
+import sys
+
+import pytest
+
+from benchmarks import gpu_check
+from benchmarks.gpu_check import Stage
+from benchmarks.kernel import cases, contenders
+
+
+def test_gpu_check_runs_its_stages_and_writes_one_file(tmp_path):
+    assert gpu_check.main(["--dry-run", "--output", str(tmp_path / "check.json")]) == 0
+    results = json.loads((tmp_path / "check.json").read_text())
+    assert results["device"] == "cpu"
+    assert {stage["status"] for stage in results["stages"].values()} == {"passed"}
+    assert {"naive", "prepared cpu", "fused cpu"} <= results["benchmark"]["cases"][0]["us"].keys()
+
+
+def test_a_failing_stage_does_not_stop_the_others():
+    def python(code, seconds=60):
+        return Stage(code, [sys.executable, "-c", code], seconds)
+
+    first = [python("exit(1)"), python("import time; time.sleep(99)", 0.5)]
+    outcomes = gpu_check.run_groups([first, [Stage("absent", ["absent"], 1), python("pass")]], 60)
+    statuses = [outcome["status"] for outcome in outcomes.values()]
+    assert statuses == ["failed", "timed out", "skipped", "passed"]
+
+
+@pytest.mark.parametrize("name", ["naive", "prepared cpu"])
+def test_a_contender_that_disagrees_is_not_timed(name):
+    case = cases.SUITES["tiny"][0]
+    inputs = cases.make_inputs(case, "cpu")
+    built = contenders.build(case, inputs)
+    entered = {"best PyTorch": built["best PyTorch"], name: lambda z: built[name](z * 1.1)}
+    with pytest.raises(AssertionError, match=f"{name} disagrees"):
+        contenders.check_agreement(case, inputs, entered)

@@ -1,0 +1,108 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import expit, logit, softmax
+
+from semkernel import calibration as c
+from semkernel import metrics
+from semkernel.calibration import selection
+from tests.test_metrics import sample
+
+SUPERVISED = [
+    c.Temperature(),
+    c.Dirichlet(),
+    c.Platt(),
+    c.Histogram(),
+    c.Isotonic(),
+    c.PlattBinning(),
+    c.PlattBinning(top_label=True),
+]
+EVERY = [*SUPERVISED, c.PriorCorrection(), c.PriorCorrection(rescale=True)]
+
+
+@pytest.mark.parametrize("calibrator", SUPERVISED, ids=repr)
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_overconfidence_is_mended_on_new_rows(calibrator, n_classes):
+    calibrator.fit(*sample(0, 3000, n_classes, sharpen=3))
+    probs, y = sample(1, 3000, n_classes, sharpen=3)
+    assert metrics.ece(calibrator.transform(probs), y) < 0.04 < 0.12 < metrics.ece(probs, y)
+
+
+@pytest.mark.parametrize("calibrator", EVERY, ids=repr)
+@settings(max_examples=15)
+@given(seed=st.integers(0, 999), n=st.integers(1, 30), sharpen=st.sampled_from([0, 1, 1e4]))
+def test_rows_are_finite_and_sum_to_one_whatever_the_fit_saw(calibrator, seed, n, sharpen):
+    probs, y = sample(seed, n, 3, sharpen)
+    calibrator.fit(probs, y.clip(max=seed % 2))  # one class, or two, never occurs
+    new = np.vstack([np.eye(3), sample(seed + 1, 5, 3)[0]])
+    result = calibrator.transform(new)
+    assert (result >= 0).all()
+    np.testing.assert_allclose(result.sum(1), 1)
+    saved = json.dumps(calibrator.to_dict(), allow_nan=False)
+    np.testing.assert_array_equal(c.Calibrator.from_dict(json.loads(saved)).transform(new), result)
+
+
+def test_temperature_recovers_the_scale():
+    assert c.Temperature().fit(*sample(0, 20_000, sharpen=3)).temperature_ == pytest.approx(3, 0.02)
+
+
+def test_platt_binning_gives_the_sigmoids_mean_and_histogram_the_observed_share():
+    chance = np.random.default_rng(0)
+    p = np.sort(chance.uniform(0.02, 0.98, 20_000))
+    y = chance.random(len(p)) < expit(0.5 * logit(p) + 0.3)
+    binning = c.PlattBinning(bins=4).fit(p, y)
+    slope, intercept = (binning.curves_[1][name] for name in ("slope", "intercept"))
+    assert (slope, intercept) == pytest.approx((0.5, 0.3), abs=0.03)
+    for fitted, heights in [
+        (binning, expit(slope * logit(p) + intercept)),
+        (c.Histogram(bins=4).fit(p, y), y),
+    ]:
+        expected = heights.reshape(4, -1).mean(1).repeat(5000)
+        np.testing.assert_allclose(fitted.transform(p), expected, atol=1e-5)
+
+
+def test_prior_correction_by_hand():
+    probs = [[0.9, 0.1], [0.7, 0.3]]
+    even = c.PriorCorrection().fit(probs).transform([[0.8, 0.2], [0.9, 0.1]])
+    np.testing.assert_allclose(even, [[0.5, 0.5], [9 / 13, 4 / 13]])
+    known = c.PriorCorrection(class_shares=[95, 5], rescale=True).fit(probs)
+    np.testing.assert_allclose(known.transform([[0.8, 0.2]]), [[0.95, 0.05]])
+
+
+def test_selection_finds_the_informative_variant_and_mends_its_bias():
+    probs, y = sample(0, 300)
+    biased = softmax(2 * np.log(probs) + [3, 0, 0, 0], 1)
+    variant, chain = selection.choose(np.stack([sample(1, 300)[0], biased]), y, range(300))
+    assert variant == 1
+    assert metrics.brier(selection.apply_chain(chain, biased), y) < metrics.brier(probs, y) + 0.01
+
+
+def test_a_rows_own_answer_never_reaches_its_cross_fitted_probabilities(monkeypatch):
+    probs, y = sample(0, 40)
+    groups = np.arange(40) // 2
+    for fit, held in selection.folds(y, groups):
+        assert not set(groups[fit]) & set(groups[held])
+    folds = selection.folds
+    monkeypatch.setattr(selection, "folds", lambda y, groups: folds(0 * y, groups))
+    changed = np.where(groups == 0, (y + 1) % 4, y)
+    before, after = (selection.cross_fitted(probs[None], each, groups) for each in (y, changed))
+    np.testing.assert_array_equal(before[:2], after[:2])
+    assert abs(before - after).max() > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: c.Platt().transform([0.5]), "not fitted"),
+        (lambda: c.Platt().fit(*sample(0)).transform([0.5]), "fitted on 4 classes"),
+        (lambda: c.Histogram(bins=0), "bins"),
+        (lambda: c.PriorCorrection(class_shares=[1, 0]), "positive"),
+        (lambda: c.PriorCorrection(class_shares=[1, 1]).fit(sample(0)[0]), "2 classes"),
+    ],
+)
+def test_misuse_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
