@@ -26,8 +26,8 @@ EVERY = [*SUPERVISED, c.PriorCorrection(), c.PriorCorrection(rescale=True)]
 @pytest.mark.parametrize("calibrator", SUPERVISED, ids=repr)
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_overconfidence_is_mended_on_new_rows(calibrator, n_classes):
-    calibrator.fit(*sample(0, 3000, n_classes, sharpen=3))
-    probs, y = sample(1, 3000, n_classes, sharpen=3)
+    calibrator.fit(*sample(0, 3000, n_classes, sharpen=4))
+    probs, y = sample(1, 3000, n_classes, sharpen=4)
     assert metrics.ece(calibrator.transform(probs), y) < 0.04 < 0.12 < metrics.ece(probs, y)
 
 
@@ -43,6 +43,13 @@ def test_rows_are_finite_and_sum_to_one_whatever_the_fit_saw(calibrator, seed, n
     np.testing.assert_allclose(result.sum(1), 1)
     saved = json.dumps(calibrator.to_dict(), allow_nan=False)
     np.testing.assert_array_equal(c.Calibrator.from_dict(json.loads(saved)).transform(new), result)
+
+
+@pytest.mark.parametrize("kind", [c.Platt, c.PlattBinning, c.Histogram, c.Isotonic])
+def test_calibrating_the_top_label_never_changes_it(kind):
+    probs, unrelated = sample(0, sharpen=3)[0], sample(1)[1]
+    result = kind(top_label=True).fit(probs, unrelated).transform(probs)
+    np.testing.assert_array_equal(result.argmax(1), probs.argmax(1))
 
 
 def test_temperature_recovers_the_scale():

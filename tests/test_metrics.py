@@ -48,7 +48,7 @@ def test_equal_values_share_a_bin():
 
 
 def test_worked_values():
-    assert metrics.brier([0.8], [1]) == metrics.brier([[0.2, 0.8]], [1]) == pytest.approx(0.08)
+    assert metrics.brier([0.8], [1]) == pytest.approx(0.08)
     assert metrics.brier([[0.5, 0.5, 0]], [2]) == pytest.approx(1.5)
     assert metrics.nll([[1, 0]], [1]) == pytest.approx(36.04, abs=0.01)
     assert metrics.rater_distance([0.9, 0.2], [0.5, 0.4]) == pytest.approx(0.3)

@@ -37,11 +37,19 @@ class _CurveCalibrator(Calibrator):
             columns = [curves.apply(*pair) for pair in zip(self.curves_, probs.T, strict=True)]
             result = np.stack(columns, 1).clip(min=_FLOOR)
             return result / result.sum(1, keepdims=True)
-        # The other labels share what the top one leaves, in their old proportions.
-        top = curves.apply(self.curves_[0], probs.max(1)).clip(_FLOOR, 1 - _FLOOR)[:, None]
-        is_top = np.arange(probs.shape[1]) == probs.argmax(1)[:, None]
-        others = np.where(is_top, 0, probs.clip(min=curves.EPSILON))
-        return np.where(is_top, top, (1 - top) * others / others.sum(1, keepdims=True))
+        return _with_top(probs, curves.apply(self.curves_[0], probs.max(1))[:, None])
+
+
+def _with_top(probs: Floats, top: Floats) -> Floats:
+    """The other labels share what `top` leaves, flattened as far as needed to stay below it."""
+    n = probs.shape[1]
+    top = top.clip(1 / n + _FLOOR, 1 - _FLOOR)
+    is_top = np.arange(n) == probs.argmax(1)[:, None]
+    others = np.where(is_top, 0, probs.clip(min=curves.EPSILON))
+    even = (1 - top) / (n - 1)
+    tilt = (1 - top) * others / others.sum(1, keepdims=True) - even
+    room = top - even - _FLOOR / 2
+    return np.where(is_top, top, even + tilt * room / np.maximum(tilt.max(1, keepdims=True), room))
 
 
 class _BinningCalibrator(_CurveCalibrator):

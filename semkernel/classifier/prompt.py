@@ -13,8 +13,6 @@ DEFAULT_TEMPLATE = "{question} Answer with one of these labels: {labels}.\n\n{ex
 MULTI_LABEL_QUESTION = 'Does the label "{label}" fit the text?'
 MULTI_LABEL_TEMPLATE = "{examples}Text: {text}\n\n{question} Answer yes or no."
 
-# Some chat templates print the date, which would change the probabilities from day to day.
-_TODAY = datetime.datetime(2026, 1, 1)
 _FIELD = re.compile(r"\{(question|labels|label|examples|text)\}")
 # Private-use characters hold users' strings' places while the chat template is applied.
 _PLACEHOLDER = re.compile("\ue000(\\w+)\ue001")
@@ -104,7 +102,7 @@ class Prompt:
                 tokenize=False,
                 add_generation_prompt=True,
                 enable_thinking=False,
-                strftime_now=_TODAY.strftime,
+                chat_template=_without_clock(tokenizer.get_chat_template()),
             )
             content += wording.answer_start
         else:
@@ -149,6 +147,13 @@ class Prompt:
             spans.append((len(string), len(string) + len(value)))
             string += value + literal
         return string, spans
+
+
+def _without_clock(chat_template: str) -> str:
+    """Some templates print the date, which would change the probabilities from day to day."""
+    day = datetime.date(2026, 1, 1)
+    clock = r"""strftime_now\(\s*(["'])(.*?)\1\s*\)"""
+    return re.sub(clock, lambda call: repr(day.strftime(call[2])), chat_template)
 
 
 def _hold(name: str) -> str:

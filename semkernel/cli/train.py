@@ -44,9 +44,7 @@ def train(
     label_column: AnswerColumn = None,
     calibration: Annotated[
         str,
-        typer.Option(
-            help="platt_binning, platt_binning_top or poscal in the loss; temperature afterwards; or none."
-        ),
+        typer.Option(help="platt_binning, platt_binning_top, poscal, temperature or none."),
     ] = "platt_binning",
     weight: Annotated[float, typer.Option(help="Of the calibration term.", min=0)] = 1.0,
     bins: Annotated[int, typer.Option(min=1)] = 10,

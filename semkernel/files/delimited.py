@@ -42,8 +42,7 @@ def _detect(path: Path, encoding: str, format: str, options: ReadOptions) -> str
         sample = [
             row.cells for row in islice(_records(path, encoding, delimiter), grid.SAMPLE_ROWS)
         ]
-        sample = [cells for cells in sample[grid.find_header(sample, options) or 0 :] if cells]
-        header = sample[0] if sample else []
+        header = next(iter(sample[grid.find_header(sample, options) or 0 :]), [])
         matching = sum(len(cells) == len(header) for cells in sample) / max(len(sample), 1)
         merits[delimiter] = options.names_the_text(header), len(header) > 1, matching
     best = [delimiter for delimiter, merit in merits.items() if merit == max(merits.values())]

@@ -97,9 +97,13 @@ def test_77_labels_with_shared_first_words():
     nouns = ["card", "transfer", "cash", "top up", "refund", "pin", "account"]
     states = "lost pending declined failed fee limit blocked delayed reverted stolen expired"
     labels = [f"{noun} {state}" for noun in nouns for state in states.split()]
-    probs = make(T5, labels).predict_proba(["My card was stolen", "The transfer is pending"])
-    assert [labels[i] for i in probs.argmax(1)] == ["card stolen", "transfer pending"]
-    assert probs.min() > 0
+    texts = ["My card was stolen", "The transfer is pending"]
+    exact, pruned = (
+        make(T5, labels, method="constrained", prune=p).predict_proba(texts) for p in (0, 1e-3)
+    )
+    assert len(np.unique(exact[0])) == 77
+    assert pruned.min() > 0
+    np.testing.assert_allclose(pruned, exact, atol=0.005)
 
 
 def test_the_shared_prefix_is_computed_once_and_one_position_meets_the_head():

@@ -41,7 +41,7 @@ def test_evaluation_reaches_neither_the_targets_nor_the_weights(tmp_path):
     assert torch.equal(weights(trainer), weights(make_trainer(tmp_path, dropout=0)))
     logits = torch.tensor(trainer.predict(wrong).predictions)
     assert trainer.evaluate()["eval_loss"] == pytest.approx(
-        -logits.log_softmax(1)[:, 0].mean(), 1e-5
+        -logits.log_softmax(1)[:, 0].mean().item(), 1e-5
     )
 
 
