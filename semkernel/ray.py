@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
+from unittest import mock
 
 from semkernel import extras
 
@@ -63,11 +64,8 @@ class ClassifierStage:
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[None]:
     """Join a cluster, or for "local" start a private one on loopback."""
-    options: dict[str, Any] = {"log_to_driver": False, "logging_level": "error"}
-    if address == "local":
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        options |= {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-    ray.init(address, **options)
+    with _kept_local() if address == "local" else contextlib.nullcontext():
+        ray.init(address, include_dashboard=False, log_to_driver=False, logging_level="error")
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_options.preserve_order = True
@@ -114,3 +112,21 @@ def _resources(workers: int | None, wants_gpus: bool) -> dict[str, Any]:
     largest_node = int(max(node["Resources"].get("CPU", 0) for node in ray.nodes()))
     share = {"num_gpus": 1} if gpus else {"num_cpus": min(cores // workers, largest_node)}
     return share | {"compute": ray.data.ActorPoolStrategy(size=workers)}
+
+
+@contextlib.contextmanager
+def _kept_local() -> Iterator[None]:
+    """`ray.init` has no options for this.
+
+    It swaps 127.0.0.1 for the machine's public address unless clusters are off. And with the
+    dashboard and usage statistics off, its API server still queries cloud metadata addresses.
+    """
+    from ray._private import node, ray_constants
+
+    settings = {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
+    os.environ.update(settings)
+    with (
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        mock.patch.object(node.Node, "start_api_server"),
+    ):
+        yield

@@ -29,6 +29,12 @@ inline Floats load(const BFloat16* x) {
 
 inline Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 
+inline float sum_lanes(Floats x) {
+  const __m128 half = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+  const __m128 quarter = half + _mm_movehl_ps(half, half);
+  return quarter[0] + quarter[1];
+}
+
 // `key_of`, for 32 bytes of logits.
 template <typename T>
 __m256i load_keys(const T* x) {

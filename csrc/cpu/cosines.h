@@ -116,9 +116,12 @@ class CosineVote {
       const int n = std::min<size_t>(kTokenBlock, voters.size() - first);
       for (int slot = 0; slot < n; ++slot) tokens_.set(slot, voters[first + slot].token);
       std::fill(dots_.begin(), dots_.end(), 0.0);
+      const std::span next = std::span(voters).subspan(first + n);
+      int64_t share = 0;
       // Runs outermost: the tokens' share of a run stays in L1 while the labels stream past.
       for (int64_t start = 0; start < tokens_.width(); start += kRun) {
         for (size_t entry = 0; entry < labels_.entries.size(); entry += kLabelBlock) {
+          prefetch(next.first(std::min<size_t>(kTokenBlock, next.size())), share++);
           multiply(entry, start, std::min(start + kRun, tokens_.width()));
         }
       }
@@ -127,6 +130,21 @@ class CosineVote {
   }
 
  private:
+  // Each multiplication fetches a share of the next tokens' rows, so memory and arithmetic overlap.
+  void prefetch(std::span<const Voter> voters, int64_t share) const {
+    const int64_t size = problem_.embeddings_dtype == Dtype::kFloat32 ? 4 : 2;
+    const int64_t n_shares =
+        ceil_div(tokens_.width(), kRun) * ceil_div(labels_.entries.size(), kLabelBlock);
+    const int64_t n_lines = ceil_div(problem_.dim * size, 64), step = ceil_div(n_lines, n_shares);
+    for (const Voter& voter : voters) {
+      const char* row = static_cast<const char*>(problem_.embeddings) +
+                        voter.token * problem_.embeddings_stride * size;
+      for (int64_t line = share * step; line < std::min((share + 1) * step, n_lines); ++line) {
+        __builtin_prefetch(row + 64 * line, 0, 2);
+      }
+    }
+  }
+
   void multiply(int64_t entry, int64_t start, int64_t end) {
     const Floats *tokens[kTokenBlock], *labels[kLabelBlock];
     for (int t = 0; t < kTokenBlock; ++t) tokens[t] = tokens_.row(t);

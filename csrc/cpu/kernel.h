@@ -1,5 +1,6 @@
 // Scan, select and vote, shared out among threads. avx2.cpp and portable.cpp each include this
-// after defining `Floats`, `Ints`, `load`, `max`, `group_max`, `group_above` and `keys_above`.
+// after defining `Floats`, `Ints`, `load`, `max`, `sum_lanes`, `group_max`, `group_above` and
+// `keys_above`.
 #pragma once
 
 #include "cosines.h"

@@ -13,6 +13,7 @@ Floats load(const T* x) {
   return Floats{to_float(x[0]), to_float(x[1]), to_float(x[2]), to_float(x[3])};
 }
 
+inline float sum_lanes(Floats x) { return (x[0] + x[2]) + (x[1] + x[3]); }
 inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
 
 template <typename T>

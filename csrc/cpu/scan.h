@@ -5,13 +5,6 @@ namespace semkernel::SEMKERNEL_ISA {
 
 constexpr int kLanes = sizeof(Floats) / sizeof(float);
 
-inline float sum_lanes(Floats x) {
-  for (int width = kLanes / 2; width > 0; width /= 2) {
-    for (int i = 0; i < width; ++i) x[i] += x[i + width];
-  }
-  return x[0];
-}
-
 // exp(x) for x up to 80, to a relative 3e-6; anything below -80 counts as -80.
 inline Floats exp_lanes(Floats x) {
   constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
@@ -67,7 +60,7 @@ void prefetch_group(const T* group, int bytes_ahead = 0) {
 
 template <typename T, bool kSumExp>
 ExpSum scan(const Row<T>& row, int64_t first_group, int64_t end_group, int32_t* maxima) {
-  constexpr int kPrefetchBytes = 2048;  // the hardware's prefetcher stops at each page
+  constexpr int kPrefetchBytes = 4096;  // the hardware's prefetcher stops at each page
   constexpr float kHeadroom = 4;        // spares an ascending row a rescaling for each group
   constexpr float kNegligible = -36;    // 2^30 such terms add up to less than 1e-6
   ExpSum total;

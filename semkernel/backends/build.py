@@ -9,6 +9,7 @@ import ctypes
 import hashlib
 import os
 import platform
+import re
 import shutil
 import tempfile
 import threading
@@ -80,7 +81,9 @@ def _compile(name: str, flags: Sequence[str], cuda_flags: Sequence[str], folder:
                 is_python_module=False,
             )
     except Exception as error:
-        raise BackendError(f"building the {name} kernel failed: {error}") from error
+        diagnostics = re.findall(r".*\berror\b.*: .*", str(error))  # the whole log stays chained
+        cause = diagnostics[0] if diagnostics else str(error)[-300:]
+        raise BackendError(f"building the {name} kernel failed: {cause}") from error
     return next(folder.glob("*.so"))
 
 
