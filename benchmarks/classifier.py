@@ -14,7 +14,6 @@ import semkernel as sk
 from benchmarks.machine import markdown_table
 from benchmarks.paper.tasks import TASKS
 from semkernel.classifier.loading import load_model
-from semkernel.cli.options import DEFAULT_MODEL
 from semkernel.iteration import chunks
 
 BATCH = 16
@@ -60,7 +59,7 @@ def contenders(name: str, nli_model: str, labels: list[str]) -> dict[str, Conten
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--nli-model", default="facebook/bart-large-mnli")
     parser.add_argument("--rows", type=int, default=64, help="in each turn")
     parser.add_argument("--turns", type=int, default=2)

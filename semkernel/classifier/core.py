@@ -106,7 +106,7 @@ class Classifier:
         self._wording = Wording.choose(
             template, question, answer_start, shown_examples, chat, multi_label
         )
-        self._max_length = loading.context_length(source.config, tokenizer, max_length)
+        self._max_length = loading.context_length(source.config, max_length)
         self.reader = Reader(
             source, tokenizer, self._words, self._wording,
             multi_label, self._max_length, self._prune, backend,

@@ -102,11 +102,10 @@ def tokenizer_for(name: str | None, given: Any, trust_remote_code: bool) -> Any:
     return loader.from_pretrained(given or name, trust_remote_code=trust_remote_code)
 
 
-def context_length(config: Any, tokenizer: Any, wanted: int | None = None) -> int:
+def context_length(config: Any, wanted: int | None) -> int:
     if stated := getattr(config.get_text_config(), "max_position_embeddings", None):
         return min(stated, wanted or stated)
-    is_known = tokenizer.model_max_length < 10**8
-    return wanted or (tokenizer.model_max_length if is_known else _DEFAULT_CONTEXT)
+    return wanted or _DEFAULT_CONTEXT  # relative positions, as in T5, set no hard limit
 
 
 def _checked_device(device: Any) -> torch.device:

@@ -12,7 +12,7 @@ import typer
 
 from semkernel.files.table import ReadOptions
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODEL = "google/flan-t5-base"
 
 
 def _in_panel(panel: str) -> Callable[..., Any]:

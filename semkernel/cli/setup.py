@@ -38,6 +38,8 @@ class Setup:
         self.names: list[str] = list(given["labels"])
         self.multi_label = self.saved.multi_label if self.saved else options.multi_label
         if self.saved is None:
+            if options.server and not options.model:
+                raise ValueError("--server needs --model, to name the model that it runs")
             given.setdefault("model", DEFAULT_MODEL)
         elif list(given["labels"].items()) != list(self.saved.labels.items()):
             saved = ", ".join(self.saved.labels)

@@ -41,7 +41,7 @@ class Replay:
 
     def start_run(
         self, model: Any, starts: Sequence[tuple[int, int]], longest_path: int
-    ) -> runs.PlainRun | runs.BranchingRun:
+    ) -> runs.Run:
         """`starts` holds rows, each with the step where its label began."""
         embeds = self._inputs.get("inputs_embeds")
         prompts = self._inputs.get("input_ids") if embeds is None else embeds
@@ -60,9 +60,9 @@ class Replay:
 
         if model.config.is_encoder_decoder:
             name = "input_ids" if embeds is None else "inputs_embeds"
-            states = runs.encode(model, mask.long(), **{name: prompts})
+            inputs = {name: prompts[sources], "attention_mask": mask[sources].long()}
             decoded = [self._sequences[row][: self._prompt_length + step] for row, step in starts]
-            return runs.PlainRun(model, decoded, [states[source] for source in sources])
+            return runs.EncoderDecoderRun(model, inputs, decoded)
         unpadded = [prompts[source][mask[source]] for source in sources]
         reasoning = [self.generated[row][:step] for row, step in starts]
         if embeds is not None:

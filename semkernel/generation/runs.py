@@ -1,6 +1,5 @@
 """Running a model on a batch of prompts, and then on short continuations of them.
 
-Both kinds of run offer `logits()`, the `[B, V]` logits after each prompt, and `extend(requests)`.
 Logits are always the model's own output, so soft-capping and scaling are in them.
 """
 
@@ -9,19 +8,27 @@ import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import DynamicCache
+from transformers import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from semkernel.generation.output_head import input_device
 from semkernel.generation.paths import Request
 from semkernel.generation.spellings import Tokens
+from semkernel.iteration import chunks
 
 _WORTH_A_PASS = 16  # shared tokens, over the batch, that pay for computing them on their own
+
+
+class Run(Protocol):
+    def logits(self) -> Tensor:
+        """`[B, V]`, after each prompt."""
+
+    def extend(self, requests: Sequence[Request]) -> Tensor: ...
 
 
 class PrefixCache:
@@ -33,14 +40,12 @@ class PrefixCache:
 
 def start_run(
     model: Any, prompts: Sequence[list[int]], longest_path: int, prefix: PrefixCache | None = None
-) -> "BranchingRun | PlainRun":
+) -> Run:
     if model.config.is_encoder_decoder:
         device = input_device(model)
         ids, mask = _pad_right([torch.tensor(prompt, device=device) for prompt in prompts])
-        states = encode(model, input_ids=ids, attention_mask=mask)
-        return PlainRun(
-            model, [[model.generation_config.decoder_start_token_id]] * len(ids), states
-        )
+        start = [[model.generation_config.decoder_start_token_id]] * len(ids)
+        return EncoderDecoderRun(model, {"input_ids": ids, "attention_mask": mask}, start)
     if _can_branch(model, max(map(len, prompts)) + longest_path):
         return BranchingRun(model, prompts, prefix or PrefixCache())
     return PlainRun(model, prompts)
@@ -58,18 +63,44 @@ def without_dropout(model: Any) -> Iterator[None]:
             module.training = True
 
 
-def encode(model: Any, attention_mask: Tensor, **inputs: Tensor) -> list[Tensor]:
-    """An encoder's states for each row, without padding."""
-    states = model.get_encoder()(attention_mask=attention_mask, **inputs).last_hidden_state
-    return [
-        row[mask.bool().to(row.device)] for row, mask in zip(states, attention_mask, strict=True)
-    ]
+class EncoderDecoderRun:
+    """The encoder runs once, and so does each layer's projection of its states."""
+
+    def __init__(self, model: Any, inputs: dict[str, Tensor], decoded: Sequence[list[int]]) -> None:
+        """`inputs` go to the encoder, and `decoded` is what the decoder has so far."""
+        self._model, self._mask, self._decoded = model, inputs["attention_mask"], decoded
+        self._states = model.get_encoder()(**inputs).last_hidden_state
+        self._cross = DynamicCache()
+        self._logits = self._forward([(row, ()) for row in range(len(decoded))], self._cross)
+
+    def logits(self) -> Tensor:
+        return self._logits
+
+    def extend(self, requests: Sequence[Request]) -> Tensor:
+        parts = []
+        for part in chunks(requests, max(len(self._decoded), 8)):
+            rows, cross = [row for row, _ in part], DynamicCache()
+            for index, (keys, values) in enumerate(_layers_of(self._cross)):
+                cross.update(keys[rows], values[rows], index)
+            parts.append(self._forward(part, cross))
+        return torch.cat(parts)
+
+    def _forward(self, requests: Sequence[Request], cross: DynamicCache) -> Tensor:
+        rows = [row for row, _ in requests]
+        ids = [torch.tensor([*self._decoded[row], *tokens]) for row, tokens in requests]
+        logits: Tensor = self._model(
+            encoder_outputs=BaseModelOutput(last_hidden_state=self._states[rows]),
+            attention_mask=self._mask[rows],
+            decoder_input_ids=_pad_right(ids)[0].to(self._mask.device),
+            **_with_cache(self._model, EncoderDecoderCache(DynamicCache(), cross)),
+        ).logits
+        return logits[range(len(ids)), [len(each) - 1 for each in ids]]
 
 
 class PlainRun:
-    """Works for any model, by computing each continuation from the start.
+    """Works for any causal model, by computing each continuation from the start.
 
-    `vectors` holds, for each row, its encoder states, or else embeddings that precede its tokens.
+    `vectors` holds, for each row, embeddings that precede its tokens.
     """
 
     def __init__(
@@ -81,9 +112,8 @@ class PlainRun:
         return self.extend([(row, ()) for row in range(len(self._prompts))])
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
-        size = max(len(self._prompts), 8)
-        parts = [self._forward(requests[i : i + size]) for i in range(0, len(requests), size)]
-        return torch.cat(parts)
+        parts = chunks(requests, max(len(self._prompts), 8))
+        return torch.cat([self._forward(part) for part in parts])
 
     def _forward(self, requests: Sequence[Request]) -> Tensor:
         model, device = self._model, input_device(self._model)
@@ -94,11 +124,7 @@ class PlainRun:
         vectors = [self._vectors[row] for row, _ in requests] if self._vectors else []
         inputs: dict[str, Any] = {"use_cache": False}
         # Padding on the right cannot change what comes before it, whatever the architecture.
-        if model.config.is_encoder_decoder:
-            states, inputs["attention_mask"] = _pad_right(vectors)
-            inputs["encoder_outputs"] = BaseModelOutput(last_hidden_state=states)
-            inputs["decoder_input_ids"], _ = _pad_right(rows)
-        elif vectors:
+        if vectors:
             embed = model.get_input_embeddings()
             rows = [torch.cat([lead, embed(ids)]) for lead, ids in zip(vectors, rows, strict=True)]
             inputs["inputs_embeds"], inputs["attention_mask"] = _pad_right(rows)
@@ -106,7 +132,7 @@ class PlainRun:
             inputs["input_ids"], inputs["attention_mask"] = _pad_right(rows)
 
         last = torch.tensor([len(row) - 1 for row in rows])
-        if _accepts(model, "logits_to_keep") and not model.config.is_encoder_decoder:
+        if _accepts(model, "logits_to_keep"):
             positions, last = last.unique(return_inverse=True)
             inputs["logits_to_keep"] = positions.to(device)
         logits: Tensor = model(**inputs).logits
@@ -147,7 +173,7 @@ class BranchingRun:
         longest = self._lengths.index(width)
         prefix.entry = (
             prompts[longest],
-            [(x.keys[[longest]], x.values[[longest]]) for x in self._cache.layers],  # type: ignore[index,union-attr]
+            [(keys[[longest]], values[[longest]]) for keys, values in _layers_of(self._cache)],
         )
 
     def logits(self) -> Tensor:
@@ -181,9 +207,8 @@ class BranchingRun:
             input_ids=ids.to(self._device),
             position_ids=positions.to(self._device),
             attention_mask=mask.to(self._device),
-            use_cache=True,
             logits_to_keep=n_logits,
-            **{"cache" if _accepts(self._model, "cache") else "past_key_values": self._cache},
+            **_with_cache(self._model, self._cache),
         ).logits
         return logits
 
@@ -207,6 +232,14 @@ def _accepts(model: Any, argument: str) -> bool:
     model = getattr(model, "_orig_mod", model)  # under torch.compile
     model = model.get_base_model() if hasattr(model, "get_base_model") else model  # under PEFT
     return argument in inspect.signature(model.forward).parameters
+
+
+def _with_cache(model: Any, cache: Any) -> dict[str, Any]:
+    return {"use_cache": True, "cache" if _accepts(model, "cache") else "past_key_values": cache}
+
+
+def _layers_of(cache: Any) -> list[tuple[Tensor, Tensor]]:
+    return [(layer.keys, layer.values) for layer in cache.layers]
 
 
 def _common_start(rows: Sequence[list[int]]) -> list[int]:

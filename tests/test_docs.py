@@ -1,0 +1,65 @@
+"""Every example in the README and the docs runs, page by page, in an empty folder."""
+
+import contextlib
+import re
+import runpy
+import shlex
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from tests.cli.conftest import cli  # noqa: F401
+from tests.conftest import ROOT, SMOL, T5
+from tests.remote.conftest import key, llama_server  # noqa: F401
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+STAND_INS = {
+    "HuggingFaceTB/SmolLM2-360M-Instruct": SMOL,
+    "google/flan-t5-base": T5,
+    "num_gpus=1": "num_cpus=0.5",
+    "--ray auto": "--ray",
+}
+RUN_ELSEWHERE = ("scripts/test", "pip install")  # by .ci/run, and by test_install.py
+
+
+def examples(page, stand_ins=STAND_INS):
+    text = page.read_text()
+    for written, used in stand_ins.items():
+        text = text.replace(written, used)
+    return re.findall(r"^```(python|sh)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def test_examples_run(page, cli, request):  # noqa: F811
+    Path("examples").symlink_to(ROOT / "examples")
+    stand_ins, names, surroundings = dict(STAND_INS), {}, contextlib.ExitStack()
+    if page.name == "servers.md":
+        stand_ins["http://localhost:8000"] = request.getfixturevalue("llama_server")
+    with surroundings:
+        for language, code in examples(page, stand_ins):
+            if "import ray" in code:
+                from semkernel.ray import connected
+
+                surroundings.enter_context(connected("local"))
+            if language == "python":
+                exec(code, names)
+                continue
+            for line in code.replace("\\\n", "").splitlines():
+                program, *arguments = shlex.split(line.removeprefix("scripts/run "), comments=True)
+                if program == "semkernel":
+                    cli(*arguments)
+                elif program == "python":
+                    runpy.run_path(*arguments)
+                else:
+                    assert line.startswith(RUN_ELSEWHERE)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_benchmark_commands_exist(page):
+    text = page.read_text()
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    for module in re.findall(r"python -m (benchmarks[\w.]*)", text):
+        assert find_spec(module), module
