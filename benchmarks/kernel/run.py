@@ -1,6 +1,7 @@
 """Runs the suite, and boils pytest-benchmark's output down to a median for each contender."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -21,7 +22,9 @@ def measure(suite: str, device: str, passes: int, compile_all: bool = False) -> 
         options += ["--compile-all"] * compile_all
         options += [f"--benchmark-json={raw}", "--benchmark-quiet", "--tb=short", "-qx"]
         pytest = [sys.executable, "-m", "pytest", str(Path(__file__).parent), *options]
-        subprocess.run(pytest, check=True)
+        # pytest-benchmark times nothing if it believes itself an xdist worker.
+        environment = {name: value for name, value in os.environ.items() if "XDIST" not in name}
+        subprocess.run(pytest, check=True, env=environment)
         entries = json.loads(raw.read_text())["benchmarks"]
 
     rounds = defaultdict(list)

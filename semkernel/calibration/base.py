@@ -58,7 +58,7 @@ class Calibrator(ABC):
     def _transform(self, probs: Floats) -> Floats: ...
 
 
-def _descendants(kind: type) -> list[type]:
+def _descendants(kind: Any) -> list[Any]:
     return [each for child in kind.__subclasses__() for each in (child, *_descendants(child))]
 
 

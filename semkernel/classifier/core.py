@@ -127,11 +127,15 @@ class Classifier:
 
     def classify(self, texts: Texts, *, progress: Progress | None = None) -> Predictions:
         """Probabilities, predictions, label mass and notes. `progress` is told of texts done."""
-        probs, *rest = self.reader.read(checked_texts(texts), [self._scorer], progress)
-        multi_label = self.reader.multi_label
-        corrected = self.correction.apply(probs[0], multi_label)
+        found = self.reader.read(checked_texts(texts), [self._scorer], progress)
         return Predictions(
-            list(self._words), corrected, *rest, multi_label, self.min_confidence or 0
+            list(self._words),
+            self.correction.apply(found.probs[0], self.reader.multi_label),
+            found.label_mass,
+            found.empty,
+            found.truncated,
+            self.reader.multi_label,
+            self.min_confidence or 0,
         )
 
     def predict_proba(self, texts: Texts) -> Floats:

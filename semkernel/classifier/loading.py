@@ -19,8 +19,9 @@ def name_of(model: Any) -> str | None:
     """A name that finds the model again from any working folder."""
     if not isinstance(model, (str, os.PathLike, torch.nn.Module)):
         raise TypeError(f"model must be a name, a folder or a transformers model, got {model!r}")
-    is_loaded = isinstance(model, torch.nn.Module)
-    name = getattr(model, "name_or_path", "") if is_loaded else os.path.expanduser(model)
+    if isinstance(model, torch.nn.Module):
+        model = getattr(model, "name_or_path", "")
+    name = os.path.expanduser(model)
     return os.path.abspath(name) if os.path.isdir(name) else name or None
 
 

@@ -38,7 +38,7 @@ def from_probabilities(probs: Any, y: Sequence[int], numbers: Sequence[int]) -> 
     """`numbers` are the rows' places in their file, for messages."""
     probs = np.asarray(probs, dtype=float)
     rows = np.flatnonzero(~np.isnan(probs).any(1))
-    check_size([str(row) for row in rows], [y[row] for row in rows])
+    check_size([str(row) for row in rows], [y[row] for row in rows.tolist()])
     sums = probs.sum(1)
     # Each rounded probability may be off by half a percent.
     if (wrong := np.flatnonzero(abs(sums - 1) > min(0.005 * probs.shape[1] + 0.01, 0.1))).size:

@@ -50,7 +50,7 @@ def write(
         from semkernel.files import xlsx
 
         return xlsx.write(file, table, added, rows)
-    text = codecs.getwriter("utf-8")(file, errors="backslashreplace")
+    text = codecs.getwriter("utf-8")(file, "backslashreplace")
     if format in ("csv", "tsv"):
         writer = csv.writer(text, delimiter="\t" if format == "tsv" else ",")
         writer.writerow(columns)

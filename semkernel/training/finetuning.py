@@ -55,7 +55,8 @@ class FineTuning:
         self, model: str, names: Sequence[str], schedule: Schedule, trust_remote_code: bool = False
     ) -> None:
         transformers.set_seed(schedule.seed)
-        self.schedule, trust = schedule, {"trust_remote_code": trust_remote_code}
+        self.schedule = schedule
+        trust: dict[str, Any] = {"trust_remote_code": trust_remote_code}
         self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model, **trust)
         self.model = transformers.AutoModelForSequenceClassification.from_pretrained(
             model,
@@ -85,7 +86,7 @@ class FineTuning:
     ) -> CalibratedTrainer:
         """`arguments` go to `TrainingArguments`."""
         has_gpu = torch.cuda.is_available()
-        defaults = {
+        defaults: dict[str, Any] = {
             "num_train_epochs": self.schedule.epochs,
             "per_device_train_batch_size": self.schedule.batch_size,
             "per_device_eval_batch_size": 2 * self.schedule.batch_size,
@@ -132,7 +133,7 @@ class FineTuning:
         if last.out_features != self.model.config.num_labels:
             raise ValueError("cannot find this model's last layer, to fold a temperature into it")
         for parameter in last.parameters():
-            parameter /= temperature
+            parameter.div_(temperature)
         return temperature
 
     def _encode(self, texts: Sequence[str]) -> list[dict[str, Any]]:

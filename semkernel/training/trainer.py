@@ -23,13 +23,14 @@ class CalibratedTrainer(Trainer):
     stays comparable with a plain run's.
     """
 
+    model: Any
+
     def __init__(
         self, *args: Any, calibration: Method | CalibrationLoss = "platt_binning", **kwargs: Any
     ) -> None:
-        is_built = isinstance(calibration, CalibrationLoss)
-        self.calibration: CalibrationLoss = (
-            calibration if is_built else CalibrationLoss(calibration)
-        )  # type: ignore[arg-type,assignment]
+        if not isinstance(calibration, CalibrationLoss):
+            calibration = CalibrationLoss(calibration)
+        self.calibration = calibration
         super().__init__(*args, **kwargs)
         # Classifiers take **kwargs yet return a mean, which `Trainer` would then not divide by the
         # accumulation steps.
@@ -39,7 +40,7 @@ class CalibratedTrainer(Trainer):
             raise ValueError("for a streamed train_dataset, set refresh_rows and refresh_every")
         self.add_callback(_BeforeEachStep(self._refresh_if_due))
 
-    def compute_loss(  # type: ignore[override]
+    def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         labels = inputs.get("labels")

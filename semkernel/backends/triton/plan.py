@@ -107,12 +107,14 @@ def make_plan(shape: Shape, card: Card) -> Plan:
     # With more rows than the card runs at once, fewer warps for each let more rows overlap.
     held_per_warp = 1024 if batch > card.multiprocessors else 512
     select_warps = min(max(held // held_per_warp, 4), 16)
+    # Left to itself, ptxas spills a few bytes to reach a round number of registers.
+    select_options = {"num_warps": select_warps, "num_stages": 1, "maxnreg": 128}
     launches = [
         launch(scan.scan_kernel, batch * n_chunks, {"num_warps": 4}),
         launch(
             kernels.select_kernel,
             batch,
-            {"num_warps": select_warps, "num_stages": 1},
+            select_options,
             THREADS=32 * select_warps,
         ),
     ]
@@ -123,6 +125,9 @@ def make_plan(shape: Shape, card: Card) -> Plan:
     block_labels = next_power_of_2(n_tiles) * LABEL_TILE
     block_parts = min(64, MAX_LABELS // block_labels)
     block_tokens, block_dim, vote_warps = _vote_blocks(shape, card, batch * n_tiles)
+    vote_options = {"num_warps": vote_warps, "num_stages": 3}
+    if fused and block_tokens == 16:
+        vote_options["maxnreg"] = 255
     parts_to_fill_card = cdiv(4 * card.multiprocessors, batch * n_tiles)
     n_parts = min(block_parts, cdiv(shape.k, block_tokens), parts_to_fill_card)
     scratch["tallies"] = (batch * n_parts * n_tiles, LABEL_TILE + 1), torch.float32
@@ -130,7 +135,7 @@ def make_plan(shape: Shape, card: Card) -> Plan:
         launch(
             kernels.vote_kernel,
             batch * n_parts * n_tiles,
-            {"num_warps": vote_warps, "num_stages": 3},
+            vote_options,
             n_parts=n_parts,
             DIM=shape.dim,
             BLOCK_DIM=block_dim,
