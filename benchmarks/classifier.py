@@ -1,6 +1,7 @@
 """Rows a second on GoEmotions, with the 28 labels in the prompt. Contenders take turns."""
 
 import argparse
+import importlib
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import transformers
-from cappr.huggingface import classify as cappr
 
 import semkernel as sk
 from benchmarks.machine import markdown_table
@@ -20,8 +20,17 @@ BATCH = 16
 Contender = Callable[[list[str]], list[str]]
 
 
+def import_cappr() -> Any:
+    """It needs names that NumPy 2 and transformers 5 dropped."""
+    vars(np)["VisibleDeprecationWarning"] = np.exceptions.VisibleDeprecationWarning
+    cache: Any = transformers.DynamicCache
+    cache.from_legacy_cache = staticmethod(lambda layers: cache(layers))
+    cache.to_legacy_cache = lambda self: tuple((x.keys, x.values) for x in self.layers)
+    return importlib.import_module("cappr.huggingface.classify")
+
+
 def contenders(name: str, nli_model: str, labels: list[str]) -> dict[str, Contender]:
-    ours = sk.Classifier(name, labels, batch_size=BATCH)
+    ours, cappr = sk.Classifier(name, labels, batch_size=BATCH), import_cappr()
     model = load_model(name, None, None, False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
     longest = max(len(tokenizer.tokenize(" " + label)) for label in labels)

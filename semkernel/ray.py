@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 from unittest import mock
@@ -71,6 +72,9 @@ def connected(address: str) -> Iterator[None]:
     context.execution_options.preserve_order = True
     try:
         yield
+    except ray.exceptions.RayError as error:
+        cause = re.findall(r"^[\w.]*(?:Error|Exception): (.*)", str(error), re.MULTILINE)
+        raise ChildProcessError(f"a Ray worker failed: {cause[-1] if cause else error}") from error
     finally:
         ray.shutdown()
 

@@ -1,5 +1,8 @@
 """Turning a stream of texts into a stream of results, here or on Ray, and counting them."""
 
+import contextlib
+import logging
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -39,10 +42,26 @@ class Labeller:
 
         assert self._ray_address is not None
         options = self._setup.arguments | {"saved": self._setup.saved}
-        with ray.connected(self._ray_address), terminal.progress(total, done) as advance:
+        with (
+            _no_logs(),
+            ray.connected(self._ray_address),
+            terminal.progress(total, done) as advance,
+        ):
             for records in ray.label_in_order(texts, options, self._workers):
                 advance(len(records))
                 yield records
+
+
+@contextlib.contextmanager
+def _no_logs() -> Iterator[None]:
+    """Ray logs harmless things as errors. Real failures arrive as exceptions."""
+    if not os.environ.get("SEMKERNEL_DEBUG"):
+        os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+        logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def with_problems(table: Table, records: Iterable[Record]) -> Iterator[Record]:

@@ -3,10 +3,12 @@
 import contextlib
 import datetime
 import math
+import pickle
 import re
+import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -26,7 +28,7 @@ _NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x
 
 def read(path: Path, format: str, options: ReadOptions) -> Table:
     sheet = _choose_sheet(path, options)
-    columns, rows = grid.with_header(lambda: _records(path, sheet), options, ", ")
+    columns, rows = grid.with_header(_spooled(_records(path, sheet)), options, ", ")
     return Table(path, format, columns, rows)
 
 
@@ -99,6 +101,21 @@ def _records(path: Path, name: str) -> Iterator[Row]:
             sheet.reset_dimensions()  # some writers state wrong ones
         for cells, raw in zip(sheets[0].rows, sheets[1].values, strict=True):
             yield Row([_value(cell, formula) for cell, formula in zip(cells, raw, strict=True)])
+
+
+def _spooled(rows: Iterator[Row]) -> Callable[[], Iterator[Row]]:
+    """A sheet is slow to parse and is read several times, so its rows go to a private file."""
+    spool, n_rows = tempfile.NamedTemporaryFile(prefix="semkernel-"), 0  # noqa: SIM115
+    for row in rows:
+        pickle.dump(row, spool)
+        n_rows += 1
+    spool.flush()
+
+    def again() -> Iterator[Row]:
+        with open(spool.name, "rb") as file:
+            yield from (pickle.load(file) for _ in range(n_rows))
+
+    return again
 
 
 def _value(cell: Any, formula: Any) -> Any:

@@ -5,6 +5,7 @@ Logits are always the model's own output, so soft-capping and scaling are in the
 
 import contextlib
 import inspect
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
@@ -18,9 +19,10 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from semkernel.generation.output_head import input_device
 from semkernel.generation.paths import Request
-from semkernel.generation.spellings import Tokens
 from semkernel.iteration import chunks
 
+_EVERYONE = -1
+_LANE_TOKENS = 256  # longer lanes would spend their savings on masked attention
 _WORTH_A_PASS = 16  # shared tokens, over the batch, that pay for computing them on their own
 
 
@@ -142,7 +144,8 @@ class PlainRun:
 class BranchingRun:
     """For attention models: a shared prefix is computed once, and a branch costs one token.
 
-    A row's branches are appended side by side, each masked so that it sees only its ancestors.
+    Short prompts are packed side by side into lanes, and so are their branches, which leaves
+    little padding. A mask lets each token see only the prefix and its own ancestors.
     """
 
     def __init__(self, model: Any, prompts: Sequence[list[int]], prefix: PrefixCache) -> None:
@@ -156,61 +159,90 @@ class BranchingRun:
         if (len(common) - shared) * (len(prompts) - 1) >= _WORTH_A_PASS:
             BranchingRun(model, [common], prefix)
             shared, layers = len(common), prefix.entry[1]
+        lanes = _pack([length - shared for length in self._lengths])
+        self._lane_of = {row: lane for lane, rows in enumerate(lanes) for row in rows}
         self._cache = DynamicCache()
         for index, layer in enumerate(layers if shared else []):
-            keys, values = (x[:, :, :shared].expand(len(prompts), -1, -1, -1) for x in layer)
+            keys, values = (x[:, :, :shared].expand(len(lanes), -1, -1, -1) for x in layer)
             self._cache.update(keys, values, index)
 
-        # Padding goes between the prefix and the rest, so that every row ends at the last position.
-        width = max(self._lengths)
-        ids = [[0] * (width - len(prompt)) + prompt[shared:] for prompt in prompts]
-        self._seen = torch.ones(len(prompts), width, dtype=torch.bool)
-        for row, length in enumerate(self._lengths):
-            self._seen[row, shared : shared + width - length] = False
-        positions = (self._seen.cumsum(1) - 1).clamp(min=0)[:, shared:]
-        self._logits = self._forward(torch.tensor(ids), positions, self._seen.long(), 1)[:, -1]
-
-        longest = self._lengths.index(width)
-        prefix.entry = (
-            prompts[longest],
-            [(keys[[longest]], values[[longest]]) for keys, values in _layers_of(self._cache)],
+        laid_out = [_lay_out(rows, prompts, shared) for rows in lanes]
+        padded = pad_sequence(laid_out, batch_first=True, padding_side="left")
+        owners, positions, ids = padded.unbind(-1)
+        # Who may see each cached token: a row's number plus one, 0 for padding, or _EVERYONE.
+        self._owners = torch.nn.functional.pad(owners, (shared, 0), value=_EVERYONE)
+        earlier = torch.ones(owners.shape[1], self._owners.shape[1], dtype=torch.bool).tril(shared)
+        logits = self._forward(
+            ids, positions, self._seen_by(owners) & earlier, max(map(len, lanes))
         )
+        place = {row: i - len(rows) for rows in lanes for i, row in enumerate(rows)}
+        rows = range(len(prompts))
+        self._logits = logits[[self._lane_of[row] for row in rows], [place[row] for row in rows]]
+
+        lane, own = self._lane_of[0], self._seen_by(owners.new_ones(len(lanes), 1))
+        kept = own[lane, 0].nonzero()[:, 0].tolist()
+        first = [
+            (k[lane, None][:, :, kept], v[lane, None][:, :, kept])
+            for k, v in _layers_of(self._cache)
+        ]
+        prefix.entry = prompts[0], first
 
     def logits(self) -> Tensor:
         return self._logits
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
         """A request must come in a later call than the one that is a token shorter."""
-        by_row: dict[int, list[Tokens]] = defaultdict(list)
-        for row, tokens in requests:
-            by_row[row].append(tokens)
-        batch, width = len(self._lengths), max(map(len, by_row.values()))
-        start = self._cache.get_seq_length()
-        ids, positions = torch.zeros(2, batch, width, dtype=torch.int64)
-        visible = torch.zeros(batch, width, start + width, dtype=torch.bool)
-        visible[:, :, : self._seen.shape[1]] = self._seen[:, None]
-        for row, branches in by_row.items():
-            for column, tokens in enumerate(branches):
+        by_lane: dict[int, list[Request]] = defaultdict(list)
+        for request in requests:
+            by_lane[self._lane_of[request[0]]].append(request)
+        start, width = self._cache.get_seq_length(), max(map(len, by_lane.values()))
+        owners, positions, ids = torch.zeros(3, len(self._owners), width, dtype=torch.int64)
+        visible = torch.zeros(*ids.shape, start + width, dtype=torch.bool)
+        visible[..., start:] = torch.eye(width)  # so that padding, too, sees something
+        for lane, branches in by_lane.items():
+            for column, (row, tokens) in enumerate(branches):
                 self._slots[row, tokens] = start + column
-                ids[row, column] = tokens[-1]
-                positions[row, column] = self._lengths[row] + len(tokens) - 1
-                ancestry = [self._slots[row, tokens[: n + 1]] for n in range(len(tokens))]
-                visible[row, column, ancestry] = True
+                owners[lane, column], ids[lane, column] = row + 1, tokens[-1]
+                positions[lane, column] = self._lengths[row] + len(tokens) - 1
+                ancestry = [self._slots[row, tokens[:n]] for n in range(1, len(tokens))]
+                visible[lane, column, ancestry] = True
+        visible[..., : self._owners.shape[1]] = self._seen_by(owners)
+        logits = self._forward(ids, positions, visible, width)
+        lanes = [self._lane_of[row] for row, _ in requests]
+        return logits[lanes, [self._slots[request] - start for request in requests]]
 
-        dtype = self._model.dtype
-        mask = torch.zeros(visible.shape, dtype=dtype).masked_fill(~visible, torch.finfo(dtype).min)
-        logits = self._forward(ids, positions, mask[:, None], width)
-        return logits[[row for row, _ in requests], [self._slots[r] - start for r in requests]]
+    def _seen_by(self, owners: Tensor) -> Tensor:
+        """`[lanes, new, prompt tokens]`, for new tokens that have these `[lanes, new]` owners."""
+        cached = self._owners[:, None]
+        return (cached == owners[..., None]) | (cached == _EVERYONE)
 
-    def _forward(self, ids: Tensor, positions: Tensor, mask: Tensor, n_logits: int) -> Tensor:
+    def _forward(self, ids: Tensor, positions: Tensor, visible: Tensor, n_logits: int) -> Tensor:
+        dtype, hidden = self._model.dtype, ~visible.to(self._device)[:, None]
+        mask = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min)
         logits: Tensor = self._model(
             input_ids=ids.to(self._device),
             position_ids=positions.to(self._device),
-            attention_mask=mask.to(self._device),
+            attention_mask=mask,
             logits_to_keep=n_logits,
             **_with_cache(self._model, self._cache),
         ).logits
         return logits
+
+
+def _pack(lengths: Sequence[int]) -> list[list[int]]:
+    """The rows of each lane: the longest row first, always into the emptiest lane."""
+    n_lanes = min(len(lengths), math.ceil(sum(lengths) / max(_LANE_TOKENS, *lengths)))
+    lanes: list[list[int]] = [[] for _ in range(n_lanes)]
+    for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
+        min(lanes, key=lambda rows: sum(lengths[each] for each in rows)).append(row)
+    return lanes
+
+
+def _lay_out(rows: Sequence[int], prompts: Sequence[list[int]], shared: int) -> Tensor:
+    """A lane's owners, positions and ids, `[tokens, 3]`. Last tokens go last, to meet the head."""
+    places = [(row, at) for row in rows for at in range(shared, len(prompts[row]) - 1)]
+    places += [(row, len(prompts[row]) - 1) for row in rows]
+    return torch.tensor([(row + 1, at, prompts[row][at]) for row, at in places])
 
 
 def _can_branch(model: Any, length: int) -> bool:

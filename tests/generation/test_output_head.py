@@ -125,3 +125,20 @@ def test_batches_and_branches_match_single_whole_passes(kind):
         for asked in ([(0, (7,)), (0, (8,)), (1, (8,))], [(0, (8, 2))]):
             expected = torch.stack([alone([*prompts[row], *tokens]) for row, tokens in asked])
             torch.testing.assert_close(run.extend(asked), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@torch.no_grad()
+def test_packed_lanes_may_be_longer_than_the_context(attention):
+    from transformers import GPT2Config
+
+    torch.manual_seed(0)
+    config = GPT2Config(vocab_size=99, n_embd=32, n_layer=2, n_head=2, n_positions=64)
+    model = AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
+    prompts = [[9] * 5 + torch.randint(99, (n,)).tolist() for n in range(1, 57, 2)]
+    run = runs.start_run(model, prompts, 2)
+    for tokens in [(), (7,), (7, 3)]:
+        rows = range(0, len(prompts), max(len(tokens), 1))
+        found = run.extend([(row, tokens) for row in rows]) if tokens else run.logits()
+        expected = [model(torch.tensor([[*prompts[row], *tokens]])).logits[0, -1] for row in rows]
+        torch.testing.assert_close(found, torch.stack(expected), atol=1e-5, rtol=0)

@@ -14,7 +14,7 @@ import semkernel as sk
 from semkernel.ray import ClassifierStage, connected
 from tests.cli.test_classify import PROGRAM
 from tests.conftest import T5
-from tests.samples import LABELS, TEXTS, answered_file, read_csv
+from tests.samples import EXAMPLE_FILE, LABELS, TEXTS, answered_file, read_csv
 
 pytestmark = [pytest.mark.hub, pytest.mark.xdist_group("ray")]
 COLUMNS = [f"p_{label}" for label in LABELS]
@@ -80,3 +80,10 @@ def test_other_batch_formats(format):
     stage = ClassifierStage(T5, LABELS, text_column="body")
     result = pa.table(stage(table if format == "pyarrow" else table.to_pandas())).to_pylist()[0]
     assert (result["prediction"], result["sk_prediction"]) == ("mine", "anger")
+
+
+def test_a_workers_failure_is_one_line(tmp_path):
+    command = [*PROGRAM, "classify", EXAMPLE_FILE, "-l", "a,b", "-m", tmp_path, "--ray"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1), done.stderr
+    assert "cannot load the model" in done.stderr
