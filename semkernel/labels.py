@@ -45,7 +45,7 @@ def words_by_label(labels: Labels) -> dict[str, list[str]]:
 
 
 def index_of_label(answer: object, names: Sequence[str]) -> int:
-    """Where `answer` stands among `names`. Case and spaces matter only if they tell two apart."""
+    """Case, spaces and a final full stop matter only if they tell two names apart."""
     if answer in names:
         return names.index(answer)
     matches = [i for i, name in enumerate(names) if fold(name) == fold(str(answer))]
@@ -65,4 +65,4 @@ def warn_of_low_mass(mean_label_mass: float) -> None:
 
 
 def fold(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")

@@ -18,6 +18,7 @@ import ray
 from semkernel.classifier.core import Classifier
 from semkernel.classifier.predictions import result_columns
 from semkernel.classifier.saved import Saved
+from semkernel.errors import ServerError
 from semkernel.files.parquet import as_arrays
 from semkernel.iteration import chunks
 
@@ -62,6 +63,20 @@ class ClassifierStage:
         return batch | added if isinstance(batch, dict) else batch.assign(**added)
 
 
+class _ReportingStage:
+    """Returns a failure to load as data. Ray would restart the worker, and print each traceback."""
+
+    def __init__(self, **options: Any) -> None:
+        self._failure = None
+        try:
+            self._stage = ClassifierStage(**options)
+        except (ValueError, OSError, ImportError, ServerError) as error:
+            self._failure = pa.table({"failure": [str(error)]})
+
+    def __call__(self, batch: Any) -> Any:
+        return self._stage(batch) if self._failure is None else self._failure
+
+
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[None]:
     """Join a cluster, or for "local" start a private one on loopback."""
@@ -91,7 +106,7 @@ def label_in_order(
     if not blocks:
         return
     labelled = ray.data.from_blocks(blocks).map_batches(
-        ClassifierStage,
+        _ReportingStage,
         fn_constructor_kwargs=stage_options,
         batch_format="pyarrow",
         **_resources(
@@ -100,6 +115,8 @@ def label_in_order(
     )
     expected = 0
     for block in labelled.iter_batches(batch_size=None, batch_format="pyarrow"):
+        if "failure" in block.column_names:
+            raise ValueError(block["failure"][0].as_py())
         numbers, _, *results = (column.to_pylist() for column in block.columns)
         if numbers != list(range(expected, expected := expected + len(numbers))):
             raise RuntimeError("Ray returned rows out of order")

@@ -37,6 +37,9 @@ def plot(results: dict[str, Any], path: Path) -> None:
             style = "o-" if name.startswith(("prepared", "fused")) else ".--"
             if points and not name.startswith("vote"):
                 panel.loglog(*zip(*points, strict=True), style, c=f"C{colour}", label=name)
+        ticks = [case["case"][sweep] for case in swept]
+        panel.set_xticks(ticks, [f"{t // 1000}k" if t > 9999 else t for t in ticks])
+        panel.set_xticks([], minor=True)
         panel.set(xlabel=sweep)
     panels[0].set(ylabel="µs a call")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")

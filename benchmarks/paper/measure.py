@@ -11,6 +11,7 @@ from benchmarks.paper.cache import CachedModel
 from benchmarks.paper.tasks import Task
 from semkernel import metrics
 from semkernel.calibration import PriorCorrection, Temperature, selection
+from semkernel.classifier.reader import checked_texts
 from semkernel.evaluation.methods import GRID_K, GRID_TAU, Scored
 from semkernel.generation.recipe import Recipe
 
@@ -33,7 +34,7 @@ def score(model: Any, name: str, task: Task, cache: Path) -> tuple[Scored, float
     for classifier in (auto, constrained):
         classifier.reader.source = CachedModel(classifier.reader.source, name, cache)
     fit_texts, answers, _ = zip(*task.fit, strict=True)
-    texts, reader = [example.text for example in task.report], auto.reader
+    texts, reader = checked_texts(example.text for example in task.report), auto.reader
 
     grid = {(k, tau): Recipe(k, tau) for k in GRID_K for tau in GRID_TAU}
     found = reader.read(texts, reader.scorers([*UNFITTED.values(), *grid.values()]))

@@ -36,6 +36,7 @@ def tables(pairs: Pairs, label_mass: dict[tuple[str, str], float]) -> str:
         [
             method,
             *(f"{across(method, figure).mean():.3f}" for figure in _COLUMNS),
+            f"{(across(method, 'ece') - across(method, 'noise_floor')).mean():.4f}",
             _change_in_brier(pairs, method),
             f"{(across(method, 'brier') - across('constrained', 'brier')).max():+.3f}",
         ]
@@ -58,7 +59,14 @@ def tables(pairs: Pairs, label_mass: dict[tuple[str, str], float]) -> str:
     grid = [[f"K {k}", *(_grid_cell(pairs, k, tau) for tau in GRID_TAU)] for k in GRID_K]
     sections = {
         f"Means over {len(pairs)} pairs": markdown_table(
-            ["Method", *_COLUMNS.values(), "Brier against constrained (95%)", "Worst pair"], means
+            [
+                "Method",
+                *_COLUMNS.values(),
+                "ECE over floor",
+                "Brier against constrained (95%)",
+                "Worst pair",
+            ],
+            means,
         ),
         "Brier for each pair": markdown_table(["Model", "Task", "Label mass", *_SHOWN], by_pair),
         "The paper's table: constrained → semantic, K 50, tau 0.8": markdown_table(

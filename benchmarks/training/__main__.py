@@ -20,7 +20,7 @@ parser.add_argument("--rows", type=int, default=2000, help="for training; 0 for 
 parser.add_argument("--epochs", type=int, default=5)
 parser.add_argument("--learning-rate", type=float, default=1e-4)
 parser.add_argument("--seeds", type=int, default=3)
-parser.add_argument("--distances", nargs="+", default=["squared", "kl"])
+parser.add_argument("--distances", nargs="+", choices=["kl", "squared"], default=["kl"])
 parser.add_argument("--no-sweep", action="store_true")
 parser.add_argument("--jobs", type=int, default=1, help="runs at once; a GPU has room for many")
 parser.add_argument("--cache", type=Path, default=Path(".benchmarks/training"))

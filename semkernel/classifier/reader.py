@@ -121,5 +121,7 @@ def checked_texts(texts: Iterable[str | None]) -> list[str]:
         if not isinstance(text, str):
             raise TypeError(f"texts[{position}] must be a string, got {text!r}")
         # Half an emoji, as a cut in UTF-16 leaves it, would crash the tokenizer.
-        result.append(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        # How a program happened to save the text must not sway the model.
+        result.append(text.replace("\r\n", "\n").replace("\xa0", " ").strip())
     return result

@@ -1,5 +1,6 @@
 """The commands, and how a failure becomes one line and an exit code."""
 
+import io
 import os
 import sys
 import warnings
@@ -44,6 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal without Unicode
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: terminal.say(f"warning: {message}")

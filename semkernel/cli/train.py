@@ -45,10 +45,10 @@ def train(
     calibration: Annotated[
         str,
         typer.Option(help="platt_binning, platt_binning_top, poscal, temperature or none."),
-    ] = "platt_binning",
+    ] = "platt_binning_top",
     weight: Annotated[float, typer.Option(help="Of the calibration term.", min=0)] = 1.0,
     bins: Annotated[int, typer.Option(min=1)] = 10,
-    distance: Annotated[str, typer.Option(help="kl or squared.")] = "kl",
+    distance: Annotated[str, typer.Option(help="squared or kl.")] = "squared",
     refresh_every: Annotated[
         int | None, typer.Option(help="In steps.", min=1, show_default="each epoch")
     ] = None,

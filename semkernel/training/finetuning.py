@@ -128,7 +128,10 @@ class FineTuning:
     @torch.no_grad()
     def scale_temperature(self, texts: Sequence[str], y: Sequence[int]) -> float:
         """Fit a temperature on held-out rows, and fold it into the last layer."""
-        temperature = Temperature().fit(self.predict_proba(texts), y).temperature_
+        probs = self.predict_proba(texts)
+        temperature = Temperature().fit(probs, y).temperature_
+        if (probs.argmax(1) == y).all():  # the fit would then sharpen without end
+            temperature = 1.0
         last = [layer for layer in self.model.modules() if isinstance(layer, torch.nn.Linear)][-1]
         if last.out_features != self.model.config.num_labels:
             raise ValueError("cannot find this model's last layer, to fold a temperature into it")

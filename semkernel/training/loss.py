@@ -26,7 +26,8 @@ class CalibrationLoss(torch.nn.Module):
     Args:
         method: `"platt_binning"`, `"platt_binning_top"` or `"poscal"`.
         weight: the paper's lambda.
-        distance: `"kl"`, the Bernoulli divergence KL(q || p), or `"squared"`.
+        distance: `"squared"`, or `"kl"` for the Bernoulli divergence KL(q || p). That pulls much
+            harder, and at a weight of 1 can ruin a model: see docs/training.md.
         refresh_every: optimiser steps between refreshes; None for once an epoch.
         refresh_rows: how many training rows a refresh scores; None for all.
     """
@@ -37,7 +38,7 @@ class CalibrationLoss(torch.nn.Module):
         *,
         weight: float = 1.0,
         bins: int = 10,
-        distance: Literal["kl", "squared"] = "kl",
+        distance: Literal["kl", "squared"] = "squared",
         refresh_every: int | None = None,
         refresh_rows: int | None = None,
     ) -> None:

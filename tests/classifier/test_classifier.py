@@ -222,6 +222,10 @@ def test_explained_votes_add_up_to_the_probabilities(options):
     assert opposites_vote == ("tau" in options)
 
 
+def test_how_a_text_was_saved_does_not_reach_the_model():
+    assert make(GPT2).prompt(" So\xa0glad,\r\nreally ") == make(GPT2).prompt("So glad,\nreally")
+
+
 def test_a_bad_prompt_is_warned_of():
     with pytest.warns(sk.SemkernelWarning, match="put only 0.0%"):
         make(GPT2, template="{text} The capital of France is").predict(["Hello."])

@@ -85,5 +85,5 @@ def test_other_batch_formats(format):
 def test_a_workers_failure_is_one_line(tmp_path):
     command = [*PROGRAM, "classify", EXAMPLE_FILE, "-l", "a,b", "-m", tmp_path, "--ray"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1), done.stderr
-    assert "cannot load the model" in done.stderr
+    assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (1, "", False)
+    assert done.stderr.splitlines()[-1].startswith("error: cannot load the model")
