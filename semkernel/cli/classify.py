@@ -148,8 +148,8 @@ def _to_files(
                 with replacing(output) as file:
                     writing.write(file, job.format, job.table, job.added, tally.counting(own))
         except BaseException:
-            if kept.n_rows:
-                terminal.say(f"{kept.n_rows:,} of {total:,} rows are kept; add --resume to go on")
+            if kept.holds_results():
+                terminal.say("The rows done so far are kept; add --resume to go on")
             raise
 
 

@@ -40,6 +40,11 @@ class Journal:
         self._file = file
         self.n_rows = 0
 
+    def holds_results(self) -> bool:
+        """Asks the file, which is ahead of `n_rows` if an append was interrupted."""
+        with open(self._file.name, "rb") as file:
+            return bool(file.readline() and file.read(1))
+
     def append(self, records: Sequence[list[Any]]) -> None:
         self._write(records)
         self.n_rows += len(records)
@@ -98,7 +103,7 @@ def open_journal(
         try:
             yield journal
         except BaseException:
-            if journal.n_rows == 0:
+            if not journal.holds_results():
                 path.unlink()
             raise
         path.unlink()

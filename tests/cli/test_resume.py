@@ -24,10 +24,13 @@ def unbroken(cli):
 
 
 def interrupt(how):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2500, 2500))
+    def prepare():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # background jobs inherit it as ignored
+        if how == "full disk":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (2500, 2500))
 
-    options = {"preexec_fn": limit_file_size} if how == "full disk" else {}
+    # Under the size limit, bytecode would be cached cut short.
+    options = {"preexec_fn": prepare, "env": os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}}
     process = subprocess.Popen([*PROGRAM, *COMMAND], stderr=subprocess.PIPE, text=True, **options)
     partial = Path("out.csv.partial")
     while how != "full disk" and not (partial.exists() and partial.read_text().count("\n") > 8):
@@ -74,6 +77,18 @@ def test_a_failure_while_writing_the_output_costs_no_second_pass(cli, unbroken, 
         assert "out.csv: No space left" in cli(*COMMAND[:-2], code=1).err
     assert "Loading" not in cli(*COMMAND, "--resume").err
     assert_finished(unbroken)
+
+
+def test_an_interrupt_in_the_first_append_keeps_its_rows(tmp_path, monkeypatch):
+    def interrupted_run():
+        with journal.open_journal(tmp_path / "out.csv", {}, resume=False, overwrite=False) as kept:
+            monkeypatch.setattr(os, "fsync", lambda _: signal.default_int_handler(0, None))
+            kept.append([["joy"]])
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted_run()
+    with journal.open_journal(tmp_path / "out.csv", {}, resume=True, overwrite=False) as kept:
+        assert list(kept.records()) == [["joy"]]
 
 
 def test_two_runs_cannot_share_an_output(cli):
