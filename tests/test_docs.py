@@ -31,7 +31,7 @@ def examples(page, stand_ins=STAND_INS):
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, cli, request):  # noqa: F811
     Path("examples").symlink_to(ROOT / "examples")
     stand_ins, names, surroundings = dict(STAND_INS), {}, contextlib.ExitStack()
