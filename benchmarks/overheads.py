@@ -56,4 +56,7 @@ if __name__ == "__main__":
         for own, step in (("vote", "first step"), ("vote", "later step"), ("stop", "later step")):
             share = f"{times[own] / times[step]:.2%} of a {step} ({1e3 * times[step]:.0f} ms)"
             print(f"{method}: {own} takes {1e6 * times[own]:.0f} µs, {share}")
-    print(f"preparing 1,000 labels takes {(preparation_bytes() or 0) / 1e6:.0f} MB")
+    if (extra := preparation_bytes()) is None:
+        print("peak memory cannot be measured on this system")
+    else:
+        print(f"preparing 1,000 labels takes {extra / 1e6:.0f} MB")

@@ -23,6 +23,7 @@ from semkernel.iteration import chunks
 
 _EVERYONE = -1
 _LANE_TOKENS = 256  # longer lanes would spend their savings on masked attention
+_SMALLEST_PASS = 8  # continuations run as many at once as there are prompts, or this many
 _WORTH_A_PASS = 16  # shared tokens, over the batch, that pay for computing them on their own
 
 
@@ -80,7 +81,7 @@ class EncoderDecoderRun:
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
         parts = []
-        for part in chunks(requests, max(len(self._decoded), 8)):
+        for part in chunks(requests, max(len(self._decoded), _SMALLEST_PASS)):
             rows, cross = [row for row, _ in part], DynamicCache()
             for index, (keys, values) in enumerate(_layers_of(self._cross)):
                 cross.update(keys[rows], values[rows], index)
@@ -114,7 +115,7 @@ class PlainRun:
         return self.extend([(row, ()) for row in range(len(self._prompts))])
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
-        parts = chunks(requests, max(len(self._prompts), 8))
+        parts = chunks(requests, max(len(self._prompts), _SMALLEST_PASS))
         return torch.cat([self._forward(part) for part in parts])
 
     def _forward(self, requests: Sequence[Request]) -> Tensor:
