@@ -1,0 +1,69 @@
+"""The names, arguments and flags that a program can depend on, in a form that JSON can hold."""
+
+import inspect
+from importlib import import_module
+
+import typer.main
+
+from semkernel.cli.app import app
+
+MODULES = [
+    "semkernel",
+    "semkernel.calibration",
+    "semkernel.metrics",
+    "semkernel.ray",
+    "semkernel.reference",
+    "semkernel.training",
+]
+
+
+def exported(module):
+    """`__all__`, or without one the functions and classes that the module defines."""
+    names = getattr(module, "__all__", None) or [
+        name
+        for name, value in vars(module).items()
+        if not name.startswith("_") and getattr(value, "__module__", None) == module.__name__
+    ]
+    return {name: getattr(module, name) for name in names}
+
+
+def parameters(function):
+    """Each as it is written in a signature. `/` and `*` are left to the parameters' kinds."""
+    return [
+        [each.kind.name, str(each.replace(annotation=each.empty))]
+        for each in inspect.signature(function).parameters.values()
+    ]
+
+
+def members(kind):
+    """What semkernel, and not a library's base class, gives a class."""
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("semkernel")]
+    names = {name for base in ours for name in vars(base)}
+    return sorted(n for n in names if not n.startswith("_") or n in ("__init__", "__call__"))
+
+
+def python_interface():
+    """Each name, under its module and under the one that defines it, with its parameters."""
+    found = {}
+    for module in map(import_module, MODULES):
+        for name, value in exported(module).items():
+            described = parameters(value) if inspect.isfunction(value) else None
+            found[f"{module.__name__}:{name}"] = described
+            if not inspect.ismodule(value):
+                found[f"{value.__module__}:{name}"] = described
+            for member in members(value) if inspect.isclass(value) else ():
+                attribute = getattr(value, member)
+                described = parameters(attribute) if inspect.isroutine(attribute) else None
+                found[f"{module.__name__}:{name}.{member}"] = described
+    return found
+
+
+def flags():
+    """Each flag and argument of each command, with its default."""
+    program = typer.main.get_command(app)
+    return {
+        f"{name} {flag}": "required" if option.required else str(option.default)
+        for name, command in {"semkernel": program, **program.commands}.items()
+        for option in command.params
+        for flag in (*option.opts, *option.secondary_opts)
+    }

@@ -1,0 +1,48 @@
+"""A program written against a release keeps working."""
+
+import json
+import pkgutil
+from pathlib import Path
+
+import pytest
+
+from tests.released import interface
+
+RELEASE = Path(__file__).with_name("0fcafdb")
+NAMES = json.loads((RELEASE / "names.json").read_text())
+
+
+def accepts_every_call(now, then):
+    """Parameters keep their names, defaults and places, and new ones are optional."""
+    by_place = [each for each in then if each[0] == "POSITIONAL_OR_KEYWORD"]
+    added = [text for kind, text in now if [kind, text] not in then]
+    return (
+        now[: len(by_place)] == by_place
+        and all(each in now for each in then)
+        and all("=" in text or text.startswith("*") for text in added)
+    )
+
+
+def test_names_and_arguments():
+    for name, then in NAMES.items():
+        value = pkgutil.resolve_name(name)
+        assert then is None or accepts_every_call(interface.parameters(value), then), name
+
+
+def test_flags_and_their_defaults():
+    assert json.loads((RELEASE / "flags.json").read_text()).items() <= interface.flags().items()
+
+
+@pytest.mark.parametrize(
+    ("changed", "is_compatible"),
+    [
+        (lambda a, b=1, d=3, *, e=4, c=2: 0, True),
+        (lambda a, d=3, b=1, *, c=2: 0, False),
+        (lambda a, b=1, *, c=3: 0, False),
+        (lambda a, b=1, *, c=2, d: 0, False),
+        (lambda a, b=1: 0, False),
+    ],
+)
+def test_a_breaking_change_would_be_noticed(changed, is_compatible):
+    then = interface.parameters(lambda a, b=1, *, c=2: 0)
+    assert accepts_every_call(interface.parameters(changed), then) == is_compatible
