@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from sklearn import metrics as sklearn_metrics
 
-from semkernel import arrays
-from semkernel.arrays import Floats, Ints, checked_count, checked_pair, checked_probs
+from semkernel._utils import arrays
+from semkernel._utils.arrays import Floats, Ints, checked_count, checked_pair, checked_probs
 
 Strategy = Literal["width", "mass"]
 

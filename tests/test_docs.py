@@ -40,7 +40,7 @@ def test_examples_run(page, cli, request):  # noqa: F811
     with surroundings:
         for language, code in examples(page, stand_ins):
             if "import ray" in code:
-                from semkernel.ray import connected
+                from semkernel.cli.ray_driver import connected
 
                 surroundings.enter_context(connected("local"))
             if language == "python":

@@ -18,13 +18,13 @@ LAYERS = [
     "classifier",
     "generation",
     "calibration metrics",
-    "diagnosis",
     "head",
     "ops",
     "arguments",
     "backends",
     "reference",
-    "arrays atomic extras iteration labels",
+    "labels",
+    "_utils",
     "errors",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from semkernel.arrays import Floats, Ints, checked_pair, checked_probs
+from semkernel._utils.arrays import Floats, Ints, checked_pair, checked_probs
 
 
 class Calibrator(ABC):

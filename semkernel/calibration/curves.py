@@ -12,8 +12,8 @@ from scipy.special import expit, logit
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
-from semkernel import arrays
-from semkernel.arrays import Floats
+from semkernel._utils import arrays
+from semkernel._utils.arrays import Floats
 
 Curve = dict[str, Any]
 

@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from semkernel.arrays import Floats, Ints, checked_count
+from semkernel._utils.arrays import Floats, Ints, checked_count
 from semkernel.calibration import curves
 from semkernel.calibration.base import Calibrator
 from semkernel.calibration.curves import Curve

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 
-from semkernel.arrays import Floats, Ints, as_floats, checked_probs
+from semkernel._utils.arrays import Floats, Ints, as_floats, checked_probs
 from semkernel.calibration.base import Calibrator
 
 _TEMPERATURES = (0.02, 1000.0)

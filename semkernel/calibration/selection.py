@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from semkernel.arrays import Floats, Ints
+from semkernel._utils.arrays import Floats, Ints
 from semkernel.calibration.base import Calibrator
 from semkernel.calibration.per_class import Isotonic, Platt, PlattBinning
 from semkernel.calibration.scaling import Dirichlet, PriorCorrection, Temperature

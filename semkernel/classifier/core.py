@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from semkernel import arguments
-from semkernel.arrays import Floats, checked_count
+from semkernel._utils.arrays import Floats, checked_count
 from semkernel.calibration import Calibrator
 from semkernel.classifier import fitting, identity, loading
 from semkernel.classifier.explanation import Explanation, ballots

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from semkernel.arrays import Floats, Ints
+from semkernel._utils.arrays import Floats, Ints
 from semkernel.calibration import PriorCorrection, selection
 from semkernel.calibration.selection import Chain
 from semkernel.labels import index_of_label

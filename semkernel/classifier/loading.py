@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import transformers
 
-from semkernel import extras
+from semkernel._utils import extras
 from semkernel.classifier.local import LocalModel
 from semkernel.classifier.reader import Source
 from semkernel.generation.recipe import Recipe

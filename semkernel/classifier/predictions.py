@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from semkernel.arrays import Floats
+from semkernel._utils.arrays import Floats
 
 MULTI_LABEL_SEPARATOR = "|"
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from torch import Tensor
 
-from semkernel.arrays import Floats
+from semkernel._utils.arrays import Floats
 from semkernel.classifier.prompt import Prompt, Wording
 from semkernel.generation.evidence import Evidence
 from semkernel.generation.recipe import Recipe

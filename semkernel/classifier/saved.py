@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from semkernel.atomic import replacing
+from semkernel._utils.atomic import replacing
 
 FORMAT, VERSION = "semkernel classifier", 1
 

@@ -12,7 +12,8 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 import semkernel
-from semkernel.atomic import replacing
+from semkernel._utils.atomic import replacing
+from semkernel._utils.iteration import chunks
 from semkernel.cli import terminal
 from semkernel.cli.labelling import Labeller, Record, Tally, with_problems
 from semkernel.cli.options import ClassifierOptions, File, FileOptions, Overwrite
@@ -20,7 +21,6 @@ from semkernel.cli.setup import Setup, check_output
 from semkernel.files import journal, writing
 from semkernel.files.formats import format_of, open_table
 from semkernel.files.table import Table, as_text
-from semkernel.iteration import chunks
 
 
 class Job(NamedTuple):

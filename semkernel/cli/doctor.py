@@ -19,8 +19,9 @@ def doctor(
     ] = None,
 ) -> None:
     """Show versions, which backends work, and why the others do not."""
-    from semkernel import backends, diagnosis
+    from semkernel import backends
     from semkernel.backends.build import cache_folder
+    from semkernel.cli import diagnosis
 
     if arch and not build:
         raise ValueError("--arch goes with --build")

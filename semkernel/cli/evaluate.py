@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from semkernel import extras
-from semkernel.atomic import replacing
+from semkernel._utils import extras
+from semkernel._utils.atomic import replacing
 from semkernel.cli import terminal
 from semkernel.cli.options import AnswerColumn, ClassifierOptions, File, FileOptions, Overwrite
 from semkernel.cli.setup import Setup, check_output

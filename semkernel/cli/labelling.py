@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from semkernel import extras
+from semkernel._utils import extras
+from semkernel._utils.iteration import chunks
 from semkernel.cli import terminal
 from semkernel.cli.setup import Setup
 from semkernel.files.table import Table
-from semkernel.iteration import chunks
 from semkernel.labels import warn_of_low_mass
 
 Record = list[Any]  # prediction, confidence, label_mass, a probability for each label, note
@@ -38,16 +38,16 @@ class Labeller:
                 yield classifier.classify(block, progress=advance).records()
 
     def _on_ray(self, texts: Iterable[str], total: int, done: int) -> Iterator[list[Record]]:
-        from semkernel import ray
+        from semkernel.cli import ray_driver
 
         assert self._ray_address is not None
         options = self._setup.arguments | {"saved": self._setup.saved}
         with (
             _no_logs(),
-            ray.connected(self._ray_address),
+            ray_driver.connected(self._ray_address),
             terminal.progress(total, done) as advance,
         ):
-            for records in ray.label_in_order(texts, options, self._workers):
+            for records in ray_driver.label_in_order(texts, options, self._workers):
                 advance(len(records))
                 yield records
 

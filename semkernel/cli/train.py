@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from semkernel import extras
-from semkernel.atomic import replacing
+from semkernel._utils import extras
+from semkernel._utils.atomic import replacing
+from semkernel._utils.iteration import chunks
 from semkernel.cli import terminal
 from semkernel.cli.labelling import with_problems
 from semkernel.cli.options import AnswerColumn, File, FileOptions
@@ -20,7 +21,6 @@ from semkernel.files.answers import read_answers
 from semkernel.files.formats import open_table
 from semkernel.files.journal import digest_of_file
 from semkernel.files.table import Table
-from semkernel.iteration import chunks
 
 if TYPE_CHECKING:
     from semkernel.training.finetuning import FineTuning

@@ -9,7 +9,7 @@ import numpy as np
 import sklearn
 
 from semkernel import metrics
-from semkernel.arrays import Floats
+from semkernel._utils.arrays import Floats
 from semkernel.evaluation.methods import Scored
 from semkernel.metrics import Interval
 

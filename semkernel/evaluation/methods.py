@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from semkernel.arrays import Floats, Ints, checked_probs
+from semkernel._utils.arrays import Floats, Ints, checked_probs
 from semkernel.calibration import selection
 from semkernel.classifier.fitting import digest
 

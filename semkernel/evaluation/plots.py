@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from semkernel import metrics
-from semkernel.arrays import Floats, Ints
+from semkernel._utils.arrays import Floats, Ints
 from semkernel.evaluation.comparison import Raters
 
 

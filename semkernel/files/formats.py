@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from semkernel import extras
+from semkernel._utils import extras
 from semkernel.files import decoding, delimited, records
 from semkernel.files.table import ReadOptions, Table
 

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from semkernel._utils.iteration import chunks
 from semkernel.files.table import Absent, ReadOptions, Row, Table, as_text, distinct_names
-from semkernel.iteration import chunks
 
 _BATCH_ROWS = 4096
 _ARROW_TYPES = {

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from semkernel import extras
+from semkernel._utils import extras
 from semkernel.files.formats import FORMATS, format_of
 from semkernel.files.table import Absent, Table, as_text, distinct_names
 

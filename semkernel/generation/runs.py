@@ -17,9 +17,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
+from semkernel._utils.iteration import chunks
 from semkernel.generation.output_head import input_device
 from semkernel.generation.paths import Request
-from semkernel.iteration import chunks
 
 _EVERYONE = -1
 _LANE_TOKENS = 256  # longer lanes would spend their savings on masked attention

@@ -13,7 +13,7 @@ __all__ = ["CalibratedTrainer", "CalibrationLoss"]
 def __getattr__(name: str) -> Any:
     if name != "CalibratedTrainer":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from semkernel import extras
+    from semkernel._utils import extras
 
     extras.require("train", "CalibratedTrainer")
     from semkernel.training.trainer import CalibratedTrainer

@@ -12,7 +12,7 @@ import transformers
 from sklearn.model_selection import train_test_split
 from transformers.trainer_callback import PrinterCallback
 
-from semkernel.arrays import Floats
+from semkernel._utils.arrays import Floats
 from semkernel.calibration import Temperature
 from semkernel.training.loss import CalibrationLoss
 from semkernel.training.trainer import CalibratedTrainer

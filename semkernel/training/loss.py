@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from semkernel.arrays import checked_count, checked_pair
+from semkernel._utils.arrays import checked_count, checked_pair
 from semkernel.calibration import curves
 from semkernel.calibration.per_class import scores_and_outcomes
 

@@ -10,7 +10,7 @@ from accelerate.utils import gather_object
 from torch import Tensor
 from transformers import Trainer, TrainerCallback
 
-from semkernel.iteration import chunks
+from semkernel._utils.iteration import chunks
 from semkernel.training.loss import CalibrationLoss, Method
 
 STATE_FILE = "calibration_loss.pt"

@@ -147,5 +147,7 @@ def test_doctor(cli, monkeypatch):
 def test_a_missing_extra_gives_the_command_that_installs_it(
     cli, monkeypatch, module, arguments, extra
 ):
-    monkeypatch.setattr("semkernel.extras.find_spec", lambda name: None if name == module else name)
+    monkeypatch.setattr(
+        "semkernel._utils.extras.find_spec", lambda name: None if name == module else name
+    )
     assert f"pip install 'semkernel[{extra}]'" in cli(*arguments, code=1).err

@@ -11,7 +11,8 @@ import pytest
 import ray
 
 import semkernel as sk
-from semkernel.ray import ClassifierStage, connected
+from semkernel.cli.ray_driver import connected
+from semkernel.ray import ClassifierStage
 from tests.cli.test_classify import PROGRAM
 from tests.conftest import T5
 from tests.samples import EXAMPLE_FILE, LABELS, TEXTS, answered_file, read_csv
