@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from semkernel.classifier.reader import Source
-from semkernel.generation.evidence import Evidence
-from semkernel.generation.spellings import Spellings
+from semkernel.scoring.evidence import Evidence
+from semkernel.scoring.spellings import Spellings
 
 _ROWS_AT_ONCE = 200
 

@@ -13,7 +13,7 @@ from semkernel import metrics
 from semkernel.calibration import PriorCorrection, Temperature, selection
 from semkernel.classifier.reader import checked_texts
 from semkernel.evaluation.methods import GRID_K, GRID_TAU, Scored
-from semkernel.generation.recipe import Recipe
+from semkernel.scoring.recipe import Recipe
 
 _AUTO = Recipe.resolve("auto", 50, None)
 UNFITTED = {

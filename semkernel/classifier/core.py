@@ -20,10 +20,10 @@ from semkernel.classifier.prompt import Wording, check_template
 from semkernel.classifier.reader import Progress, Reader, checked_texts
 from semkernel.classifier.saved import Saved
 from semkernel.errors import SemkernelWarning
-from semkernel.generation.evidence import checked_prune
-from semkernel.generation.paths import DEFAULT_PRUNE
-from semkernel.generation.recipe import Method, Recipe
-from semkernel.labels import Labels, index_of_label, warn_of_low_mass, words_by_label
+from semkernel.scoring.evidence import checked_prune
+from semkernel.scoring.labels import Labels, index_of_label, warn_of_low_mass, words_by_label
+from semkernel.scoring.paths import DEFAULT_PRUNE
+from semkernel.scoring.recipe import Method, Recipe
 
 Texts = Iterable[str | None]
 

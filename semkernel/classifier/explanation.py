@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 
 from semkernel.backends.pytorch import top_tokens
-from semkernel.generation.evidence import Evidence
-from semkernel.generation.scorer import Scorer
+from semkernel.scoring.evidence import Evidence
+from semkernel.scoring.scorer import Scorer
 
 _SMALLEST_SHOWN = 5e-4
 

@@ -10,7 +10,7 @@ import numpy as np
 from semkernel._utils.arrays import Floats, Ints
 from semkernel.calibration import PriorCorrection, selection
 from semkernel.calibration.selection import Chain
-from semkernel.labels import index_of_label
+from semkernel.scoring.labels import index_of_label
 
 
 @dataclass

@@ -7,7 +7,7 @@ import torch
 
 from semkernel.classifier.reader import Reader
 from semkernel.classifier.saved import Saved, digest_of
-from semkernel.generation.recipe import Recipe
+from semkernel.scoring.recipe import Recipe
 
 _PROBE = "The parcel came on Tuesday, and I opened it."
 # Rounding the weights to bfloat16 stays within both.

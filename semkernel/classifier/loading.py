@@ -9,7 +9,7 @@ import transformers
 from semkernel._utils import extras
 from semkernel.classifier.local import LocalModel
 from semkernel.classifier.reader import Source
-from semkernel.generation.recipe import Recipe
+from semkernel.scoring.recipe import Recipe
 
 _DEFAULT_CONTEXT = 2048
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from semkernel.generation import output_head, runs
-from semkernel.generation.evidence import Evidence
-from semkernel.generation.spellings import Spellings
+from semkernel.scoring.evidence import Evidence
+from semkernel.scoring.spellings import Spellings
 
 _TOKENS_PER_ROW = 256  # a batch of longer prompts gets fewer rows
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from semkernel.generation.text import Span, TextEncoder
+from semkernel.scoring.text import Span, TextEncoder
 
 DEFAULT_QUESTION = "Which label fits the text best?"
 DEFAULT_TEMPLATE = "{question} Answer with one of these labels: {labels}.\n\n{examples}Text: {text}"

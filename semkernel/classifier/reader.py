@@ -9,10 +9,10 @@ from torch import Tensor
 
 from semkernel._utils.arrays import Floats
 from semkernel.classifier.prompt import Prompt, Wording
-from semkernel.generation.evidence import Evidence
-from semkernel.generation.recipe import Recipe
-from semkernel.generation.scorer import Scorer
-from semkernel.generation.spellings import Spellings
+from semkernel.scoring.evidence import Evidence
+from semkernel.scoring.recipe import Recipe
+from semkernel.scoring.scorer import Scorer
+from semkernel.scoring.spellings import Spellings
 
 Progress = Callable[[float], object]  # told how many more texts are done
 

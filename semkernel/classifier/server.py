@@ -15,8 +15,8 @@ from torch import Tensor
 from semkernel.classifier.checkpoint import read_output_embeddings
 from semkernel.classifier.client import Client
 from semkernel.errors import SemkernelWarning, ServerError
-from semkernel.generation.evidence import Evidence
-from semkernel.generation.spellings import Spellings
+from semkernel.scoring.evidence import Evidence
+from semkernel.scoring.spellings import Spellings
 
 _RAISE_THE_LIMIT = "vLLM allows 20 unless started with --max-logprobs {k}; or lower k"
 # With these, even a server that reports probabilities after sampling settings reports raw ones.

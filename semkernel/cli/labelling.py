@@ -13,7 +13,7 @@ from semkernel._utils.iteration import chunks
 from semkernel.cli import terminal
 from semkernel.cli.setup import Setup
 from semkernel.files.table import Table
-from semkernel.labels import warn_of_low_mass
+from semkernel.scoring.labels import warn_of_low_mass
 
 Record = list[Any]  # prediction, confidence, label_mass, a probability for each label, note
 

@@ -16,7 +16,7 @@ from semkernel.files import decoding
 from semkernel.files.answers import read_answers
 from semkernel.files.formats import open_table
 from semkernel.files.table import ReadOptions
-from semkernel.labels import words_by_label
+from semkernel.scoring.labels import words_by_label
 
 if TYPE_CHECKING:
     from semkernel.classifier.core import Classifier

@@ -58,7 +58,7 @@ def from_classifier(
 ) -> Scored:
     """One pass of the model serves every method and the whole grid."""
     from semkernel.classifier.reader import checked_texts
-    from semkernel.generation.recipe import Recipe
+    from semkernel.scoring.recipe import Recipe
 
     reader, k, seen = classifier.reader, classifier.recipe.k, set(classifier.correction.fitted_on)
     fresh = np.array([row for row, text in enumerate(texts) if digest(text) not in seen], dtype=int)

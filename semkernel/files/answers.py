@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from semkernel.files.table import Table, as_text
-from semkernel.labels import MAX_LABELS, fold, index_of_label
+from semkernel.scoring.labels import MAX_LABELS, fold, index_of_label
 
 ANSWER_COLUMNS = ("label", "labels", "answer", "class", "category", "target", "gold")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from semkernel.labels import fold
+from semkernel.scoring.labels import fold
 
 MAX_CELL = 1_000_000  # characters
 HEADER_SEARCH_ROWS = 30

@@ -1,1 +1,1 @@
-"""From a language model's logits to probabilities for labels that are given as words."""
+"""What runs inside `model.generate`."""

@@ -13,16 +13,16 @@ from transformers import LogitsProcessor
 
 from semkernel.errors import SemkernelWarning
 from semkernel.generation import runs
-from semkernel.generation.evidence import Evidence, checked_prune
 from semkernel.generation.output_head import output_embeddings
-from semkernel.generation.paths import DEFAULT_PRUNE
 from semkernel.generation.progress import Phrase, Progress, Stage, State
-from semkernel.generation.recipe import Method, Recipe
 from semkernel.generation.replay import Replay
-from semkernel.generation.scorer import Form, Scorer
-from semkernel.generation.spellings import Node, Spellings
 from semkernel.generation.steering import Steering
-from semkernel.labels import Labels, warn_of_low_mass
+from semkernel.scoring.evidence import Evidence, checked_prune
+from semkernel.scoring.labels import Labels, warn_of_low_mass
+from semkernel.scoring.paths import DEFAULT_PRUNE
+from semkernel.scoring.recipe import Method, Recipe
+from semkernel.scoring.scorer import Form, Scorer
+from semkernel.scoring.spellings import Node, Spellings
 
 
 class SemanticLogitsProcessor(LogitsProcessor):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from semkernel.generation.spellings import Node
+from semkernel.scoring.spellings import Node
 
 
 class Stage(enum.Enum):

@@ -19,7 +19,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from semkernel._utils.iteration import chunks
 from semkernel.generation.output_head import input_device
-from semkernel.generation.paths import Request
+from semkernel.scoring.paths import Request
 
 _EVERYONE = -1
 _LANE_TOKENS = 256  # longer lanes would spend their savings on masked attention

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from semkernel.generation.scorer import Scorer
-from semkernel.generation.spellings import Node
+from semkernel.scoring.scorer import Scorer
+from semkernel.scoring.spellings import Node
 
 _FLOOR = -1e4  # finite, so that a token stays available after another processor has masked it
 # `A` and `f` begin labels, but mostly other words, and a step cannot look ahead to tell.

@@ -68,7 +68,7 @@ def test_a_refused_fit_changes_nothing(fitted, texts, answers, message):
 
 def test_a_loaded_classifier_keeps_its_recipe_when_auto_changes(fitted, tmp_path, monkeypatch):
     fitted.save(tmp_path / "c.json")
-    monkeypatch.setattr("semkernel.generation.recipe._RECIPES", {"auto": type(fitted.recipe)()})
+    monkeypatch.setattr("semkernel.scoring.recipe._RECIPES", {"auto": type(fitted.recipe)()})
     loaded = sk.Classifier.load(tmp_path / "c.json")
     assert (loaded.recipe, loaded.min_confidence) == (fitted.recipe, 0.4)
     assert loaded.prompt("Hi") == fitted.prompt("Hi")

@@ -1,7 +1,7 @@
 import torch
 
 from semkernel import reference
-from semkernel.generation.spellings import Spellings
+from semkernel.scoring.spellings import Spellings
 
 
 def spellings_below(node):

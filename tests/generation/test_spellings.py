@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from semkernel.generation.paths import path_probabilities
-from semkernel.generation.spellings import Spellings
-from semkernel.generation.text import TextEncoder
+from semkernel.scoring.paths import path_probabilities
+from semkernel.scoring.spellings import Spellings
+from semkernel.scoring.text import TextEncoder
 from tests.conftest import GPT2, SMOL, T5, load_model
 
 pytestmark = pytest.mark.hub

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from semkernel.generation.spellings import Node, Spellings, Tokens
+from semkernel.scoring.spellings import Node, Spellings, Tokens
 
 Request = tuple[int, Tokens]  # a row, and tokens that follow its prompt
 Extend = Callable[[Sequence[Request]], Tensor]  # gives the next logits for each request

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from semkernel.generation.text import TextEncoder
-from semkernel.labels import Labels, words_by_label
+from semkernel.scoring.labels import Labels, words_by_label
+from semkernel.scoring.text import TextEncoder
 
 Tokens = tuple[int, ...]
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from semkernel import arguments, backends, ops
-from semkernel.generation import centred
-from semkernel.generation.evidence import Evidence
-from semkernel.generation.recipe import Recipe
-from semkernel.generation.spellings import Spellings
 from semkernel.head import SemanticSoftmax
+from semkernel.scoring import centred
+from semkernel.scoring.evidence import Evidence
+from semkernel.scoring.recipe import Recipe
+from semkernel.scoring.spellings import Spellings
 
 Form = Literal["prepared", "fused"]
 

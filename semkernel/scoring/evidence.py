@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from semkernel.generation.paths import Extend, path_probabilities
-from semkernel.generation.spellings import Spellings
+from semkernel.scoring.paths import Extend, path_probabilities
+from semkernel.scoring.spellings import Spellings
 
 
 class Evidence(NamedTuple):

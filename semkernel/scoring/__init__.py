@@ -1,0 +1,1 @@
+"""From logits to probabilities for labels that are given as words."""
