@@ -6,8 +6,8 @@ from pathlib import Path
 from benchmarks import machine
 from benchmarks.paper import measure, report
 from benchmarks.paper.tasks import TASKS
-from semkernel.classifier.loading import load_model
 from semkernel.evaluation import plots
+from semkernel.models.loading import load_model
 
 LOCAL = [task for task in TASKS if not task.startswith("hub_")]
 HUB = [task for task in TASKS if task.startswith("hub_")]

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from semkernel.classifier.reader import Source
+from semkernel.models.source import Source
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.spellings import Spellings
 

@@ -12,7 +12,7 @@ import torch
 from semkernel import arguments
 from semkernel._utils.arrays import Floats, checked_count
 from semkernel.calibration import Calibrator
-from semkernel.classifier import fitting, identity, loading
+from semkernel.classifier import fitting, identity
 from semkernel.classifier.explanation import Explanation, ballots
 from semkernel.classifier.fitting import Correction
 from semkernel.classifier.predictions import Note, Predictions
@@ -20,6 +20,7 @@ from semkernel.classifier.prompt import Wording, check_template
 from semkernel.classifier.reader import Progress, Reader, checked_texts
 from semkernel.classifier.saved import Saved
 from semkernel.errors import SemkernelWarning
+from semkernel.models import loading
 from semkernel.scoring.evidence import checked_prune
 from semkernel.scoring.labels import Labels, index_of_label, warn_of_low_mass, words_by_label
 from semkernel.scoring.paths import DEFAULT_PRUNE

@@ -1,14 +1,14 @@
 """Putting texts to a model once, and scoring what it says under any number of recipes."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from semkernel._utils.arrays import Floats
 from semkernel.classifier.prompt import Prompt, Wording
+from semkernel.models.source import Source
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.recipe import Recipe
 from semkernel.scoring.scorer import Scorer
@@ -18,23 +18,6 @@ Progress = Callable[[float], object]  # told how many more texts are done
 
 _YES_OR_NO = ["no", "yes"]
 _PROMPTS_AT_ONCE = 4096  # bounds the token ids held
-
-
-class Source(Protocol):
-    """A model, here or elsewhere."""
-
-    config: Any
-    batch_size: int
-    max_k: int  # how many of the top tokens it reveals
-
-    def output_embeddings(self) -> Tensor: ...
-
-    def check_labels(self, spellings: Spellings) -> None: ...
-
-    def evidence(
-        self, prompts: Sequence[list[int]], spellings: Spellings, prune: float
-    ) -> Iterator[tuple[list[int], Evidence]]:
-        """Yields the positions of some prompts and their evidence, until all are done."""
 
 
 class Readings(NamedTuple):

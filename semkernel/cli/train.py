@@ -79,7 +79,7 @@ def train(
         test_table = test and stack.enter_context(open_table(test, reading.for_reading()))
         test_column = test_table.text_index(reading.text_column) if test_table else 0
 
-        from semkernel.classifier.loading import load_config
+        from semkernel.models.loading import load_config
         from semkernel.training import finetuning
         from semkernel.training.loss import CalibrationLoss
 

@@ -12,11 +12,11 @@ from torch import Tensor
 from transformers import LogitsProcessor
 
 from semkernel.errors import SemkernelWarning
-from semkernel.generation import runs
-from semkernel.generation.output_head import output_embeddings
 from semkernel.generation.progress import Phrase, Progress, Stage, State
 from semkernel.generation.replay import Replay
 from semkernel.generation.steering import Steering
+from semkernel.models import runs
+from semkernel.models.output_head import output_embeddings
 from semkernel.scoring.evidence import Evidence, checked_prune
 from semkernel.scoring.labels import Labels, warn_of_low_mass
 from semkernel.scoring.paths import DEFAULT_PRUNE

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from semkernel.generation import runs
+from semkernel.models import runs
 
 _TEXT_INPUTS = {
     "input_ids",

@@ -3,8 +3,8 @@ import torch
 from transformers import AutoModel, AutoModelForCausalLM, GraniteConfig, LlamaConfig, MambaConfig
 
 import semkernel as sk
-from semkernel.generation import runs
-from semkernel.generation.output_head import output_embeddings
+from semkernel.models import runs
+from semkernel.models.output_head import output_embeddings
 from tests.conftest import SMOL, load_model
 from tests.generation.helpers import brute_force
 

@@ -13,7 +13,7 @@ import torch
 import urllib3
 
 import semkernel as sk
-from semkernel.classifier import checkpoint, client, loading
+from semkernel.models import checkpoint, client, loading
 from tests.cli.conftest import cli  # noqa: F401
 from tests.conftest import GPT2, SMOL, load_model
 from tests.remote.conftest import KEY

@@ -7,8 +7,8 @@ import torch
 import transformers
 
 from semkernel._utils import extras
-from semkernel.classifier.local import LocalModel
-from semkernel.classifier.reader import Source
+from semkernel.models.local import LocalModel
+from semkernel.models.source import Source
 from semkernel.scoring.recipe import Recipe
 
 _DEFAULT_CONTEXT = 2048
@@ -48,8 +48,8 @@ def server_source(
     trust: bool,
 ) -> Source:
     extras.require("server", "a model behind a server")
-    from semkernel.classifier.client import Client
-    from semkernel.classifier.server import ServedModel
+    from semkernel.models.client import Client
+    from semkernel.models.server import ServedModel
 
     if isinstance(model, torch.nn.Module):
         raise TypeError("with server=, model must be a name or a folder")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from semkernel.generation import output_head, runs
+from semkernel.models import output_head, runs
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.spellings import Spellings
 

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from semkernel.classifier.checkpoint import read_output_embeddings
-from semkernel.classifier.client import Client
 from semkernel.errors import SemkernelWarning, ServerError
+from semkernel.models.checkpoint import read_output_embeddings
+from semkernel.models.client import Client
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.spellings import Spellings
 

@@ -18,7 +18,7 @@ from transformers import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from semkernel._utils.iteration import chunks
-from semkernel.generation.output_head import input_device
+from semkernel.models.output_head import input_device
 from semkernel.scoring.paths import Request
 
 _EVERYONE = -1
