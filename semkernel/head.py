@@ -6,12 +6,11 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from semkernel import arguments, backends, ops
-from semkernel.backends import pytorch
-from semkernel.backends.table import LABEL_TILE, WeightTable
+from semkernel.backends.base import LABEL_TILE, Result
+from semkernel.ops import dispatch, registration, validation
+from semkernel.ops.table import WeightTable
+from semkernel.ops.weights import blocks_from_embeddings, blocks_from_weights
 from semkernel.reference import LabelTokenIds
-
-_BLOCK_ELEMENTS = 1 << 20  # bounds each temporary while preparing
 
 
 class Vote(NamedTuple):
@@ -21,6 +20,12 @@ class Vote(NamedTuple):
     """`[...]`, the log of s summed over the labels; `-inf` where nobody votes."""
     logsumexp: Tensor
     """`[...]`, of the whole row of logits."""
+
+
+def as_vote(result: Result) -> Vote:
+    assert result.totals is not None
+    log_total, logsumexp = result.totals.unbind(-1)
+    return Vote(result.probs, log_total, logsumexp)
 
 
 class SemanticSoftmax(torch.nn.Module):
@@ -43,11 +48,11 @@ class SemanticSoftmax(torch.nn.Module):
         tau: float = 0.8,
         backend: str = "auto",
     ) -> None:
-        arguments.check_embeddings(output_embeddings)
+        validation.check_embeddings(output_embeddings)
         self._configure(output_embeddings, label_token_ids, k, backend)
-        self.tau: float | None = arguments.checked_tau(tau)
-        arguments.check_label_values(self.label_ids, len(output_embeddings), output_embeddings)
-        blocks = _weight_blocks(output_embeddings.detach(), self.label_ids, self.tau)
+        self.tau: float | None = validation.checked_tau(tau)
+        validation.check_label_values(self.label_ids, len(output_embeddings), output_embeddings)
+        blocks = blocks_from_embeddings(output_embeddings.detach(), self.label_ids, self.tau)
         self._store(blocks, len(output_embeddings))
 
     @classmethod
@@ -72,33 +77,25 @@ class SemanticSoftmax(torch.nn.Module):
                 f"weights has {weights.shape[1]} columns "
                 f"but label_token_ids has {len(head.label_ids)} labels"
             )
-        arguments.check_label_values(head.label_ids, len(weights))
-        head._store(_checked_blocks(weights.detach()), len(weights))
+        validation.check_label_values(head.label_ids, len(weights))
+        head._store(blocks_from_weights(weights.detach()), len(weights))
         return head
 
     def forward(self, logits: Tensor) -> Tensor:
         """Float32 probabilities `[..., L]` from logits `[..., V]`."""
-        return ops.prepared_vote(logits, *self._operands(), self.k, False, self.backend)[0]
+        return self._run(logits, with_totals=False).probs
 
     def vote(self, logits: Tensor) -> Vote:
         """The probabilities and their scale, at the cost of an exponential for each logit."""
-        probs, totals = ops.prepared_vote(logits, *self._operands(), self.k, True, self.backend)
-        assert totals is not None
-        return Vote(probs, *totals.unbind(-1))
+        return as_vote(self._run(logits, with_totals=True))
 
     def weights_of(self, token_ids: Tensor) -> Tensor:
         """w(v, l) as `[..., L]` for the tokens `[...]`."""
-        table, label_ids = self._operands()
-        scaled = table.scaled_rows(token_ids, len(label_ids))
-        return scaled * table.log_peak[token_ids].exp()[..., None]
+        return self._table().lookup(self.label_ids)(token_ids).unscaled()
 
     def backend_in_use(self) -> str:
         """The backend that answers on the module's device, found by running one row."""
-        table, label_ids = self._operands()
-        row = torch.zeros_like(table.log_peak)[None]
-        shape = row.shape[1], self.k, len(label_ids)
-        inputs = row, table, label_ids, self.k, False
-        return backends.run(self.backend, row.device, *shape, lambda b: b.prepared(*inputs))[0]
+        return dispatch.backend_in_use(self._table(), self.label_ids, self.k, self.backend)
 
     def extra_repr(self) -> str:
         return (
@@ -112,10 +109,10 @@ class SemanticSoftmax(torch.nn.Module):
         torch.nn.Module.__init__(self)
         if per_token.is_meta:
             raise ValueError("cannot prepare from a tensor on device meta: it holds no values")
-        arguments.check_backend(backend)
+        validation.check_backend(backend)
         self.backend = backend
-        self.k = arguments.checked_k(k, len(per_token))
-        label_ids = arguments.checked_label_ids(label_token_ids, len(per_token), per_token.device)
+        self.k = validation.checked_k(k, len(per_token))
+        label_ids = validation.checked_label_ids(label_token_ids, len(per_token), per_token.device)
         with torch.inference_mode(False):  # or backward could not save the buffers
             self.register_buffer("label_ids", label_ids.clone())
 
@@ -125,10 +122,14 @@ class SemanticSoftmax(torch.nn.Module):
         for name, tensor in table._asdict().items():
             self.register_buffer(name, tensor)
 
-    def _operands(self) -> tuple[WeightTable, Tensor]:
+    def _run(self, logits: Tensor, with_totals: bool) -> Result:
+        buffers: dict[str, Any] = self._buffers
+        table, ids = self._table(), buffers["label_ids"]
+        return registration.prepared(logits, table, ids, self.k, with_totals, self.backend)
+
+    def _table(self) -> WeightTable:
         buffers: dict[str, Any] = self._buffers  # `Module.__getattr__` takes a microsecond a name
-        table = WeightTable(buffers["log_peak"], buffers["tile_index"], buffers["tiles"])
-        return table, buffers["label_ids"]
+        return WeightTable(buffers["log_peak"], buffers["tile_index"], buffers["tiles"])
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         def move_without_casting(tensor: Tensor) -> Tensor:
@@ -145,7 +146,7 @@ class SemanticSoftmax(torch.nn.Module):
 
     def _make_room_for(self, saved: dict[str, Any]) -> None:
         """Take on another head's sizes, and check the indices that the kernels trust."""
-        arguments.check_label_values(saved["label_ids"], len(self.log_peak))
+        validation.check_label_values(saved["label_ids"], len(self.log_peak))
         if (
             saved["tile_index"].shape != self.tile_index.shape
             or saved["label_ids"].shape[:-1] != self.label_ids.shape[:-1]
@@ -156,24 +157,3 @@ class SemanticSoftmax(torch.nn.Module):
             raise ValueError(f"the state_dict is damaged, or does not fit {self!r}")
         self.tiles = self.tiles.new_empty(saved["tiles"].shape)
         self.label_ids = self.label_ids.new_empty(saved["label_ids"].shape)
-
-
-def _weight_blocks(embeddings: Tensor, label_ids: Tensor, tau: float) -> Iterator[Tensor]:
-    labels = pytorch.directions(embeddings[label_ids])
-    size = max(1, _BLOCK_ELEMENTS // max(embeddings.shape[1], label_ids.numel()))
-    all_tokens = torch.arange(len(embeddings), device=embeddings.device)
-    for rows, tokens in zip(embeddings.split(size), all_tokens.split(size), strict=True):
-        weights = pytorch.cosine_weights(rows, tokens, labels, label_ids, ops.round_to_float32(tau))
-        if weights.sum().isnan():
-            token = int(embeddings.isfinite().all(-1).logical_not().nonzero()[0])
-            raise ValueError(f"output_embeddings must be finite, but row {token} is not")
-        yield weights
-
-
-def _checked_blocks(weights: Tensor) -> Iterator[Tensor]:
-    for block in weights.split(max(1, _BLOCK_ELEMENTS // weights.shape[1])):
-        block = block.to(pytorch.widest_float(block.device))
-        invalid = ~(block.isfinite() & (block >= 0))
-        if invalid.any():
-            raise ValueError(f"weights must be finite and non-negative, got {block[invalid][0]}")
-        yield block

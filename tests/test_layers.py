@@ -21,7 +21,6 @@ LAYERS = [
     "calibration metrics",
     "head",
     "ops",
-    "arguments",
     "backends",
     "reference",
     "_utils",

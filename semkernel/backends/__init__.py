@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 
@@ -15,9 +15,14 @@ from semkernel.errors import BackendError, SemkernelWarning
 NAMES = ("triton", "cuda", "cpu", "torch")
 _PREFERENCE = {"cuda": ("triton", "cuda", "torch"), "cpu": ("cpu", "torch")}
 
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 _failed: set[str] = set()  # backends that "auto" has warned of and no longer tries
+
+
+class Outcome(NamedTuple, Generic[Returned]):
+    backend: str  # never "auto"
+    result: Returned
 
 
 @functools.cache
@@ -41,25 +46,25 @@ def run(
     vocab: int,
     k: int,
     n_labels: int,
-    call: Callable[[Backend], Result],
-) -> tuple[str, Result]:
-    """Give `call` the backend that `name` stands for. Returns its real name, and the result."""
+    call: Callable[[Backend], Returned],
+) -> Outcome[Returned]:
+    """Give `call` the backend that `name` stands for."""
     if name != "auto":
         backend = load(name, device)
         if reason := backend.refusal(device, vocab, k, n_labels):
             raise ValueError(f"backend={name!r} {reason}")
-        return name, call(backend)
+        return Outcome(name, call(backend))
 
     for candidate in _native_candidates(device):
         try:
             backend = load(candidate, device)
             if not backend.refusal(device, vocab, k, n_labels):
-                return candidate, call(backend)
+                return Outcome(candidate, call(backend))
         except (torch.OutOfMemoryError, torch.AcceleratorError, MemoryError):
             raise  # not this backend's fault, and the next would fare no better
         except Exception as error:  # Triton's compiler raises many unrelated types
             _give_up_on(candidate, device, error)
-    return "torch", call(load("torch", device))
+    return Outcome("torch", call(load("torch", device)))
 
 
 def _native_candidates(device: torch.device) -> Iterator[str]:

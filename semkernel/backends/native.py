@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from semkernel.backends.table import WeightTable
+from semkernel.backends.base import Cosines, Result, Table, empty_result
 
 _DTYPE_CODE = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 
@@ -47,42 +47,35 @@ class NativeBackend(ABC):
     def solve(self, problem: Problem, device: torch.device) -> None: ...
 
     def fused(
-        self,
-        logits: Tensor,
-        embeddings: Tensor,
-        label_ids: Tensor,
-        k: int,
-        tau: float,
-        with_totals: bool,
-    ) -> tuple[Tensor, Tensor | None]:
-        problem, probs, totals = _pose(logits, label_ids, k, with_totals)
+        self, logits: Tensor, cosines: Cosines, label_ids: Tensor, k: int, with_totals: bool
+    ) -> Result:
+        result, embeddings = empty_result(logits, label_ids, with_totals), cosines.embeddings
+        problem = _pose(logits, label_ids, k, result)
         problem.embeddings = embeddings.data_ptr()
         problem.embeddings_dtype = _DTYPE_CODE[embeddings.dtype]
         problem.embeddings_stride = embeddings.stride(0)
         problem.dim = embeddings.shape[1]
-        problem.tau = tau
+        problem.tau = cosines.tau
         self.solve(problem, logits.device)
-        return probs, totals
+        return result
 
     def prepared(
-        self, logits: Tensor, table: WeightTable, label_ids: Tensor, k: int, with_totals: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        problem, probs, totals = _pose(logits, label_ids, k, with_totals)
+        self, logits: Tensor, table: Table, label_ids: Tensor, k: int, with_totals: bool
+    ) -> Result:
+        result = empty_result(logits, label_ids, with_totals)
+        problem = _pose(logits, label_ids, k, result)
         problem.log_peak = table.log_peak.data_ptr()
         problem.tile_index = table.tile_index.data_ptr()
         problem.tiles = table.tiles.data_ptr()
         self.solve(problem, logits.device)
-        return probs, totals
+        return result
 
 
-def _pose(
-    logits: Tensor, label_ids: Tensor, k: int, with_totals: bool
-) -> tuple[Problem, Tensor, Tensor | None]:
+def _pose(logits: Tensor, label_ids: Tensor, k: int, result: Result) -> Problem:
+    """The fields that both forms have, in their order: ctypes is slower with keywords."""
     batch, vocab = logits.shape
     n_labels, ids_per_label = label_ids.shape
-    probs = torch.empty(batch, n_labels, dtype=torch.float32, device=logits.device)
-    totals = probs.new_empty(batch, 2) if with_totals else None
-    problem = Problem(
+    return Problem(
         logits.data_ptr(),
         _DTYPE_CODE[logits.dtype],
         logits.stride(0),
@@ -92,7 +85,6 @@ def _pose(
         label_ids.data_ptr(),
         n_labels,
         ids_per_label,
-        probs.data_ptr(),
-        None if totals is None else totals.data_ptr(),
+        result.probs.data_ptr(),
+        None if result.totals is None else result.totals.data_ptr(),
     )
-    return problem, probs, totals

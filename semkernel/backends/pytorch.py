@@ -4,52 +4,37 @@ No shape depends on the data and nothing synchronises, so it can be traced and c
 """
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from semkernel.backends.table import WeightTable
+from semkernel._utils.tensors import row_blocks, widest_float
+from semkernel.backends.base import Cosines, Lookup, Result, ScaledWeights, Table
 from semkernel.reference import MAX_GAP
 
 _GROUP = 64
-_BLOCK_ELEMENTS = 1 << 22  # bounds each temporary
 
 
 def refusal(device: torch.device, vocab: int, k: int, n_labels: int) -> str | None:
     return None
 
 
-def fused(
-    logits: Tensor, embeddings: Tensor, label_ids: Tensor, k: int, tau: float, with_totals: bool
-) -> tuple[Tensor, Tensor | None]:
-    vocab, dim = embeddings.shape
+def fused(logits: Tensor, cosines: Cosines, label_ids: Tensor, k: int, with_totals: bool) -> Result:
+    vocab = logits.shape[1]
+    # Raising on a bad label would synchronise, so it is clamped here and gives NaN at the end.
     safe_ids = label_ids.clamp(0, vocab - 1)
-    labels = directions(embeddings[safe_ids])
-    labels_valid = (safe_ids == label_ids).all() & (labels != 0).any(-1).all()
-
-    def scaled_weights(tokens: Tensor) -> tuple[Tensor, Tensor]:
-        blocks = _split(tokens.flatten(), dim + label_ids.numel())
-        parts = [cosine_weights(embeddings[ids], ids, labels, safe_ids, tau) for ids in blocks]
-        weights = torch.cat(parts).unflatten(0, tokens.shape)
-        peak = weights.detach().amax(-1, keepdim=True)
-        return peak.squeeze(-1).log(), weights / peak.where(peak > 0, 1.0)
-
+    labels_valid = (safe_ids == label_ids).all() & (cosines.embeddings[safe_ids] != 0).any(-1).all()
+    lookup = cosines.lookup(safe_ids)
     if k == vocab:  # every row has the same voters
-        everyone = scaled_weights(torch.arange(vocab, device=logits.device)[None])
+        everyone = lookup(torch.arange(vocab, device=logits.device)[None])
         probs, totals = _vote(logits, lambda _: everyone, safe_ids, k, with_totals)
     else:
-        probs, totals = _vote(logits, scaled_weights, safe_ids, k, with_totals)
-    return probs.where(labels_valid, torch.nan), totals
+        probs, totals = _vote(logits, lookup, safe_ids, k, with_totals)
+    return Result(probs.where(labels_valid, torch.nan), totals)
 
 
-def prepared(
-    logits: Tensor, table: WeightTable, label_ids: Tensor, k: int, with_totals: bool
-) -> tuple[Tensor, Tensor | None]:
-    def scaled_weights(tokens: Tensor) -> tuple[Tensor, Tensor]:
-        return table.log_peak[tokens], table.scaled_rows(tokens, len(label_ids))
-
-    return _vote(logits, scaled_weights, label_ids, k, with_totals)
+def prepared(logits: Tensor, table: Table, label_ids: Tensor, k: int, with_totals: bool) -> Result:
+    return _vote(logits, table.lookup(label_ids), label_ids, k, with_totals)
 
 
 def top_tokens(logits: Tensor, k: int) -> Tensor:
@@ -66,46 +51,19 @@ def top_tokens(logits: Tensor, k: int) -> Tensor:
     return candidates.gather(1, _stable_top(groups.gather(1, candidates), k)).clamp(max=vocab - 1)
 
 
-def directions(rows: Tensor) -> Tensor:
-    """Unit vectors; zero rows stay zero. Float64 is out of reach of TF32 and of autocast."""
-    rows = rows.to(widest_float(rows.device))
-    norms = rows.norm(dim=-1, keepdim=True)
-    return rows / norms.where(norms > 0, torch.inf)
-
-
-def cosine_weights(
-    rows: Tensor, tokens: Tensor, label_directions: Tensor, label_ids: Tensor, tau: float
-) -> Tensor:
-    """w(v, l) as `[N, L]`, for N `tokens` whose embeddings are `rows`."""
-    cosines = directions(rows) @ label_directions.flatten(0, 1).T
-    cosines = cosines.masked_fill(tokens[:, None] == label_ids.flatten(), 1.0)
-    return (cosines.unflatten(1, label_ids.shape).amax(-1) - tau).relu()
-
-
-def widest_float(device: torch.device) -> torch.dtype:
-    return torch.float32 if device.type == "mps" else torch.float64
-
-
-def _vote(
-    logits: Tensor,
-    scaled_weights: Callable[[Tensor], tuple[Tensor, Tensor]],
-    label_ids: Tensor,
-    k: int,
-    with_totals: bool,
-) -> tuple[Tensor, Tensor | None]:
-    """`scaled_weights` gives the log of each token's largest weight, and its weights over that."""
+def _vote(logits: Tensor, lookup: Lookup, label_ids: Tensor, k: int, with_totals: bool) -> Result:
     probs, totals = [], []
-    for rows in _split(logits, max(logits.shape[1], k * len(label_ids))):
+    for rows in row_blocks(logits, max(logits.shape[1], k * len(label_ids))):
         tokens = top_tokens(rows, k)
-        row_probs, log_votes = _tally(rows, tokens, *scaled_weights(tokens), label_ids)
+        row_probs, log_votes = _tally(rows, tokens, lookup(tokens), label_ids)
         probs.append(row_probs)
         if with_totals:
             totals.append(_totals(rows, log_votes))
-    return torch.cat(probs), torch.cat(totals) if with_totals else None
+    return Result(torch.cat(probs), torch.cat(totals) if with_totals else None)
 
 
 def _tally(
-    logits: Tensor, tokens: Tensor, log_peak: Tensor, scaled: Tensor, label_ids: Tensor
+    logits: Tensor, tokens: Tensor, weights: ScaledWeights, label_ids: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Probabilities, and the log of the votes relative to each row's largest logit.
 
@@ -115,11 +73,11 @@ def _tally(
     row_max = logits.detach().amax(-1, keepdim=True).to(wide)
     usable = row_max.isfinite()
     gaps = logits.gather(1, tokens).to(wide) - row_max
-    is_voter = usable & (gaps >= -MAX_GAP) & (log_peak > -math.inf)
+    is_voter = usable & (gaps >= -MAX_GAP) & (weights.log_peak > -math.inf)
     anyone_votes = is_voter.any(-1, keepdim=True)
-    scores = (gaps + log_peak).where(is_voter, -math.inf)
+    scores = (gaps + weights.log_peak).where(is_voter, -math.inf)
     shift = scores.detach().amax(-1, keepdim=True).where(anyone_votes, 0.0)
-    votes = ((scores - shift).exp()[:, None] @ scaled.to(wide)).squeeze(1)
+    votes = ((scores - shift).exp()[:, None] @ weights.scaled.to(wide)).squeeze(1)
     total = votes.sum(-1, keepdim=True).where(anyone_votes, 1.0)
 
     repeats = (label_ids[:, :, None] == label_ids[:, None, :]).tril(-1).any(-1)
@@ -141,9 +99,3 @@ def _totals(logits: Tensor, log_votes: Tensor) -> Tensor:
 def _stable_top(values: Tensor, k: int) -> Tensor:
     # Adding zero turns -0.0 into 0.0, which a radix sort would tell apart.
     return (values + 0.0).argsort(dim=-1, descending=True, stable=True)[:, :k]
-
-
-def _split(rows: Tensor, elements_per_row: int) -> tuple[Tensor, ...]:
-    if not isinstance(rows.shape[0], int):  # splitting would fix a symbolic batch size
-        return (rows,)
-    return rows.split(max(1, _BLOCK_ELEMENTS // elements_per_row))

@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from semkernel import arguments
 from semkernel._utils.arrays import Floats, checked_count
 from semkernel.calibration import Calibrator
 from semkernel.classifier import fitting, identity
@@ -21,6 +20,7 @@ from semkernel.classifier.reader import Progress, Reader, checked_texts
 from semkernel.classifier.saved import Saved
 from semkernel.errors import SemkernelWarning
 from semkernel.models import loading
+from semkernel.ops import validation
 from semkernel.scoring.evidence import checked_prune
 from semkernel.scoring.labels import Labels, index_of_label, warn_of_low_mass, words_by_label
 from semkernel.scoring.paths import DEFAULT_PRUNE
@@ -87,7 +87,7 @@ class Classifier:
         if min_confidence is not None and not 0 <= min_confidence <= 1:
             raise ValueError(f"min_confidence must lie in [0, 1], got {min_confidence}")
         recipe, self._prune = Recipe.resolve(method, k, tau), checked_prune(prune)
-        arguments.check_backend(backend)
+        validation.check_backend(backend)
         for name, count in (("batch_size", batch_size), ("max_length", max_length)):
             checked_count(name, 1 if count is None else count)
         shown_examples = self._shown_examples(examples, multi_label)

@@ -19,9 +19,10 @@ from semkernel.models import runs
 from semkernel.models.output_head import output_embeddings
 from semkernel.scoring.evidence import Evidence, checked_prune
 from semkernel.scoring.labels import Labels, warn_of_low_mass
+from semkernel.scoring.neighbours import Form
 from semkernel.scoring.paths import DEFAULT_PRUNE
 from semkernel.scoring.recipe import Method, Recipe
-from semkernel.scoring.scorer import Form, Scorer
+from semkernel.scoring.scorer import Scorer
 from semkernel.scoring.spellings import Node, Spellings
 
 

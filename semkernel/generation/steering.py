@@ -17,10 +17,6 @@ class Steering:
     def __init__(self, scorer: Scorer, eos_token_id: int) -> None:
         spellings = scorer.spellings
         self._scorer, self._eos = scorer, eos_token_id
-        self._has_own = torch.tensor([bool(ids) for ids in spellings.own_tokens])
-        width = max(1, *map(len, spellings.own_tokens))
-        own = [(ids * width)[:width] for ids in spellings.own_tokens if ids]
-        self._own_ids = torch.tensor(own, dtype=torch.int64).reshape(len(own), width)
         self._path_ids = torch.tensor(list(spellings.paths), dtype=torch.int64)
         self._discounts = torch.tensor(
             [_FRAGMENT_DISCOUNT * spellings.is_fragment(node) for node in spellings.paths.values()]
@@ -32,12 +28,9 @@ class Steering:
 
     def _first_step(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         """A label's votes go to the likeliest of its own tokens; a path stands for itself."""
-        device = scores.device
-        votes = self._scorer.first_token_scores(scores).to(device)[:, self._has_own.to(device)]
-        own_ids, path_ids = self._own_ids.to(device), self._path_ids.to(device)
-        likeliest = own_ids[
-            torch.arange(len(own_ids), device=device), scores[:, own_ids].argmax(-1)
-        ]
+        own, device = self._scorer.own, scores.device
+        votes = self._scorer.first_token_scores(scores)[:, own.labels].to(device)
+        likeliest, path_ids = own.likeliest(scores).to(device), self._path_ids.to(device)
         tokens = torch.cat([likeliest, path_ids.expand(len(scores), -1)], 1)
         paths = scores[:, path_ids] + self._discounts.to(device)
         return tokens, _normalise(torch.cat([votes, paths], 1))

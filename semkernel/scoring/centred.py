@@ -9,20 +9,20 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from semkernel import arguments
-from semkernel.backends import pytorch
+from semkernel.ops import validation
+from semkernel.ops.weights import cosine_weights, directions
 
 _BLOCK_ELEMENTS = 1 << 21
 
 
 def neighbour_weights(embeddings: Tensor, own_tokens: list[list[int]], tau: float) -> Tensor:
     """The `[V, L]` table for the prepared form."""
-    ids = arguments.checked_label_ids(own_tokens, len(embeddings), embeddings.device)
+    ids = validation.checked_label_ids(own_tokens, len(embeddings), embeddings.device)
     mean = _mean(embeddings)
-    labels = pytorch.directions(embeddings[ids] - mean)
+    labels = directions(embeddings[ids] - mean)
     weights = torch.empty(len(embeddings), len(ids), dtype=torch.float32, device=ids.device)
     for tokens, rows in _blocks(embeddings, mean, ids.numel()):
-        weights[tokens] = pytorch.cosine_weights(rows, tokens, labels, ids, tau).float()
+        weights[tokens] = cosine_weights(rows, tokens, labels, ids, tau).float()
     return weights.index_fill_(0, ids.flatten(), 0)
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from semkernel import arguments
+from semkernel.ops import validation
 
 Method = Literal["auto", "semantic", "constrained"]
 
@@ -27,11 +27,11 @@ class Recipe:
     def resolve(cls, method: str, k: int | None, tau: float | None) -> "Recipe":
         if method not in _RECIPES:
             raise ValueError(f"method must be one of {tuple(_RECIPES)}, got {method!r}")
-        arguments.checked_k(k, 1)
+        validation.checked_k(k, 1)
         recipe = _RECIPES[method].with_k(None if k is None else int(k))
         if tau is None or method == "constrained":
             return recipe
-        return replace(recipe, tau=arguments.checked_tau(tau))
+        return replace(recipe, tau=validation.checked_tau(tau))
 
     def temperature(self, label_mass: Tensor, n_labels: int) -> Tensor:
         """A model that spends its probability elsewhere is less often right than it claims."""

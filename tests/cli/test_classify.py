@@ -130,7 +130,7 @@ def test_doctor(cli, monkeypatch):
     )
     assert "built cpu" in cli("doctor", "--build").out
     assert "9.0 or sm_90" in cli("doctor", "--build", "--arch", "hopper", code=1).err
-    monkeypatch.setattr("semkernel.ops.round_to_float32", lambda tau: tau + 0.1)
+    monkeypatch.setattr("semkernel.ops.weights.round_to_float32", lambda tau: tau + 0.1)
     assert "wrong" in cli("doctor", code=1).out
 
 

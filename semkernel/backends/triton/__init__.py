@@ -3,13 +3,14 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 import triton
 from torch import Tensor
 
-from semkernel.backends.table import WeightTable
+from semkernel.backends.base import Cosines, Result, Table
 from semkernel.backends.triton import plan, scan
 from semkernel.backends.triton.plan import Buffers, Card, Plan, Shape
 
@@ -29,22 +30,47 @@ def refusal(device: torch.device, vocab: int, k: int, n_labels: int) -> str | No
     return None
 
 
-def fused(
-    logits: Tensor, embeddings: Tensor, label_ids: Tensor, k: int, tau: float, with_totals: bool
-) -> tuple[Tensor, Tensor | None]:
-    form = (with_totals, embeddings.dtype, embeddings.stride(0), embeddings.shape[1], tau)
-    return _run(k, form, logits=logits, label_ids=label_ids, embeddings=embeddings)
+def fused(logits: Tensor, cosines: Cosines, label_ids: Tensor, k: int, with_totals: bool) -> Result:
+    embeddings = cosines.embeddings
+    shape = _shape_of(
+        logits,
+        label_ids,
+        k=k,
+        with_totals=with_totals,
+        embeddings_dtype=embeddings.dtype,
+        embeddings_stride=embeddings.stride(0),
+        dim=embeddings.shape[1],
+        tau=cosines.tau,
+    )
+    return _run(shape, logits=logits, label_ids=label_ids, embeddings=embeddings)
 
 
-def prepared(
-    logits: Tensor, table: WeightTable, label_ids: Tensor, k: int, with_totals: bool
-) -> tuple[Tensor, Tensor | None]:
-    return _run(k, (with_totals,), logits=logits, label_ids=label_ids, **table._asdict())
+def prepared(logits: Tensor, table: Table, label_ids: Tensor, k: int, with_totals: bool) -> Result:
+    return _run(
+        _shape_of(logits, label_ids, k=k, with_totals=with_totals),
+        logits=logits,
+        label_ids=label_ids,
+        log_peak=table.log_peak,
+        tile_index=table.tile_index,
+        tiles=table.tiles,
+    )
 
 
-def _run(k: int, form: tuple, **tensors: Tensor) -> tuple[Tensor, Tensor | None]:
+def _shape_of(logits: Tensor, label_ids: Tensor, **others: Any) -> Shape:
+    (batch, vocab), (n_labels, ids_per_label) = logits.shape, label_ids.shape
+    return Shape(
+        batch=batch,
+        vocab=vocab,
+        n_labels=n_labels,
+        ids_per_label=ids_per_label,
+        logits_dtype=logits.dtype,
+        logits_stride=logits.stride(0),
+        **others,
+    )
+
+
+def _run(shape: Shape, **tensors: Tensor) -> Result:
     logits = tensors["logits"]
-    shape = (*logits.shape, k, *tensors["label_ids"].shape, logits.dtype, logits.stride(0), *form)
     addresses = {name: tensor.data_ptr() for name, tensor in tensors.items()}
     alignment = tuple([address % 16 == 0 for address in addresses.values()])
     call = _call_for(shape, logits.device, alignment)
@@ -56,14 +82,14 @@ def _run(k: int, form: tuple, **tensors: Tensor) -> tuple[Tensor, Tensor | None]
 
 
 @functools.lru_cache(maxsize=256)
-def _call_for(shape: tuple, device: torch.device, alignment: tuple[bool, ...]) -> "_Call":
+def _call_for(shape: Shape, device: torch.device, alignment: tuple[bool, ...]) -> "_Call":
     """The key holds all that Triton specialises a kernel on, which makes `directly` sound."""
     if INTERPRETED:
         card = Card(multiprocessors=1, overlap_launches=False, interpreted=True)
     else:
         gpu = torch.cuda.get_device_properties(device)
         card = Card(gpu.multi_processor_count, gpu.major >= 9 and torch.version.hip is None)
-    return _Call(plan.make_plan(Shape(*shape), card), device)
+    return _Call(plan.make_plan(shape, card), device)
 
 
 class _Call:
@@ -81,7 +107,7 @@ class _Call:
     def is_compiled(self) -> bool:
         return bool(self._compiled)
 
-    def through_triton(self, tensors: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
+    def through_triton(self, tensors: dict[str, Tensor]) -> Result:
         tensors |= self._allocate(self._plan.results | self._plan.scratch)
         compiled = []
         for launch in self._plan.launches:
@@ -90,9 +116,9 @@ class _Call:
             if not INTERPRETED:
                 compiled.append(kernel[grid])
         self._compiled = compiled
-        return tensors["probs"], tensors.get("totals")
+        return Result(tensors["probs"], tensors.get("totals"))
 
-    def directly(self, addresses: dict[str, int]) -> tuple[Tensor, Tensor | None]:
+    def directly(self, addresses: dict[str, int]) -> Result:
         """Skips Triton's look-ups, which take longer than these kernels run."""
         results = self._allocate(self._plan.results)
         scratch = torch.empty(self._scratch_bytes, dtype=torch.uint8, device=self._device)
@@ -101,7 +127,7 @@ class _Call:
         addresses |= {name: tensor.data_ptr() for name, tensor in results.items()}
         for launch, kernel in zip(self._plan.launches, self._compiled, strict=True):
             kernel(*launch.arguments(addresses), stream=stream)
-        return results["probs"], results.get("totals")
+        return Result(results["probs"], results.get("totals"))
 
     def _allocate(self, buffers: Buffers) -> dict[str, Tensor]:
         return {

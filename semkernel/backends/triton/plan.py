@@ -9,7 +9,7 @@ import torch
 import triton
 from triton import cdiv, next_power_of_2
 
-from semkernel.backends.table import LABEL_TILE, count_tiles
+from semkernel.backends.base import LABEL_TILE, count_tiles
 from semkernel.backends.triton import kernels, scan
 
 # Selection holds V / G maxima and then k * G logits in registers, at most 2^15 of either.

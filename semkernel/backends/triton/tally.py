@@ -6,10 +6,10 @@ A tally is `votes * exp(shift)`, where the shift follows the best voter so that 
 import triton
 import triton.language as tl
 
-from semkernel.backends import table
+from semkernel.backends import base
 from semkernel.backends.triton.scan import INF, LOWEST, MAX_GAP, widen
 
-LABEL_TILE = tl.constexpr(table.LABEL_TILE)
+LABEL_TILE = tl.constexpr(base.LABEL_TILE)
 NAN = tl.constexpr(0x7FC00000)  # as bits: Triton rejects a global that differs from itself
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-LABEL_TILE = 32  # a warp, and `kLabelTile` in csrc/problem.h
+from semkernel.backends.base import LABEL_TILE, Lookup, ScaledWeights, count_tiles
+from semkernel.ops.weights import scaled_by_peak
 
 
 class WeightTable(NamedTuple):
@@ -32,21 +33,23 @@ class WeightTable(NamedTuple):
         start, n_stored = 0, 0
         for block in blocks:
             rows = slice(start, start + len(block))
-            peak = block.amax(-1, keepdim=True)
-            scaled = (block / peak.where(peak > 0, 1.0)).float()
-            scaled = torch.nn.functional.pad(scaled, (0, -n_labels % LABEL_TILE))
+            log_peak[rows], scaled = scaled_by_peak(block)
+            scaled = torch.nn.functional.pad(scaled.float(), (0, -n_labels % LABEL_TILE))
             scaled = scaled.reshape(-1, LABEL_TILE)
             used = scaled.amax(-1) > 0
-            log_peak[rows] = peak.squeeze(-1).log()
+            # Tiles in use are numbered from 1 in order; the others point at tile 0.
             tile_index[rows] = ((used.cumsum(0) + n_stored) * used).view(-1, n_tiles)
             tiles.append(scaled[used])
             start, n_stored = rows.stop, n_stored + len(tiles[-1])
         return cls(log_peak, tile_index, torch.cat(tiles))
 
-    def scaled_rows(self, tokens: Tensor, n_labels: int) -> Tensor:
-        """The `[..., L]` weights of `tokens`, each row divided by its peak."""
-        return self.tiles[self.tile_index[tokens]].flatten(-2)[..., :n_labels]
+    @property
+    def vocab(self) -> int:
+        return self.log_peak.shape[0]
 
+    def lookup(self, label_ids: Tensor) -> Lookup:
+        def of_tokens(tokens: Tensor) -> ScaledWeights:
+            scaled = self.tiles[self.tile_index[tokens]].flatten(-2)[..., : len(label_ids)]
+            return ScaledWeights(self.log_peak[tokens], scaled)
 
-def count_tiles(n_labels: int) -> int:
-    return -(-n_labels // LABEL_TILE)
+        return of_tokens

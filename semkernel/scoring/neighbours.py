@@ -1,0 +1,90 @@
+"""The top tokens' votes, from the kernel in either form, in units of a label's own token."""
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from semkernel.head import SemanticSoftmax, Vote, as_vote
+from semkernel.ops import dispatch, validation
+from semkernel.ops.weights import CosineWeights
+from semkernel.scoring import centred
+from semkernel.scoring.recipe import Recipe
+
+Form = Literal["prepared", "fused"]
+
+
+@dataclass
+class _Fused:
+    """The fused form behind `SemanticSoftmax`'s methods."""
+
+    embeddings: Tensor
+    label_ids: Tensor
+    k: int
+    tau: float
+    backend: str
+
+    @property
+    def cosines(self) -> CosineWeights:
+        return CosineWeights.of(self.embeddings, self.tau)
+
+    def vote(self, logits: Tensor) -> Vote:
+        if n_stand_ins := len(self.embeddings) - logits.shape[1]:
+            logits = torch.nn.functional.pad(logits, (0, n_stand_ins), value=-math.inf)
+        result = dispatch.vote(logits, self.cosines, self.label_ids, self.k, True, self.backend)
+        return as_vote(result)
+
+    def weights_of(self, token_ids: Tensor) -> Tensor:
+        return self.cosines.lookup(self.label_ids)(token_ids).unscaled().float()
+
+    def backend_in_use(self) -> str:
+        return dispatch.backend_in_use(self.cosines, self.label_ids, self.k, self.backend)
+
+
+class Neighbours:
+    """Its N columns are the labels that have own tokens, `ids`. The others gather no votes."""
+
+    def __init__(
+        self, embeddings: Tensor, ids: list[list[int]], recipe: Recipe, form: Form, backend: str
+    ) -> None:
+        k, tau = recipe.k, recipe.tau
+        assert tau is not None
+        self._tau = tau
+        self._kernel: SemanticSoftmax | _Fused
+        if form == "fused":
+            if recipe.centred:
+                embeddings, ids = centred.with_stand_ins(embeddings, ids)
+            label_ids = validation.checked_label_ids(ids, len(embeddings), embeddings.device)
+            validation.check_label_values(label_ids, len(embeddings), embeddings)
+            k = validation.checked_k(k, len(embeddings))
+            self._kernel = _Fused(embeddings, label_ids, k, tau, backend)
+        elif recipe.centred:
+            weights = centred.neighbour_weights(embeddings, ids, tau)
+            self._kernel = SemanticSoftmax.from_weights(weights, ids, k=k, backend=backend)
+        else:
+            self._kernel = SemanticSoftmax(embeddings, ids, k=k, tau=tau, backend=backend)
+        self._vocab = len(embeddings)
+
+    def with_k(self, k: int | None) -> "Neighbours":
+        """Shares the weights."""
+        other = copy.copy(self)
+        other._kernel = copy.copy(self._kernel)
+        other._kernel.k = validation.checked_k(k, self._vocab)
+        return other
+
+    def scores(self, logits: Tensor) -> Tensor:
+        """`[B, N]`, the log of each label's votes on the logits' scale; -inf if nobody votes."""
+        vote = self._kernel.vote(logits)
+        # The kernel gives an own token the weight 1 - tau, which is divided out.
+        scale = (vote.log_total + vote.logsumexp - math.log1p(-self._tau))[:, None]
+        return (vote.probs.log() + scale).masked_fill(scale == -math.inf, -math.inf)
+
+    def weights_of(self, tokens: Tensor) -> Tensor:
+        """`[tokens, N]`: what each token's probability counts for, if it is among the top k."""
+        return self._kernel.weights_of(tokens) / (1 - self._tau)
+
+    def backend_in_use(self) -> str:
+        return self._kernel.backend_in_use()
