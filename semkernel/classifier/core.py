@@ -1,6 +1,5 @@
 """The classifier."""
 
-import dataclasses
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,8 +9,7 @@ import numpy as np
 import torch
 
 from semkernel._utils.arrays import Floats, checked_count
-from semkernel.calibration import Calibrator
-from semkernel.classifier import fitting, identity
+from semkernel.classifier import fitting, persistence
 from semkernel.classifier.explanation import Explanation, ballots
 from semkernel.classifier.fitting import Correction
 from semkernel.classifier.predictions import Note, Predictions
@@ -86,7 +84,7 @@ class Classifier:
             raise ValueError("give at least two labels, or ask yes or no of one with multi_label")
         if min_confidence is not None and not 0 <= min_confidence <= 1:
             raise ValueError(f"min_confidence must lie in [0, 1], got {min_confidence}")
-        recipe, self._prune = Recipe.resolve(method, k, tau), checked_prune(prune)
+        recipe, prune = Recipe.resolve(method, k, tau), checked_prune(prune)
         validation.check_backend(backend)
         for name, count in (("batch_size", batch_size), ("max_length", max_length)):
             checked_count(name, 1 if count is None else count)
@@ -98,19 +96,19 @@ class Classifier:
         if server is None:
             source = loading.local_source(model, device, dtype, batch_size, trust_remote_code)
         else:
-            connection = server, server_model, timeout, batch_size
-            source = loading.server_source(model, *connection, recipe, trust_remote_code)
+            connection = loading.Connection(server, server_model, timeout, concurrency=batch_size)
+            source = loading.server_source(model, connection, recipe, trust_remote_code)
         tokenizer = loading.tokenizer_for(self.model_name, tokenizer, trust_remote_code)
         if chat and not tokenizer.chat_template:
             raise ValueError("chat=True, but the tokenizer has no chat template")
         chat = bool(tokenizer.chat_template) if chat is None else chat
-        self._wording = Wording.choose(
+        wording = Wording.choose(
             template, question, answer_start, shown_examples, chat, multi_label
         )
-        self._max_length = loading.context_length(source.config, max_length)
+        max_length = loading.context_length(source.config, max_length)
         self.reader = Reader(
-            source, tokenizer, self._words, self._wording,
-            multi_label, self._max_length, self._prune, backend,
+            source, tokenizer, self._words, wording,
+            multi_label, max_length, prune, backend,
         )  # fmt: skip
         self._may_choose_tau = tau is None and method != "constrained" and not multi_label
         self._unfitted_recipe = recipe
@@ -212,20 +210,7 @@ class Classifier:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the prompt, labels, recipe and correction as JSON. The model is only named."""
-        Saved(
-            model=self.model_name,
-            labels=self._words,
-            wording=dataclasses.asdict(self._wording),
-            multi_label=self.reader.multi_label,
-            max_length=self._max_length,
-            prune=self._prune,
-            method=self.method,
-            recipe=dataclasses.asdict(self.recipe),
-            min_confidence=self.min_confidence,
-            chains=[[step.to_dict() for step in chain] for chain in self.correction.chains],
-            fitted_on=self.correction.fitted_on,
-            **identity.fingerprint(self.reader, list(self._words)),
-        ).write(path)
+        persistence.describe(self).write(path)
 
     @classmethod
     def load(
@@ -242,35 +227,11 @@ class Classifier:
         `device`, `server` or `min_confidence`. If the model, prompt or labels differ from those
         saved, this raises; with `strict=False` it warns.
         """
-        saved = path if isinstance(path, Saved) else Saved.read(path)
-        name = "the saved classifier" if isinstance(path, Saved) else path
-        if model is None and saved.model is None:
-            raise ValueError(f"{name} was saved from a model without a name: pass model=")
-        if fixed := sorted(options.keys() & {"method", "k", "tau", "multi_label"}):
-            raise ValueError(f"{fixed[0]} is fixed by {name}; fit a new classifier to change it")
-        try:
-            recipe = Recipe(**saved.recipe)
-            chains = [[Calibrator.from_dict(step) for step in chain] for chain in saved.chains]
-            correction = Correction(chains, saved.fitted_on)
-            correction.apply(
-                np.full((1, len(saved.labels)), 1 / len(saved.labels)), saved.multi_label
-            )
-            settings = dataclasses.asdict(Wording(**saved.wording))
-        except (TypeError, KeyError, ValueError, AttributeError, ZeroDivisionError) as error:
-            raise ValueError(f"{name} is damaged: {error!r}") from error
-        if "{question}" not in settings["template"]:
-            del settings["question"]
-        for field in ("labels", "multi_label", "max_length", "prune", "method", "min_confidence"):
-            settings[field] = getattr(saved, field)
-
-        classifier = cls(saved.model if model is None else model, k=recipe.k, **settings | options)
-        now = identity.fingerprint(classifier.reader, list(classifier._words))
-        if difference := identity.difference(saved, now):
-            if strict:
-                raise ValueError(f"{name} does not fit: {difference}; fit it again")
-            warnings.warn(f"{name} may not fit: {difference}", SemkernelWarning, stacklevel=2)
-        classifier._unfitted_recipe = recipe
-        classifier._adopt(recipe, correction)
+        opened = persistence.Opened(path, model, options)
+        classifier = cls(opened.model, **opened.options)
+        opened.check(classifier.reader, strict)
+        classifier._unfitted_recipe = opened.recipe
+        classifier._adopt(opened.recipe, opened.correction)
         return classifier
 
     def backend_in_use(self) -> str:

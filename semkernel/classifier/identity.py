@@ -1,6 +1,6 @@
 """Telling whether a saved classifier meets the model, prompt and labels that it was saved with."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,35 +9,43 @@ from semkernel.classifier.reader import Reader
 from semkernel.classifier.saved import Saved, digest_of
 from semkernel.scoring.recipe import Recipe
 
-_PROBE = "The parcel came on Tuesday, and I opened it."
+_TEST_TEXT = "The parcel came on Tuesday, and I opened it."
 # Rounding the weights to bfloat16 stays within both.
 _HEAD_TOLERANCE = 0.01
-_PROBE_TOLERANCE = 0.1
+_ANSWER_TOLERANCE = 0.1
 
 
-def fingerprint(reader: Reader, names: list[str]) -> dict[str, Any]:
-    """The last four fields of `Saved`."""
+class Fingerprint(NamedTuple):
+    """Named as the fields of `Saved` are."""
+
+    head_shape: list[int]
+    head_sample: list[float]  # 32 values along the output embeddings' diagonal
+    prompt_digest: str
+    probe: list[float | None]  # the constrained softmax for the test text
+
+
+def fingerprint(reader: Reader) -> Fingerprint:
     vocab, dim = reader.embeddings.shape
     steps = torch.arange(32)
     sample = reader.embeddings[steps * vocab // 32, steps * dim // 32]
-    probe = reader.read([_PROBE], reader.scorers([Recipe(tau=None)])).probs[0, 0]
+    probs = reader.read([_TEST_TEXT], reader.scorers([Recipe(tau=None)])).probs[0, 0]
     prompt = reader.prompt.encode("a", reader.shown[0]).ids
-    return {
-        "head_shape": [vocab, dim],
-        "head_sample": sample.tolist(),
-        "prompt_digest": digest_of(prompt, names, reader.shown, reader.spellings.words),
-        "probe": [None if np.isnan(p) else round(p, 4) for p in probe.tolist()],
-    }
+    return Fingerprint(
+        head_shape=[vocab, dim],
+        head_sample=sample.tolist(),
+        prompt_digest=digest_of(prompt, list(reader.words), reader.shown, reader.spellings.words),
+        probe=[None if np.isnan(p) else round(p, 4) for p in probs.tolist()],
+    )
 
 
-def difference(saved: Saved, now: dict[str, Any]) -> str | None:
-    if now["head_shape"] != saved.head_shape or not np.allclose(
-        now["head_sample"], saved.head_sample, rtol=_HEAD_TOLERANCE, atol=1e-6
+def difference(saved: Saved, now: Fingerprint) -> str | None:
+    if now.head_shape != saved.head_shape or not np.allclose(
+        now.head_sample, saved.head_sample, rtol=_HEAD_TOLERANCE, atol=1e-6
     ):
         return f"the model is not the one that it was saved with, {saved.model!r}"
-    if now["prompt_digest"] != saved.prompt_digest:
+    if now.prompt_digest != saved.prompt_digest:
         return "the prompt, the labels or the tokenizer have changed since it was saved"
-    gaps = abs(np.array(now["probe"], dtype=float) - np.array(saved.probe, dtype=float))
-    if (gaps > _PROBE_TOLERANCE).any():
+    gaps = abs(np.array(now.probe, dtype=float) - np.array(saved.probe, dtype=float))
+    if (gaps > _ANSWER_TOLERANCE).any():
         return "the model answers a test text differently than when it was saved"
     return None

@@ -40,7 +40,8 @@ class Reader:
         backend: str,
     ) -> None:
         self.source, self.tokenizer, self.multi_label = source, tokenizer, multi_label
-        self.embeddings, self._prune, self._backend = source.output_embeddings(), prune, backend
+        self.words, self.wording, self.max_length, self.prune = words, wording, max_length, prune
+        self.embeddings, self._backend = source.output_embeddings(), backend
         answers = _YES_OR_NO if multi_label else words
         self.spellings = Spellings(tokenizer, answers, len(self.embeddings))
         source.check_labels(self.spellings)
@@ -59,7 +60,7 @@ class Reader:
 
     def evidence(self, text: str, label: str = "") -> Evidence:
         ids = self.prompt.encode(text, label).ids
-        return next(self.source.evidence([ids], self.spellings, self._prune))[1]
+        return next(self.source.evidence([ids], self.spellings, self.prune))[1]
 
     def read(
         self, texts: Sequence[str], scorers: Sequence[Scorer], progress: Progress | None = None
@@ -77,7 +78,7 @@ class Reader:
             encoded = [self.prompt.encode(texts[row], asked[i]) for row, i in part]
             np.logical_or.at(truncated, part[:, 0], [each.truncated for each in encoded])
             prompts = [each.ids for each in encoded]
-            for done, evidence in self.source.evidence(prompts, self.spellings, self._prune):
+            for done, evidence in self.source.evidence(prompts, self.spellings, self.prune):
                 rows, columns = part[done].T
                 found = np.stack([s.probabilities(evidence).cpu().numpy() for s in scorers])
                 if self.multi_label:

@@ -1,7 +1,7 @@
 """From a name, a folder or a loaded model to a source of evidence and a tokenizer."""
 
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
@@ -13,6 +13,13 @@ from semkernel.scoring.recipe import Recipe
 
 _DEFAULT_CONTEXT = 2048
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+
+
+class Connection(NamedTuple):
+    url: str
+    served_name: str | None
+    timeout: float
+    concurrency: int | None
 
 
 def name_of(model: Any) -> str | None:
@@ -38,15 +45,7 @@ def local_source(
     return LocalModel(model, batch_size, private=False)
 
 
-def server_source(
-    model: Any,
-    url: str,
-    served_name: str | None,
-    timeout: float,
-    concurrency: int | None,
-    recipe: Recipe,
-    trust: bool,
-) -> Source:
+def server_source(model: Any, connection: Connection, recipe: Recipe, trust: bool) -> Source:
     extras.require("server", "a model behind a server")
     from semkernel.models.client import Client
     from semkernel.models.server import ServedModel
@@ -55,9 +54,10 @@ def server_source(
         raise TypeError("with server=, model must be a name or a folder")
     if recipe.k is None:
         raise ValueError("a server gives only its top tokens, so k cannot be None")
-    name, client = name_of(model) or "", Client(url, timeout, concurrency or 8)
+    name = name_of(model) or ""
+    client = Client(connection.url, connection.timeout, connection.concurrency or 8)
     config, tokenizer = load_config(name, trust), tokenizer_for(name, None, trust)
-    return ServedModel(client, name, served_name, config, tokenizer, recipe.k)
+    return ServedModel(client, name, connection.served_name, config, tokenizer, recipe.k)
 
 
 def load_model(name: str, device: Any, dtype: Any, trust_remote_code: bool) -> Any:

@@ -1,0 +1,81 @@
+"""From a classifier to its saved form, and back to the arguments that rebuild it."""
+
+import dataclasses
+import os
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from semkernel.calibration import Calibrator
+from semkernel.classifier import identity
+from semkernel.classifier.fitting import Correction
+from semkernel.classifier.prompt import Wording
+from semkernel.classifier.reader import Reader
+from semkernel.classifier.saved import Saved
+from semkernel.errors import SemkernelWarning
+from semkernel.scoring.recipe import Recipe
+
+if TYPE_CHECKING:
+    from semkernel.classifier.core import Classifier
+
+_FIXED_BY_THE_FILE = {"method", "k", "tau", "multi_label"}  # the calibrators were fitted to them
+_PASSED_ON = ("labels", "multi_label", "max_length", "prune", "method", "min_confidence")
+
+
+def describe(classifier: "Classifier") -> Saved:
+    reader, correction = classifier.reader, classifier.correction
+    return Saved(
+        model=classifier.model_name,
+        labels=reader.words,
+        wording=dataclasses.asdict(reader.wording),
+        multi_label=reader.multi_label,
+        max_length=reader.max_length,
+        prune=reader.prune,
+        method=classifier.method,
+        recipe=dataclasses.asdict(classifier.recipe),
+        min_confidence=classifier.min_confidence,
+        chains=[[step.to_dict() for step in chain] for chain in correction.chains],
+        fitted_on=correction.fitted_on,
+        **identity.fingerprint(reader)._asdict(),
+    )
+
+
+class Opened:
+    """A saved classifier with the caller's overrides, checked before any model loads."""
+
+    def __init__(
+        self, path: str | os.PathLike[str] | Saved, model: Any, overrides: dict[str, Any]
+    ) -> None:
+        saved = path if isinstance(path, Saved) else Saved.read(path)
+        name = "the saved classifier" if isinstance(path, Saved) else path
+        if model is None and saved.model is None:
+            raise ValueError(f"{name} was saved from a model without a name: pass model=")
+        if fixed := sorted(overrides.keys() & _FIXED_BY_THE_FILE):
+            raise ValueError(f"{fixed[0]} is fixed by {name}; fit a new classifier to change it")
+        try:
+            self.recipe, self.correction = Recipe(**saved.recipe), _correction_of(saved)
+            options = dataclasses.asdict(Wording(**saved.wording))
+        except (TypeError, KeyError, ValueError, AttributeError, ZeroDivisionError) as error:
+            raise ValueError(f"{name} is damaged: {error!r}") from error
+        if "{question}" not in options["template"]:
+            del options["question"]
+        options |= {field: getattr(saved, field) for field in _PASSED_ON}
+        self.model = saved.model if model is None else model
+        self.options: dict[str, Any] = options | {"k": self.recipe.k} | overrides
+        self._saved, self._name = saved, name
+
+    def check(self, reader: Reader, strict: bool) -> None:
+        """Raises, or warns, if `reader` has another model, prompt or labels than were saved."""
+        if difference := identity.difference(self._saved, identity.fingerprint(reader)):
+            if strict:
+                raise ValueError(f"{self._name} does not fit: {difference}; fit it again")
+            warnings.warn(f"{self._name} may not fit: {difference}", SemkernelWarning, stacklevel=3)
+
+
+def _correction_of(saved: Saved) -> Correction:
+    chains = [[Calibrator.from_dict(step) for step in chain] for chain in saved.chains]
+    correction, n_labels = Correction(chains, saved.fitted_on), len(saved.labels)
+    # Applied once, so that damage shows now and not at the first text.
+    correction.apply(np.full((1, n_labels), 1 / n_labels), saved.multi_label)
+    return correction
