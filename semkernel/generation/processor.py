@@ -23,7 +23,8 @@ from semkernel.scoring.neighbours import Form
 from semkernel.scoring.paths import DEFAULT_PRUNE
 from semkernel.scoring.recipe import Method, Recipe
 from semkernel.scoring.scorer import Scorer
-from semkernel.scoring.spellings import Node, Spellings
+from semkernel.scoring.spellings import Spellings
+from semkernel.scoring.trie import Node
 
 
 class SemanticLogitsProcessor(LogitsProcessor):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from semkernel.scoring.spellings import Node
+from semkernel.scoring.trie import Node
 
 
 class Stage(enum.Enum):

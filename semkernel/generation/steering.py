@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from semkernel.scoring.scorer import Scorer
-from semkernel.scoring.spellings import Node
+from semkernel.scoring.trie import Node
 
 _FLOOR = -1e4  # finite, so that a token stays available after another processor has masked it
 # `A` and `f` begin labels, but mostly other words, and a step cannot look ahead to tell.

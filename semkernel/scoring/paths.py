@@ -1,18 +1,30 @@
 """The probability of spellings that take further forward passes."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from semkernel.scoring.spellings import Node, Spellings, Tokens
+from semkernel.scoring.spellings import Spellings
+from semkernel.scoring.trie import Node, Tokens
 
-Request = tuple[int, Tokens]  # a row, and tokens that follow its prompt
+
+class Request(NamedTuple):
+    row: int
+    tokens: Tokens  # that follow the row's prompt
+
+
 Extend = Callable[[Sequence[Request]], Tensor]  # gives the next logits for each request
 
 DEFAULT_PRUNE = 1e-3
 # A pruned branch is credited with this share of its probability, so that no label is left at 0.
 _PRUNED_CREDIT = 0.1
+
+
+class _Branch(NamedTuple):
+    node: Node
+    probability: float
 
 
 def path_probabilities(
@@ -34,9 +46,9 @@ def path_probabilities(
     while branches := [
         (row, node, probability)
         for row, search in enumerate(searches)
-        for probability, node in search.take_likely(prune)
+        for node, probability in search.take_likely(prune)
     ]:
-        logits = extend([(row, node.tokens) for row, node, _ in branches])
+        logits = extend([Request(row, node.tokens) for row, node, _ in branches])
         steps = [(i, token) for i, (_, node, _) in enumerate(branches) for token in node.children]
         at = tuple(torch.tensor(steps, device=logits.device).T)
         step_probabilities = logits.float().log_softmax(-1)[at].cpu().double().exp().tolist()
@@ -49,12 +61,12 @@ def path_probabilities(
 
 
 class _Search:
-    """One row's walk through the spellings."""
+    """One row's breadth-first walk through the trie."""
 
     def __init__(self, n_labels: int, own_mass: float) -> None:
         self._own_mass = own_mass
         self._found = [0.0] * n_labels
-        self._open: list[tuple[float, Node]] = []
+        self._open: list[_Branch] = []
 
     def reach(self, node: Node, probability: float) -> None:
         if not probability > 0:  # also NaN
@@ -64,20 +76,20 @@ class _Search:
             if node.shorter_label is not None:
                 self._found[node.shorter_label] -= probability
         if node.children and node.labels_below != {node.label}:
-            self._open.append((probability, node))
+            self._open.append(_Branch(node, probability))
 
-    def take_likely(self, prune: float) -> list[tuple[float, Node]]:
-        # Open branches count as if they all led to labels. As they prove not to, the bar
-        # sinks, and branches that were passed over get their turn.
-        still_possible = sum(p for p, node in self._open if node.label is None)
-        bar = prune * (self._own_mass + sum(self._found) + still_possible)
-        likely = [branch for branch in self._open if branch[0] > bar]
-        self._open = [branch for branch in self._open if not branch[0] > bar]
+    def take_likely(self, prune: float) -> list[_Branch]:
+        # Open branches count as if they all led to labels. As they prove not to, the
+        # threshold sinks, and branches that were passed over get their turn.
+        still_possible = sum(p for node, p in self._open if node.label is None)
+        threshold = prune * (self._own_mass + sum(self._found) + still_possible)
+        likely = [branch for branch in self._open if branch.probability > threshold]
+        self._open = [branch for branch in self._open if not branch.probability > threshold]
         return likely
 
     def result(self) -> list[float]:
         found = list(self._found)
-        for probability, node in self._open:
+        for node, probability in self._open:
             for label in node.labels_below:
                 found[label] += _PRUNED_CREDIT * probability / len(node.labels_below)
         return found

@@ -7,28 +7,20 @@ neighbours. Every other spelling is a *path*, worth the product of its tokens' p
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from semkernel.scoring.labels import Labels, words_by_label
 from semkernel.scoring.text import TextEncoder
-
-Tokens = tuple[int, ...]
+from semkernel.scoring.trie import Node, Tokens
 
 # A word's tokens depend on what comes before it, so it is spelled after each of these.
 _CONTEXTS = (("Answer:", " "), ("Answer:", ""), ("Answer:\n", ""), ("", ""))
 _LETTERS_THAT_CARRY_A_WORD = 4
 
 
-@dataclass(eq=False)
-class Node:
-    """The spellings that begin with `tokens`."""
-
-    tokens: Tokens = ()
-    children: dict[int, "Node"] = field(default_factory=dict)
-    label: int | None = None  # of the spelling that ends here
-    shorter_label: int | None = None  # of the longest spelling that ends before here
-    labels_below: set[int] = field(default_factory=set)
+class _Meaning(NamedTuple):
+    label: int
+    word: str
 
 
 class Spellings:
@@ -43,7 +35,7 @@ class Spellings:
         spellings = self._spell(TextEncoder(tokenizer))
         self.longest = max(map(len, spellings))
         for tokens in sorted(spellings, key=len):
-            self._insert(tokens, spellings[tokens][0])
+            self.root.insert(tokens, spellings[tokens].label)
         carriers = {
             tokens[0] for tokens, (_, word) in spellings.items() if self._carries(tokens, word)
         }
@@ -72,9 +64,9 @@ class Spellings:
         ]
         return piece.isascii() and piece.isalpha() and len(piece) < 3 and piece.lower() not in words
 
-    def _spell(self, encoder: TextEncoder) -> dict[Tokens, tuple[int, str]]:
+    def _spell(self, encoder: TextEncoder) -> dict[Tokens, _Meaning]:
         """Each spelling's label and word. A word as given beats another word's change of case."""
-        given: dict[Tokens, tuple[int, str]] = {}
+        given: dict[Tokens, _Meaning] = {}
         recased: dict[Tokens, dict[int, str]] = defaultdict(dict)
         for label, (name, words) in enumerate(self.words.items()):
             for word in words:
@@ -85,7 +77,7 @@ class Spellings:
                         "give the label another word"
                     )
                 for tokens in sequences:
-                    other = given.setdefault(tokens, (label, word))[0]
+                    other = given.setdefault(tokens, _Meaning(label, word)).label
                     if other != label:
                         raise ValueError(
                             f"the labels {self.names[other]!r} and {name!r} tokenise alike; "
@@ -96,7 +88,9 @@ class Spellings:
                     for tokens in self._sequences(encoder, variant):
                         recased[tokens][label] = variant
         unclaimed = {
-            t: by.popitem() for t, by in recased.items() if len(by) == 1 and t not in given
+            t: _Meaning(*by.popitem())
+            for t, by in recased.items()
+            if len(by) == 1 and t not in given
         }
         return given | unclaimed
 
@@ -112,16 +106,6 @@ class Spellings:
                 and max(tokens) < self.vocab
             ):
                 yield tuple(tokens)
-
-    def _insert(self, tokens: Tokens, label: int) -> None:
-        node = self.root
-        for token in tokens:
-            shorter = node.shorter_label if node.label is None else node.label
-            node = node.children.setdefault(
-                token, Node((*node.tokens, token), shorter_label=shorter)
-            )
-            node.labels_below.add(label)
-        node.label = label
 
     def _carries(self, tokens: Tokens, word: str) -> bool:
         if len(tokens) == 1:

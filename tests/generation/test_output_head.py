@@ -5,6 +5,7 @@ from transformers import AutoModel, AutoModelForCausalLM, GraniteConfig, LlamaCo
 import semkernel as sk
 from semkernel.models import runs
 from semkernel.models.output_head import output_embeddings
+from semkernel.scoring.paths import Request
 from tests.conftest import SMOL, load_model
 from tests.generation.helpers import brute_force
 
@@ -122,14 +123,15 @@ def test_batches_and_branches_match_single_whole_passes(kind):
         torch.testing.assert_close(
             run.logits(), torch.stack([*map(alone, prompts)]), atol=1e-4, rtol=0
         )
-        for asked in ([(0, (7,)), (0, (8,)), (1, (8,))], [(0, (8, 2))]):
+        for pairs in ([(0, (7,)), (0, (8,)), (1, (8,))], [(0, (8, 2))]):
+            asked = [Request(*pair) for pair in pairs]
             expected = torch.stack([alone([*prompts[row], *tokens]) for row, tokens in asked])
             torch.testing.assert_close(run.extend(asked), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 @torch.no_grad()
-def test_packed_lanes_may_be_longer_than_the_context(attention):
+def test_packs_may_be_longer_than_the_context(attention):
     from transformers import GPT2Config
 
     torch.manual_seed(0)
@@ -139,6 +141,6 @@ def test_packed_lanes_may_be_longer_than_the_context(attention):
     run = runs.start_run(model, prompts, 2)
     for tokens in [(), (7,), (7, 3)]:
         rows = range(0, len(prompts), max(len(tokens), 1))
-        found = run.extend([(row, tokens) for row in rows]) if tokens else run.logits()
+        found = run.extend([Request(row, tokens) for row in rows]) if tokens else run.logits()
         expected = [model(torch.tensor([[*prompts[row], *tokens]])).logits[0, -1] for row in rows]
         torch.testing.assert_close(found, torch.stack(expected), atol=1e-5, rtol=0)

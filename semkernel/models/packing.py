@@ -1,0 +1,162 @@
+"""Sequence packing, prefix caching and tree attention, for causal attention models.
+
+Short prompts are packed end to end into the sequences of a batch, which leaves little padding:
+
+    pack 0:  | shared prefix | prompt 0 ........ | prompt 3 .. | branches of 0 and 3
+    pack 1:  | shared prefix | prompt 1 ..... | prompt 2 ..... | branches of 1 and 2
+
+Each token keeps the position that it has in its own prompt, and a mask lets it see only the
+prefix and its own ancestors.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import DynamicCache
+
+from semkernel.models.forward import LayerCache, accepts, layers_of, with_cache
+from semkernel.models.output_head import input_device
+from semkernel.scoring.paths import Request
+
+_EVERYONE = -1
+_PACK_TOKENS = 256  # longer packs would spend their savings on masked attention
+_WORTH_A_PASS = 16  # shared tokens, over the batch, that pay for computing them on their own
+
+
+class Prefix(NamedTuple):
+    tokens: list[int]
+    layers: list[LayerCache]
+
+
+class PrefixCache:
+    """The keys and values of an earlier prompt, for later ones that begin the same way."""
+
+    def __init__(self) -> None:
+        self.entry = Prefix([], [])  # replaced whole, so that threads never see half of one
+
+
+class BranchingRun:
+    """A shared prefix is computed once, and a branch of the label trie costs one token."""
+
+    def __init__(self, model: Any, prompts: Sequence[list[int]], prefix: PrefixCache) -> None:
+        self._model, self._device = model, input_device(model)
+        self._lengths = [len(prompt) for prompt in prompts]
+        self._slots: dict[Request, int] = {}
+
+        known, layers = prefix.entry
+        common = _common_start([prompt[:-1] for prompt in prompts])
+        shared = len(_common_start([known, common]))
+        if (len(common) - shared) * (len(prompts) - 1) >= _WORTH_A_PASS:
+            BranchingRun(model, [common], prefix)
+            shared, layers = len(common), prefix.entry.layers
+        packs = _assign([length - shared for length in self._lengths])
+        self._pack_of = {row: pack for pack, rows in enumerate(packs) for row in rows}
+        self._cache = DynamicCache()
+        for index, layer in enumerate(layers if shared else []):
+            keys, values = (x[:, :, :shared].expand(len(packs), -1, -1, -1) for x in layer)
+            self._cache.update(keys, values, index)
+
+        laid_out = [_lay_out(rows, prompts, shared) for rows in packs]
+        padded = pad_sequence(laid_out, batch_first=True, padding_side="left")
+        owners, positions, ids = padded.unbind(-1)
+        # Who may see each cached token: a row's number plus one, 0 for padding, or _EVERYONE.
+        self._owners = torch.nn.functional.pad(owners, (shared, 0), value=_EVERYONE)
+        earlier = torch.ones(owners.shape[1], self._owners.shape[1], dtype=torch.bool).tril(shared)
+        logits = self._forward(
+            ids, positions, self._seen_by(owners) & earlier, max(map(len, packs))
+        )
+        place = {row: i - len(rows) for rows in packs for i, row in enumerate(rows)}
+        rows = range(len(prompts))
+        self._logits = logits[[self._pack_of[row] for row in rows], [place[row] for row in rows]]
+
+        # The first prompt stays in the cache, for the next batch to share its start.
+        pack, own = self._pack_of[0], self._seen_by(owners.new_ones(len(packs), 1))
+        kept = own[pack, 0].nonzero()[:, 0].tolist()
+        first = [
+            LayerCache(k[pack, None][:, :, kept], v[pack, None][:, :, kept])
+            for k, v in layers_of(self._cache)
+        ]
+        prefix.entry = Prefix(prompts[0], first)
+
+    def logits(self) -> Tensor:
+        return self._logits
+
+    def extend(self, requests: Sequence[Request]) -> Tensor:
+        """A request must come in a later call than the one that is a token shorter."""
+        by_pack: dict[int, list[Request]] = defaultdict(list)
+        for request in requests:
+            by_pack[self._pack_of[request.row]].append(request)
+        start, width = self._cache.get_seq_length(), max(map(len, by_pack.values()))
+        owners, positions, ids = torch.zeros(3, len(self._owners), width, dtype=torch.int64)
+        visible = torch.zeros(*ids.shape, start + width, dtype=torch.bool)
+        visible[..., start:] = torch.eye(width)  # so that padding, too, sees something
+        for pack, branches in by_pack.items():
+            for column, (row, tokens) in enumerate(branches):
+                self._slots[Request(row, tokens)] = start + column
+                owners[pack, column], ids[pack, column] = row + 1, tokens[-1]
+                positions[pack, column] = self._lengths[row] + len(tokens) - 1
+                ancestry = [self._slots[Request(row, tokens[:n])] for n in range(1, len(tokens))]
+                visible[pack, column, ancestry] = True
+        visible[..., : self._owners.shape[1]] = self._seen_by(owners)
+        logits = self._forward(ids, positions, visible, width)
+        packs = [self._pack_of[row] for row, _ in requests]
+        return logits[packs, [self._slots[request] - start for request in requests]]
+
+    def _seen_by(self, owners: Tensor) -> Tensor:
+        """`[packs, new, prompt tokens]`, for new tokens that have these `[packs, new]` owners."""
+        cached = self._owners[:, None]
+        return (cached == owners[..., None]) | (cached == _EVERYONE)
+
+    def _forward(self, ids: Tensor, positions: Tensor, visible: Tensor, n_logits: int) -> Tensor:
+        dtype, hidden = self._model.dtype, ~visible.to(self._device)[:, None]
+        mask = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min)
+        logits: Tensor = self._model(
+            input_ids=ids.to(self._device),
+            position_ids=positions.to(self._device),
+            attention_mask=mask,
+            logits_to_keep=n_logits,
+            **with_cache(self._model, self._cache),
+        ).logits
+        return logits
+
+
+def _assign(lengths: Sequence[int]) -> list[list[int]]:
+    """The rows of each pack: the longest row first, always into the emptiest."""
+    n_packs = min(len(lengths), math.ceil(sum(lengths) / max(_PACK_TOKENS, *lengths)))
+    packs: list[list[int]] = [[] for _ in range(n_packs)]
+    for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
+        min(packs, key=lambda rows: sum(lengths[each] for each in rows)).append(row)
+    return packs
+
+
+def _lay_out(rows: Sequence[int], prompts: Sequence[list[int]], shared: int) -> Tensor:
+    """A pack's owners, positions and ids, `[tokens, 3]`. Last tokens go last, to meet the head."""
+    places = [(row, at) for row in rows for at in range(shared, len(prompts[row]) - 1)]
+    places += [(row, len(prompts[row]) - 1) for row in rows]
+    return torch.tensor([(row + 1, at, prompts[row][at]) for row, at in places])
+
+
+def can_branch(model: Any, length: int) -> bool:
+    """Whether the model attends by mask and position ids alone: no recurrence, window or ALiBi."""
+    config = model.config.get_text_config()
+    kinds = set(getattr(config, "layer_types", None) or ())
+    return (
+        getattr(model, "_supports_attention_backend", False)
+        and not getattr(model, "_is_stateful", False)
+        and config._attn_implementation in ("sdpa", "eager")
+        and kinds <= {"full_attention", "sliding_attention"}
+        and (getattr(config, "sliding_window", None) or length) >= length
+        and accepts(model, "position_ids")
+        and accepts(model, "logits_to_keep")
+    )
+
+
+def _common_start(rows: Sequence[list[int]]) -> list[int]:
+    columns = takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False))
+    return [column[0] for column in columns]

@@ -1,0 +1,27 @@
+"""A trie of the labels' spellings, with a token on each edge."""
+
+from dataclasses import dataclass, field
+
+Tokens = tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Node:
+    """The spellings that begin with `tokens`."""
+
+    tokens: Tokens = ()
+    children: dict[int, "Node"] = field(default_factory=dict)
+    label: int | None = None  # of the spelling that ends here
+    shorter_label: int | None = None  # of the longest spelling that ends before here
+    labels_below: set[int] = field(default_factory=set)
+
+    def insert(self, tokens: Tokens, label: int) -> None:
+        """Shorter spellings must come first, or `shorter_label` would miss them."""
+        node = self
+        for token in tokens:
+            shorter = node.shorter_label if node.label is None else node.label
+            node = node.children.setdefault(
+                token, Node((*node.tokens, token), shorter_label=shorter)
+            )
+            node.labels_below.add(label)
+        node.label = label
