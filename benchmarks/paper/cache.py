@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from semkernel.models.source import Source
+from semkernel.models.source import Batch, Source
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.spellings import Spellings
 
@@ -27,7 +27,7 @@ class CachedModel:
 
     def evidence(
         self, prompts: Sequence[list[int]], spellings: Spellings, prune: float
-    ) -> Iterator[tuple[list[int], Evidence]]:
+    ) -> Iterator[Batch]:
         keys = [json.dumps([self._name, spellings.words, prune, prompt]) for prompt in prompts]
         paths = [self._folder / hashlib.sha256(key.encode()).hexdigest()[:24] for key in keys]
         missing = [row for row, path in enumerate(paths) if not path.exists()]
@@ -41,4 +41,4 @@ class CachedModel:
         for start in range(0, len(paths), _ROWS_AT_ONCE):
             saved = [torch.load(path) for path in paths[start : start + _ROWS_AT_ONCE]]
             columns = (torch.stack(column) for column in zip(*saved, strict=True))
-            yield list(range(start, start + len(saved))), Evidence(*columns)
+            yield Batch(list(range(start, start + len(saved))), Evidence(*columns))

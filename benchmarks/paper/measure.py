@@ -12,7 +12,7 @@ from benchmarks.paper.tasks import Task
 from semkernel import metrics
 from semkernel.calibration import PriorCorrection, Temperature, selection
 from semkernel.classifier.reader import checked_texts
-from semkernel.evaluation.methods import GRID_K, GRID_TAU, Scored
+from semkernel.evaluation.methods import GRID_K, GRID_TAU, Cell, Scored
 from semkernel.scoring.recipe import Recipe
 
 _AUTO = Recipe.resolve("auto", 50, None)
@@ -36,7 +36,7 @@ def score(model: Any, name: str, task: Task, cache: Path) -> tuple[Scored, float
     fit_texts, answers, _ = zip(*task.fit, strict=True)
     texts, reader = checked_texts(example.text for example in task.report), auto.reader
 
-    grid = {(k, tau): Recipe(k, tau) for k in GRID_K for tau in GRID_TAU}
+    grid = {Cell(k, tau): Recipe(k, tau) for k in GRID_K for tau in GRID_TAU}
     found = reader.read(texts, reader.scorers([*UNFITTED.values(), *grid.values()]))
     probs = dict(zip(UNFITTED, found.probs, strict=False))
 

@@ -18,7 +18,7 @@ def nvcc_flags(major: int, minor: int) -> tuple[str, ...]:
 
 class CudaBackend(NativeBackend):
     def __init__(self, library: ctypes.CDLL, multiprocessors: int, overlap_launches: bool) -> None:
-        self._card = (multiprocessors, overlap_launches)
+        self._multiprocessors, self._overlap_launches = multiprocessors, overlap_launches
         self._scratch_bytes = library.semkernel_scratch_bytes
         self._scratch_bytes.argtypes = (ctypes.POINTER(Problem), ctypes.c_int)
         self._scratch_bytes.restype = ctypes.c_int64
@@ -45,9 +45,12 @@ class CudaBackend(NativeBackend):
 
     def launch(self, problem: Problem, device: torch.device, stream: int) -> None:
         # Scratch from torch's allocator belongs to this stream, and to a graph being captured.
-        size = self._scratch_bytes(problem, self._card[0])
+        size = self._scratch_bytes(problem, self._multiprocessors)
         scratch = torch.empty(size, dtype=torch.uint8, device=device)
-        if error := self._launch(problem, *self._card, scratch.data_ptr(), stream):
+        error = self._launch(
+            problem, self._multiprocessors, self._overlap_launches, scratch.data_ptr(), stream
+        )
+        if error:
             raise BackendError(f"a CUDA kernel could not be launched: {error.decode()}")
 
 

@@ -4,6 +4,7 @@ No shape depends on the data and nothing synchronises, so it can be traced and c
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +14,11 @@ from semkernel.backends.base import Cosines, Lookup, Result, ScaledWeights, Tabl
 from semkernel.reference import MAX_GAP
 
 _GROUP = 64
+
+
+class _Votes(NamedTuple):
+    probs: Tensor  # [B, L]
+    log_votes: Tensor  # [B, 1], relative to each row's largest logit
 
 
 def refusal(device: torch.device, vocab: int, k: int, n_labels: int) -> str | None:
@@ -62,13 +68,8 @@ def _vote(logits: Tensor, lookup: Lookup, label_ids: Tensor, k: int, with_totals
     return Result(torch.cat(probs), torch.cat(totals) if with_totals else None)
 
 
-def _tally(
-    logits: Tensor, tokens: Tensor, weights: ScaledWeights, label_ids: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Probabilities, and the log of the votes relative to each row's largest logit.
-
-    Rows that end as NaN are given harmless values first, so that they pass no NaN gradient on.
-    """
+def _tally(logits: Tensor, tokens: Tensor, weights: ScaledWeights, label_ids: Tensor) -> _Votes:
+    """Rows that end as NaN get harmless values first, so that they pass no NaN gradient on."""
     wide = widest_float(logits.device)
     row_max = logits.detach().amax(-1, keepdim=True).to(wide)
     usable = row_max.isfinite()
@@ -86,7 +87,7 @@ def _tally(
     constrained = own.where(has_own, 0.0).softmax(-1).unflatten(1, label_ids.shape).sum(-1)
 
     probs = (votes / total).where(anyone_votes, constrained.where(has_own, torch.nan))
-    return probs.float(), (shift + total.log()).where(anyone_votes, -math.inf)
+    return _Votes(probs.float(), (shift + total.log()).where(anyone_votes, -math.inf))
 
 
 def _totals(logits: Tensor, log_votes: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Calibrators that fit a curve to each class against the rest, or one to the top label."""
 
 from abc import abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +13,17 @@ from semkernel.calibration.curves import Curve
 _FLOOR = 1e-6  # a curve may reach 0, but a few rows never prove a class impossible
 
 
-def scores_and_outcomes(probs: Floats, y: Ints, top_label: bool) -> list[tuple[Floats, Floats]]:
-    """What each curve is fitted to."""
+class Observed(NamedTuple):
+    """What a curve is fitted to."""
+
+    scores: Floats
+    outcomes: Floats  # 0 or 1
+
+
+def scores_and_outcomes(probs: Floats, y: Ints, top_label: bool) -> list[Observed]:
     if top_label:
-        return [(probs.max(1), (probs.argmax(1) == y).astype(float))]
-    return [(scores, (y == label).astype(float)) for label, scores in enumerate(probs.T)]
+        return [Observed(probs.max(1), (probs.argmax(1) == y).astype(float))]
+    return [Observed(scores, (y == label).astype(float)) for label, scores in enumerate(probs.T)]
 
 
 class _CurveCalibrator(Calibrator):

@@ -24,6 +24,11 @@ class Choice(NamedTuple):
     chain: Chain
 
 
+class Fold(NamedTuple):
+    fit: Ints  # row numbers
+    held: Ints
+
+
 def fit_chain(chain: Chain, probs: Floats, y: Any) -> Chain:
     fitted = copy.deepcopy(chain)
     for calibrator in fitted:
@@ -71,7 +76,7 @@ def cross_fitted(variants: Floats, y: Ints, groups: Sequence[Hashable]) -> Float
     return result
 
 
-def folds(y: Ints, groups: Sequence[Hashable]) -> Iterator[tuple[Ints, Ints]]:
+def folds(y: Ints, groups: Sequence[Hashable]) -> Iterator[Fold]:
     """Groups are dealt out class by class. scikit-learn's splitters refuse rare classes."""
     class_of = dict(zip(groups, y, strict=True))
     distinct = list(class_of)
@@ -81,7 +86,7 @@ def folds(y: Ints, groups: Sequence[Hashable]) -> Iterator[tuple[Ints, Ints]]:
     fold_of = {g: i % _FOLDS for i, g in enumerate(sorted(shuffled, key=class_of.__getitem__))}
     dealt = np.array([fold_of[group] for group in groups])
     for fold in np.unique(dealt):
-        yield np.flatnonzero(dealt != fold), np.flatnonzero(dealt == fold)
+        yield Fold(np.flatnonzero(dealt != fold), np.flatnonzero(dealt == fold))
 
 
 def _candidates(n_rows: int, n_classes: int) -> list[Chain]:

@@ -197,10 +197,10 @@ class Classifier:
         fitting.check_enough(len(rows))
         variants, digests = readings.probs[:, rows], [fitting.digest(texts[row]) for row in rows]
         if answers is None:
-            chosen, chains = 0, fitting.without_answers(variants[0], shares, multi_label)
+            fit = fitting.Fit(0, fitting.without_answers(variants[0], shares, multi_label))
         else:
-            chosen, chains = fitting.with_answers(variants, y[rows], digests)
-        self._adopt(recipes[chosen], Correction(chains, sorted(set(digests))))
+            fit = fitting.with_answers(variants, y[rows], digests)
+        self._adopt(recipes[fit.variant], Correction(fit.chains, sorted(set(digests))))
         return self
 
     def candidate_recipes(self) -> list[Recipe]:

@@ -48,17 +48,19 @@ def ballots(scorer: Scorer, evidence: Evidence, tokenizer: Any, prefix: str = ""
     log_probs, names = evidence.log_probs[:1], scorer.spellings.names
     top = top_tokens(log_probs, min(scorer.recipe.k or log_probs.shape[1], log_probs.shape[1]))[0]
     tokens, weights = scorer.voters(top)
-    chances = log_probs[0].cpu()[tokens.cpu()].double().exp()
+    probs = log_probs[0].cpu()[tokens.cpu()].double().exp().tolist()
     found = [
-        (tokenizer.decode([int(tokens[i])]), label, chances[i].item(), weights[i, label].item())
+        Ballot(
+            tokenizer.decode([int(tokens[i])]), names[label], probs[i], weights[i, label].item(), 0
+        )
         for i, label in weights.nonzero().tolist()
     ]
     paths = evidence.log_paths[0].cpu().to(torch.float64).exp().tolist()
-    found += [(None, label, chance, 1.0) for label, chance in enumerate(paths)]
-    total = sum(chance * weight for *_, chance, weight in found)
+    found += [Ballot(None, name, p, 1.0, 0) for name, p in zip(names, paths, strict=True)]
+    total = sum(each.probability * each.weight for each in found)
     votes = [
-        Ballot(token, prefix + names[label], chance, weight, chance * weight / total)
-        for token, label, chance, weight in found
-        if chance > 0
+        each._replace(label=prefix + each.label, share=each.probability * each.weight / total)
+        for each in found
+        if each.probability > 0
     ]
     return sorted(votes, key=lambda vote: -vote.share)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,11 @@ class Correction:
         return ", ".join(dict.fromkeys(described)) or "none"
 
 
+class Fit(NamedTuple):
+    variant: int  # which recipe's probabilities were kept
+    chains: list[Chain]
+
+
 def digest(text: str) -> str:
     return hashlib.sha256(text.strip().encode(errors="replace")).hexdigest()[:12]
 
@@ -47,15 +52,14 @@ def without_answers(probs: Floats, shares: list[float] | None, multi_label: bool
     return [[PriorCorrection(class_shares=[1 - share, share]).fit(p)] for share, p in pairs]
 
 
-def with_answers(variants: Floats, y: Ints, texts: Sequence[str]) -> tuple[int, list[Chain]]:
+def with_answers(variants: Floats, y: Ints, texts: Sequence[str]) -> Fit:
     """Which of `variants` to keep, and its calibrators. `y` is `[N, L]` for several labels."""
     if y.ndim == 1:
         variant, chain = selection.choose(variants, y, texts)
-        return variant, [chain]
+        return Fit(variant, [chain])
     no_or_yes = np.stack([1 - variants[:1], variants[:1]], -1)
-    return 0, [
-        selection.choose(no_or_yes[:, :, i], y[:, i], texts).chain for i in range(y.shape[1])
-    ]
+    chains = [selection.choose(no_or_yes[:, :, i], y[:, i], texts).chain for i in range(y.shape[1])]
+    return Fit(0, chains)
 
 
 def checked_answers(answers: Iterable[Any], names: list[str], n: int, multi_label: bool) -> Ints:

@@ -74,6 +74,16 @@ class Encoded(NamedTuple):
     truncated: bool
 
 
+class _Fitted(NamedTuple):
+    text: str  # as much of it as fits
+    ids: list[int]
+
+
+class _Filled(NamedTuple):
+    prompt: str
+    untrusted: list[Span]  # where users' strings lie in it
+
+
 class Prompt:
     def __init__(
         self,
@@ -121,32 +131,31 @@ class Prompt:
             )
 
     def render(self, text: str, label: str = "") -> str:
-        return self._fill(self._fitting(text, label)[0], label)[0]
+        return self._fill(self._fitting(text, label).text, label).prompt
 
     def encode(self, text: str, label: str = "") -> Encoded:
         kept, ids = self._fitting(text, label)
         return Encoded(ids, truncated=len(kept) < len(text))
 
-    def _fitting(self, text: str, label: str) -> tuple[str, list[int]]:
+    def _fitting(self, text: str, label: str) -> _Fitted:
         """Cut the end off the text, and nothing else, until the prompt fits."""
         while (excess := len(ids := self._ids(text, label)) - self._limit) > 0 and text:
-            offsets = self._encoder.with_offsets(text)[1]
-            end = offsets[-excess][0] if excess < len(offsets) else len(text) // 2
+            offsets = self._encoder.with_offsets(text).offsets
+            end = offsets[-excess].start if excess < len(offsets) else len(text) // 2
             text = text[: min(end, len(text) - 1)]
-        return text, ids
+        return _Fitted(text, ids)
 
     def _ids(self, text: str, label: str) -> list[int]:
         return [*self._before, *self._encoder.encode(*self._fill(text, label)), *self._after]
 
-    def _fill(self, text: str, label: str) -> tuple[str, list[Span]]:
-        """The prompt, and where users' strings lie in it."""
+    def _fill(self, text: str, label: str) -> _Filled:
         values = self._values | {"text": text, "label": label}
         string, spans = self._pieces[0], []
         for name, literal in zip(self._pieces[1::2], self._pieces[2::2], strict=True):
             value = values.get(name, f"{{{name}}}")
-            spans.append((len(string), len(string) + len(value)))
+            spans.append(Span(len(string), len(string) + len(value)))
             string += value + literal
-        return string, spans
+        return _Filled(string, spans)
 
 
 def _without_clock(chat_template: str) -> str:

@@ -60,7 +60,7 @@ class Reader:
 
     def evidence(self, text: str, label: str = "") -> Evidence:
         ids = self.prompt.encode(text, label).ids
-        return next(self.source.evidence([ids], self.spellings, self.prune))[1]
+        return next(self.source.evidence([ids], self.spellings, self.prune)).evidence
 
     def read(
         self, texts: Sequence[str], scorers: Sequence[Scorer], progress: Progress | None = None

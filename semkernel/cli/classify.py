@@ -15,12 +15,17 @@ import semkernel
 from semkernel._utils.atomic import replacing
 from semkernel._utils.iteration import chunks
 from semkernel.cli import terminal
-from semkernel.cli.labelling import Labeller, Record, Tally, with_problems
+from semkernel.cli.labelling import Cells, Labeller, Record, Tally, with_problems
 from semkernel.cli.options import ClassifierOptions, File, FileOptions, Overwrite
 from semkernel.cli.setup import Setup, check_output
 from semkernel.files import journal, writing
 from semkernel.files.formats import format_of, open_table
 from semkernel.files.table import Table, as_text
+
+
+class Paths(NamedTuple):
+    source: Path
+    target: Path | None  # None for standard output
 
 
 class Job(NamedTuple):
@@ -73,7 +78,7 @@ def classify(
         for source, target in pairs:
             if target is not None:
                 # The outputs that a run had written before it was stopped are its own.
-                is_own = resume and journal.was_being_published(pairs[0][1] or target)
+                is_own = resume and journal.was_being_published(pairs[0].target or target)
                 check_output(target, [source, *setup.files], overwrite or is_own)
             table = stack.enter_context(open_table(source, reading.for_reading()))
             added = result_columns(setup.names, table.columns)
@@ -94,12 +99,10 @@ def classify(
     tally.report(output)
 
 
-def _pairs(
-    file: Path, output: Path | None, output_format: str | None
-) -> Iterator[tuple[Path, Path | None]]:
+def _pairs(file: Path, output: Path | None, output_format: str | None) -> Iterator[Paths]:
     """Each input with its output. A folder's tables keep their names, in another folder."""
     if not file.is_dir():
-        yield file, output
+        yield Paths(file, output)
         return
     if output is None or format_of(output) or output.resolve().is_relative_to(file.resolve()):
         raise ValueError(f"{file} is a folder, so -o must name another folder, outside it")
@@ -111,7 +114,7 @@ def _pairs(
         extension = output_format or ("csv" if format_of(name) == "txt" else format_of(name))
         target = output / (name if extension == format_of(name) else f"{name}.{extension}")
         target.parent.mkdir(parents=True, exist_ok=True)
-        yield file / name, target
+        yield Paths(file / name, target)
 
 
 def _texts(jobs: list[Job]) -> Iterator[str]:
@@ -174,18 +177,18 @@ def _show(job: Job, records: Iterator[Record], names: list[str]) -> None:
     widths.insert(0, max(20, min(80, room - sum(widths) - 2 * len(widths))))
 
     def line(cells: list[Any]) -> list[str]:
-        prediction, confidence, _, *probs, note = cells[len(job.table.columns) :]
+        result = Cells.of(cells[len(job.table.columns) :])
         text = " ".join(as_text(cells[job.text_index]).split())
         start = [
             text[:300] + "…" * (len(text) > 300),
-            " ".join(filter(None, [prediction, note and f"({note})"])),
+            " ".join(filter(None, [result.prediction, result.note and f"({result.note})"])),
         ]
-        if confidence is None:
+        if result.confidence is None:
             return start
         if in_full:
-            return start + [f"{p:.2f}" for p in probs]
-        second, name = sorted(zip(probs, names, strict=True))[-2:][0]
-        return [*start, f"{confidence:.2f}", f"{name} {second:.2f}"]
+            return start + [f"{p:.2f}" for p in result.probs]
+        second, name = sorted(zip(result.probs, names, strict=True))[-2:][0]
+        return [*start, f"{result.confidence:.2f}", f"{name} {second:.2f}"]
 
     for number, rows in enumerate(chunks(map(line, writing.joined(job.table, records)), 16)):
         terminal.show_table(None if number else header, rows, widths)

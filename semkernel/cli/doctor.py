@@ -37,7 +37,8 @@ def doctor(
         return
     findings = [diagnosis.examine(name) for name in backends.NAMES]
     terminal.show_table(
-        ["backend", "status", ""], [(*f[:2], " ".join(f.detail.split())) for f in findings]
+        ["backend", "status", ""],
+        [(f.backend, f.status, " ".join(f.detail.split())) for f in findings],
     )
     needed = {"torch", *(require or ())}
     if any(f.status == "wrong" or (f.status != "works" and f.backend in needed) for f in findings):

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from semkernel._utils import extras
 from semkernel._utils.iteration import chunks
@@ -15,9 +15,24 @@ from semkernel.cli.setup import Setup
 from semkernel.files.table import Table
 from semkernel.scoring.labels import warn_of_low_mass
 
-Record = list[Any]  # prediction, confidence, label_mass, a probability for each label, note
+Record = list[Any]  # the cells that a row gains, as `Predictions.records` gives them
 
 _BATCHES_IN_A_BLOCK = 8  # enough to group rows by length, few enough to lose little in a crash
+
+
+class Cells(NamedTuple):
+    """A record's cells by name. A row that was not scored has None in all but its note."""
+
+    prediction: str | None
+    confidence: float | None
+    label_mass: float | None
+    probs: list[Any]
+    note: str | None
+
+    @classmethod
+    def of(cls, record: Record) -> "Cells":
+        prediction, confidence, label_mass, *probs, note = record
+        return cls(prediction, confidence, label_mass, probs, note)
 
 
 class Labeller:
@@ -77,11 +92,12 @@ class Tally:
 
     def counting(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
-            _, _, label_mass, *_, note = record
+            result = Cells.of(record)
             self._n_rows += 1
-            self._notes.update(note.partition(":")[0].split(", ") if note else ())
-            if label_mass is not None:
-                self._n_scored, self._label_mass = self._n_scored + 1, self._label_mass + label_mass
+            self._notes.update(result.note.partition(":")[0].split(", ") if result.note else ())
+            if result.label_mass is not None:
+                self._n_scored += 1
+                self._label_mass += result.label_mass
             yield record
 
     def report(self, output: Path | None) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,12 +18,17 @@ GRID_K = (50, 100, 200, 500, 1000)
 GRID_TAU = (0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
+class Cell(NamedTuple):
+    k: int
+    tau: float
+
+
 @dataclass
 class Scored:
     rows: Ints  # which of the given rows these are
     y: Ints
     probs: dict[str, Floats]
-    grid: dict[tuple[int, float], Floats] = field(default_factory=dict)  # by k and tau
+    grid: dict[Cell, Floats] = field(default_factory=dict)
 
 
 def check_size(texts: Sequence[str], y: Sequence[int]) -> None:
@@ -70,7 +75,9 @@ def from_classifier(
     }
     named |= {"saved": classifier.recipe} if seen else {}
     ks = [each for each in GRID_K if each <= reader.source.max_k] or [reader.source.max_k]
-    grid = {(each, tau): Recipe.resolve("semantic", each, tau) for each in ks for tau in GRID_TAU}
+    grid = {
+        Cell(each, tau): Recipe.resolve("semantic", each, tau) for each in ks for tau in GRID_TAU
+    }
     candidates = classifier.candidate_recipes()
     recipes = list(dict.fromkeys([*named.values(), *grid.values(), *candidates]))
 

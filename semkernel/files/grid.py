@@ -3,11 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from semkernel.files.table import HEADER_SEARCH_ROWS, ReadOptions, Row, as_text
 
 SAMPLE_ROWS = 200
+
+
+class Grid(NamedTuple):
+    columns: list[str]
+    rows: Callable[[], Iterator[Row]]  # those below the header, each as wide as it
 
 
 def filled_width(cells: Sequence[Any]) -> int:
@@ -28,10 +33,7 @@ def find_header(sample: Sequence[Sequence[Any]], options: ReadOptions) -> int | 
     return filled[0] if filled else None
 
 
-def with_header(
-    records: Callable[[], Iterator[Row]], options: ReadOptions, separator: str
-) -> tuple[list[str], Callable[[], Iterator[Row]]]:
-    """The column names, and the rows below them, each as wide as the header."""
+def with_header(records: Callable[[], Iterator[Row]], options: ReadOptions, separator: str) -> Grid:
     sample = [row.cells for row in islice(records(), SAMPLE_ROWS + (options.header_row or 0))]
     header = find_header(sample, options)
     if header is None:
@@ -53,4 +55,4 @@ def with_header(
             elif filled or (width == 1 and cells == [""]):  # a quoted empty text is no blank row
                 yield Row([*cells, *[None] * width][:width], problem)
 
-    return columns, rows
+    return Grid(columns, rows)

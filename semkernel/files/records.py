@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from semkernel.files import decoding
 from semkernel.files.table import MAX_CELL, Absent, ReadOptions, Row, Table
@@ -11,7 +11,10 @@ from semkernel.files.table import MAX_CELL, Absent, ReadOptions, Row, Table
 _BLOCK = 1 << 16
 _UNREAD = "unreadable_line"  # the column that keeps a line which is no JSON
 
-Item = tuple[Any, str | None]  # a value, and what is wrong with it
+
+class Item(NamedTuple):
+    value: Any
+    problem: str | None = None
 
 
 def read_lines(path: Path, format: str, options: ReadOptions) -> Table:
@@ -39,13 +42,13 @@ def read_json(path: Path, format: str, options: ReadOptions) -> Table:
     elif format == "json" and not _has_several_documents(start):
         items = _document_items
 
-    def objects() -> Iterator[tuple[dict[str, Any], str | None]]:
+    def objects() -> Iterator[Item]:
         for value, problem in items(path, encoding):
             if not isinstance(value, dict):
                 value = {_UNREAD if problem else options.text_column or "text": value}
-            yield value, problem
+            yield Item(value, problem)
 
-    columns = list(dict.fromkeys(key for value, _ in objects() for key in value))
+    columns = list(dict.fromkeys(key for item in objects() for key in item.value))
 
     def rows() -> Iterator[Row]:
         for value, problem in objects():
@@ -57,9 +60,9 @@ def read_json(path: Path, format: str, options: ReadOptions) -> Table:
 def _line_items(path: Path, encoding: str) -> Iterator[Item]:
     for line in filter(str.strip, decoding.lines(path, encoding)):
         try:
-            yield json.loads(line.lstrip("\ufeff")), decoding.damage(line)
+            yield Item(json.loads(line.lstrip("\ufeff")), decoding.damage(line))
         except (ValueError, RecursionError):
-            yield line.rstrip("\r\n"), "not JSON"
+            yield Item(line.rstrip("\r\n"), "not JSON")
 
 
 def _array_items(path: Path, encoding: str) -> Iterator[Item]:
@@ -80,7 +83,7 @@ def _array_items(path: Path, encoding: str) -> Iterator[Item]:
                     raise ValueError(f"element {count + 1} is not valid JSON: {cause}") from None
                 buffer += more
                 continue
-            yield value, decoding.damage(buffer[:end])
+            yield Item(value, decoding.damage(buffer[:end]))
             buffer, count = rest.removeprefix(","), count + 1
         if (buffer[1:] + file.read(_BLOCK)).strip():
             raise ValueError("more follows its JSON array; each line should be an object")
@@ -99,7 +102,7 @@ def _document_items(path: Path, encoding: str) -> Iterator[Item]:
     lists = [v for v in values if isinstance(v, list) and v and isinstance(v[0], dict)]
     if len(lists) > 1 or (not lists and not any(isinstance(value, str) for value in values)):
         raise ValueError("its JSON should be one list of objects, such as orient='records' gives")
-    return ((value, None) for value in (lists[0] if lists else [document]))
+    return map(Item, lists[0] if lists else [document])
 
 
 def _has_several_documents(start: str) -> bool:

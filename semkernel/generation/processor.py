@@ -12,9 +12,9 @@ from torch import Tensor
 from transformers import LogitsProcessor
 
 from semkernel.errors import SemkernelWarning
-from semkernel.generation.progress import Phrase, Progress, Stage, State
-from semkernel.generation.replay import Replay
+from semkernel.generation.replay import LabelStart, Replay
 from semkernel.generation.steering import Steering
+from semkernel.generation.tracker import Phrase, Progress, Stage, State
 from semkernel.models import runs
 from semkernel.models.output_head import output_embeddings
 from semkernel.scoring.evidence import Evidence, checked_prune
@@ -146,7 +146,7 @@ class SemanticLogitsProcessor(LogitsProcessor):
         logits = torch.stack([missing if row is None else row for row in found])
         self._scorer.check_width(logits)
 
-        starts = [(row, step or 0) for row, step in enumerate(steps)]
+        starts = [LabelStart(row, step or 0) for row, step in enumerate(steps)]
         # The model runs again only if some spelling of several tokens is likely enough to matter.
         run = functools.cache(lambda: replay.start_run(self._model, starts, spellings.longest))
         with runs.without_dropout(self._model):

@@ -1,7 +1,7 @@
 """Recovering, from what `generate` returned, each sequence's state where its label began."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -14,6 +14,11 @@ _TEXT_INPUTS = {
     "decoder_input_ids",
     "token_type_ids",
 }
+
+
+class LabelStart(NamedTuple):
+    row: int
+    step: int
 
 
 class Replay:
@@ -39,10 +44,7 @@ class Replay:
         source = row if self._beams is None else self._beams[row][step]
         return self._logits[step][source] if source >= 0 else None
 
-    def start_run(
-        self, model: Any, starts: Sequence[tuple[int, int]], longest_path: int
-    ) -> runs.Run:
-        """`starts` holds rows, each with the step where its label began."""
+    def start_run(self, model: Any, starts: Sequence[LabelStart], longest_path: int) -> runs.Run:
         embeds = self._inputs.get("inputs_embeds")
         prompts = self._inputs.get("input_ids") if embeds is None else embeds
         if prompts is None:
@@ -56,7 +58,7 @@ class Replay:
             )
         mask = self._inputs.get("attention_mask")
         mask = prompts.new_ones(prompts.shape[:2]).bool() if mask is None else mask.bool()
-        sources = [row * len(prompts) // len(self._sequences) for row, _ in starts]
+        sources = [start.row * len(prompts) // len(self._sequences) for start in starts]
 
         if model.config.is_encoder_decoder:
             name = "input_ids" if embeds is None else "inputs_embeds"

@@ -1,6 +1,7 @@
 """The scores that steer `generate` along one spelling of one label, and then to a stop."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +14,11 @@ _FLOOR = -1e4  # finite, so that a token stays available after another processor
 _FRAGMENT_DISCOUNT = math.log(0.1)
 
 
+class Choices(NamedTuple):
+    tokens: Tensor  # [rows, N], or [N] if every row has the same
+    log_probs: Tensor  # [rows, N]
+
+
 class Steering:
     def __init__(self, scorer: Scorer, eos_token_id: int) -> None:
         spellings = scorer.spellings
@@ -22,26 +28,26 @@ class Steering:
             [_FRAGMENT_DISCOUNT * spellings.is_fragment(node) for node in spellings.paths.values()]
         )
 
-    def weigh(self, node: Node, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """The tokens allowed after `node`, `[rows, N]` or `[N]`, and their log-probabilities."""
+    def weigh(self, node: Node, scores: Tensor) -> Choices:
+        """The tokens allowed after `node`."""
         return self._later_step(node, scores) if node.tokens else self._first_step(scores)
 
-    def _first_step(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+    def _first_step(self, scores: Tensor) -> Choices:
         """A label's votes go to the likeliest of its own tokens; a path stands for itself."""
         own, device = self._scorer.own, scores.device
         votes = self._scorer.first_token_scores(scores)[:, own.labels].to(device)
         likeliest, path_ids = own.likeliest(scores).to(device), self._path_ids.to(device)
         tokens = torch.cat([likeliest, path_ids.expand(len(scores), -1)], 1)
         paths = scores[:, path_ids] + self._discounts.to(device)
-        return tokens, _normalise(torch.cat([votes, paths], 1))
+        return Choices(tokens, _normalise(torch.cat([votes, paths], 1)))
 
-    def _later_step(self, node: Node, scores: Tensor) -> tuple[Tensor, Tensor]:
+    def _later_step(self, node: Node, scores: Tensor) -> Choices:
         tokens = list(node.children)
         log_probs = scores.log_softmax(-1)[:, tokens]
         if node.label is not None:  # stopping gets all that does not go on to a longer spelling
             rest = (1 - log_probs.exp().sum(-1, keepdim=True)).clamp(min=0).log()
             tokens, log_probs = [*tokens, self._eos], torch.cat([log_probs, rest], 1)
-        return torch.tensor(tokens, device=scores.device), _normalise(log_probs)
+        return Choices(torch.tensor(tokens, device=scores.device), _normalise(log_probs))
 
     def only_choice(self, node: Node | None) -> int | None:
         """The next token, where there is nothing to weigh. `None` is a finished row."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from semkernel.models import output_head, runs
+from semkernel.models.source import Batch
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.spellings import Spellings
 
@@ -30,7 +31,7 @@ class LocalModel:
 
     def evidence(
         self, prompts: Sequence[list[int]], spellings: Spellings, prune: float
-    ) -> Iterator[tuple[list[int], Evidence]]:
+    ) -> Iterator[Batch]:
         prefix = self._prefix or runs.PrefixCache()
         # Longest first, so that a batch too large for memory shows at once.
         waiting = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))
@@ -47,7 +48,7 @@ class LocalModel:
                 self.batch_size = max(1, self.batch_size // 2)
                 continue
             del waiting[: len(rows)]
-            yield rows, found
+            yield Batch(rows, found)
 
     @torch.no_grad()
     def _run(

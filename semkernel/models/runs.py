@@ -5,7 +5,7 @@ Logits are always the model's own output, so soft-capping and scaling are in the
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -71,19 +71,19 @@ class EncoderDecoderRun:
     def extend(self, requests: Sequence[Request]) -> Tensor:
         parts = []
         for part in chunks(requests, max(len(self._decoded), _SMALLEST_PASS)):
-            rows, cross = [row for row, _ in part], DynamicCache()
+            rows, cross = [request.row for request in part], DynamicCache()
             for index, layer in enumerate(layers_of(self._cross)):
                 cross.update(layer.keys[rows], layer.values[rows], index)
             parts.append(self._forward(part, cross))
         return torch.cat(parts)
 
     def _forward(self, requests: Sequence[Request], cross: DynamicCache) -> Tensor:
-        rows = [row for row, _ in requests]
+        rows = [request.row for request in requests]
         ids = [torch.tensor([*self._decoded[row], *tokens]) for row, tokens in requests]
         logits: Tensor = self._model(
             encoder_outputs=BaseModelOutput(last_hidden_state=self._states[rows]),
             attention_mask=self._mask[rows],
-            decoder_input_ids=_pad_right(ids)[0].to(self._mask.device),
+            decoder_input_ids=_pad_right(ids).rows.to(self._mask.device),
             **with_cache(self._model, EncoderDecoderCache(DynamicCache(), cross)),
         ).logits
         return logits[range(len(ids)), [len(each) - 1 for each in ids]]
@@ -131,6 +131,11 @@ class PlainRun:
         return logits[torch.arange(len(rows)), last]
 
 
-def _pad_right(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+class _Padded(NamedTuple):
+    rows: Tensor
+    mask: Tensor
+
+
+def _pad_right(rows: Sequence[Tensor]) -> _Padded:
     ones = [torch.ones(len(row), dtype=torch.int64, device=row.device) for row in rows]
-    return pad_sequence(list(rows), batch_first=True), pad_sequence(ones, batch_first=True)
+    return _Padded(pad_sequence(list(rows), batch_first=True), pad_sequence(ones, batch_first=True))

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from torch import Tensor
 from semkernel.errors import SemkernelWarning, ServerError
 from semkernel.models.checkpoint import read_output_embeddings
 from semkernel.models.client import Client
+from semkernel.models.source import Batch
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.spellings import Spellings
 
@@ -29,6 +30,11 @@ _NEUTRAL = {
     "post_sampling_probs": False,  # llama.cpp
     "return_tokens_as_token_ids": True,  # vLLM
 }
+
+
+class _TopToken(NamedTuple):
+    id: int | None  # None if it cannot be told which token it is
+    log_prob: float
 
 
 class ServedModel:
@@ -63,7 +69,7 @@ class ServedModel:
 
     def evidence(
         self, prompts: Sequence[list[int]], spellings: Spellings, prune: float
-    ) -> Iterator[tuple[list[int], Evidence]]:
+    ) -> Iterator[Batch]:
         pool = ThreadPoolExecutor(self._client.concurrency)
         try:
             for row, top in enumerate(pool.map(self._top_tokens, prompts)):
@@ -78,11 +84,12 @@ class ServedModel:
                 for token, log_prob in top:
                     if token is not None:
                         log_probs[0, token] = log_prob
-                yield [row], Evidence(log_probs, torch.full((1, len(spellings.names)), -math.inf))
+                no_paths = torch.full((1, len(spellings.names)), -math.inf)
+                yield Batch([row], Evidence(log_probs, no_paths))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _top_tokens(self, prompt: list[int]) -> list[tuple[int | None, float]]:
+    def _top_tokens(self, prompt: list[int]) -> list[_TopToken]:
         # The prompt goes as ids, so that the server cannot read users' text as control tokens.
         body = {
             "model": self._served_name,
@@ -102,8 +109,8 @@ class ServedModel:
                 entries = found["content"][0]["top_logprobs"]
             else:
                 entries = [{"token": t, "logprob": p} for t, p in found["top_logprobs"][0].items()]
-            top = [(self._id_of(entry), float(entry["logprob"])) for entry in entries]
-            if top and sum(math.exp(log_prob) for _, log_prob in top) <= 1.02:
+            top = [_TopToken(self._id_of(entry), float(entry["logprob"])) for entry in entries]
+            if top and sum(math.exp(each.log_prob) for each in top) <= 1.02:
                 return top
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
             pass

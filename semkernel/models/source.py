@@ -1,12 +1,17 @@
 """What the classifier needs of a model."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.spellings import Spellings
+
+
+class Batch(NamedTuple):
+    rows: list[int]  # positions among the prompts that were given
+    evidence: Evidence
 
 
 class Source(Protocol):
@@ -22,5 +27,5 @@ class Source(Protocol):
 
     def evidence(
         self, prompts: Sequence[list[int]], spellings: Spellings, prune: float
-    ) -> Iterator[tuple[list[int], Evidence]]:
-        """Yields the positions of some prompts and their evidence, until all are done."""
+    ) -> Iterator[Batch]:
+        """In any order, until every prompt is done."""

@@ -5,6 +5,7 @@ The labels' own tokens are left out, so that `positive` never votes for `negativ
 
 from collections.abc import Iterator
 from itertools import accumulate
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +14,11 @@ from semkernel.ops import validation
 from semkernel.ops.weights import cosine_weights, directions
 
 _BLOCK_ELEMENTS = 1 << 21
+
+
+class WithStandIns(NamedTuple):
+    embeddings: Tensor
+    label_ids: list[list[int]]
 
 
 def neighbour_weights(embeddings: Tensor, own_tokens: list[list[int]], tau: float) -> Tensor:
@@ -26,9 +32,7 @@ def neighbour_weights(embeddings: Tensor, own_tokens: list[list[int]], tau: floa
     return weights.index_fill_(0, ids.flatten(), 0)
 
 
-def with_stand_ins(
-    embeddings: Tensor, own_tokens: list[list[int]]
-) -> tuple[Tensor, list[list[int]]]:
+def with_stand_ins(embeddings: Tensor, own_tokens: list[list[int]]) -> WithStandIns:
     """For the fused form: a centred copy whose labels are extra rows, past the vocabulary."""
     vocab, own = len(embeddings), [token for ids in own_tokens for token in ids]
     copy = embeddings.new_empty(vocab + len(own), embeddings.shape[1], dtype=torch.float32)
@@ -37,10 +41,11 @@ def with_stand_ins(
     copy[vocab:] = copy[own]
     copy[own] = 0
     ends = accumulate(map(len, own_tokens))
-    return copy, [
+    stand_ins = [
         list(range(vocab + end - len(ids), vocab + end))
         for end, ids in zip(ends, own_tokens, strict=True)
     ]
+    return WithStandIns(copy, stand_ins)
 
 
 def _mean(embeddings: Tensor) -> Tensor:

@@ -2,9 +2,17 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
-Span = tuple[int, int]
+
+class Span(NamedTuple):
+    start: int
+    end: int
+
+
+class Tokenised(NamedTuple):
+    ids: list[int]
+    offsets: list[Span]  # in characters
 
 
 class TextEncoder:
@@ -27,7 +35,7 @@ class TextEncoder:
 
     def encode(self, string: str, untrusted: Sequence[Span] | None = None) -> list[int]:
         """Ids without added special tokens. By default the whole string is untrusted."""
-        spans = [(0, len(string))] if untrusted is None else untrusted
+        spans = [Span(0, len(string))] if untrusted is None else untrusted
         ids, offsets = self.with_offsets(string)
         # Looking at the ids, not the string, also finds what only normalising turns into a token.
         cuts = [
@@ -43,12 +51,12 @@ class TextEncoder:
             token_id
             for start, end in pairwise([0, *cuts, len(string)])
             for token_id in self.encode(
-                string[start:end], [(low - start, high - start) for low, high in spans]
+                string[start:end], [Span(low - start, high - start) for low, high in spans]
             )
         ]
 
-    def with_offsets(self, string: str) -> tuple[list[int], list[Span]]:
+    def with_offsets(self, string: str) -> Tokenised:
         encoding = self.tokenizer(
             string, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )
-        return encoding["input_ids"], encoding["offset_mapping"]
+        return Tokenised(encoding["input_ids"], list(map(Span._make, encoding["offset_mapping"])))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -29,6 +29,13 @@ class Schedule:
     seed: int = 0
 
 
+class Split(NamedTuple):
+    texts: list[str]
+    held_texts: list[str]
+    y: list[int]
+    held_y: list[int]
+
+
 def check_classes(y: Sequence[int], names: Sequence[str]) -> None:
     counts = Counter(y)
     if len(y) < MIN_ROWS:
@@ -44,10 +51,10 @@ def check_classes(y: Sequence[int], names: Sequence[str]) -> None:
         )
 
 
-def hold_out(texts: Sequence[str], y: Sequence[int], seed: int) -> list[Any]:
-    """Splits off a fifth of the texts, at most 1,000, and then of `y`, to fit a temperature on."""
+def hold_out(texts: Sequence[str], y: Sequence[int], seed: int) -> Split:
+    """Splits off a fifth of the rows, at most 1,000, to fit a temperature on."""
     size = max(min(len(y) // 5, 1000), len(set(y)))
-    return list(train_test_split(texts, y, test_size=size, stratify=y, random_state=seed))
+    return Split(*train_test_split(texts, y, test_size=size, stratify=y, random_state=seed))
 
 
 class FineTuning:

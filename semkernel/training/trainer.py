@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sized
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from accelerate.utils import gather_object
@@ -14,6 +14,12 @@ from semkernel._utils.iteration import chunks
 from semkernel.training.loss import CalibrationLoss, Method
 
 STATE_FILE = "calibration_loss.pt"
+
+
+class _Scored(NamedTuple):
+    number: int  # of the batch, which puts the processes' shares back in order
+    logits: Tensor
+    labels: Tensor
 
 
 class CalibratedTrainer(Trainer):
@@ -67,12 +73,13 @@ class CalibratedTrainer(Trainer):
         self.model.eval()
         with torch.random.fork_rng(devices=[]):
             own = [
-                (i, *self._score(b))
+                self._score(i, b)
                 for i, b in enumerate(batches)
                 if i % n_ranks == rank or not shared_out
             ]
         self.model.train()
-        _, logits, labels = zip(*sorted(gather_object(own) if shared_out else own), strict=True)
+        scored = sorted(gather_object(own) if shared_out else own, key=lambda each: each.number)
+        logits, labels = [each.logits for each in scored], [each.labels for each in scored]
         self.calibration.refresh(torch.cat(logits), torch.cat(labels))
 
     def _refresh_batches(self) -> Any:
@@ -85,13 +92,14 @@ class CalibratedTrainer(Trainer):
         return chunks(rows, self.args.per_device_eval_batch_size)
 
     @torch.no_grad()
-    def _score(self, batch: list[Any]) -> tuple[Tensor, Tensor]:
+    def _score(self, number: int, batch: list[Any]) -> _Scored:
         dataset: Any = self.train_dataset
         collate = self._get_collator_with_removed_columns(self.data_collator, "calibration")
         rows = [dataset[row] if isinstance(row, int) else row for row in batch]
         inputs = self._prepare_inputs(collate(rows))
         with self.compute_loss_context_manager():
-            return _logits_of(self.model(**inputs)).float().cpu(), inputs["labels"].cpu()
+            logits = _logits_of(self.model(**inputs))
+        return _Scored(number, logits.float().cpu(), inputs["labels"].cpu())
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         super()._save_optimizer_and_scheduler(output_dir)

@@ -18,7 +18,13 @@ MAX_K_TIMES_VOCAB = 1 << 30
 MAX_VOCAB = 1 << 22
 MAX_LABELS = 4096
 
-Buffers = dict[str, tuple[tuple[int, int], torch.dtype]]  # allocated for each call
+
+class Buffer(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+
+Buffers = dict[str, Buffer]  # by the kernels' name for each; allocated for each call
 
 
 class Card(NamedTuple):
@@ -41,6 +47,12 @@ class Shape(NamedTuple):
     embeddings_stride: int = 0
     dim: int = 0
     tau: float = 0.0
+
+
+class VoteBlocks(NamedTuple):
+    tokens: int
+    columns: int  # of the embeddings, in each step of the sweep
+    warps: int
 
 
 @dataclass
@@ -74,14 +86,14 @@ def make_plan(shape: Shape, card: Card) -> Plan:
     n_groups = n_chunks * chunk // group
     vote_here = not fused and not every_token and n_labels <= LABEL_TILE
 
-    results = {"probs": ((batch, n_labels), torch.float32)}
+    results = {"probs": Buffer((batch, n_labels), torch.float32)}
     scratch = {
-        "maxima": ((batch, n_groups), shape.logits_dtype),
-        "picks": ((batch, kernels.HEADER.value + 2 * block_k), torch.int32),
+        "maxima": Buffer((batch, n_groups), shape.logits_dtype),
+        "picks": Buffer((batch, kernels.HEADER.value + 2 * block_k), torch.int32),
     }
     if shape.with_totals:
-        results["totals"] = (batch, 2), torch.float32
-        scratch["chunk_sums"] = (batch, 2 * n_chunks), torch.float32
+        results["totals"] = Buffer((batch, 2), torch.float32)
+        scratch["chunk_sums"] = Buffer((batch, 2 * n_chunks), torch.float32)
     common = shape._asdict() | {
         "maxima_stride": n_groups,
         "n_chunks": n_chunks,
@@ -124,13 +136,13 @@ def make_plan(shape: Shape, card: Card) -> Plan:
     n_tiles = count_tiles(n_labels)
     block_labels = next_power_of_2(n_tiles) * LABEL_TILE
     block_parts = min(64, MAX_LABELS // block_labels)
-    block_tokens, block_dim, vote_warps = _vote_blocks(shape, card, batch * n_tiles)
-    vote_options = {"num_warps": vote_warps, "num_stages": 3}
-    if fused and block_tokens == 16:
+    blocks = _vote_blocks(shape, card, batch * n_tiles)
+    vote_options = {"num_warps": blocks.warps, "num_stages": 3}
+    if fused and blocks.tokens == 16:
         vote_options["maxnreg"] = 255
     parts_to_fill_card = cdiv(4 * card.multiprocessors, batch * n_tiles)
-    n_parts = min(block_parts, cdiv(shape.k, block_tokens), parts_to_fill_card)
-    scratch["tallies"] = (batch * n_parts * n_tiles, LABEL_TILE + 1), torch.float32
+    n_parts = min(block_parts, cdiv(shape.k, blocks.tokens), parts_to_fill_card)
+    scratch["tallies"] = Buffer((batch * n_parts * n_tiles, LABEL_TILE + 1), torch.float32)
     launches.append(
         launch(
             kernels.vote_kernel,
@@ -138,8 +150,8 @@ def make_plan(shape: Shape, card: Card) -> Plan:
             vote_options,
             n_parts=n_parts,
             DIM=shape.dim,
-            BLOCK_DIM=block_dim,
-            BLOCK_TOKENS=block_tokens,
+            BLOCK_DIM=blocks.columns,
+            BLOCK_TOKENS=blocks.tokens,
             BLOCK_PARTS=block_parts,
             BLOCK_LABELS=block_labels,
             WIDEN=card.interpreted,
@@ -154,16 +166,18 @@ def _group_size(vocab: int, block_k: int) -> int:
     return max(16, next_power_of_2(math.isqrt(ratio)))
 
 
-def _vote_blocks(shape: Shape, card: Card, n_tasks: int) -> tuple[int, int, int]:
-    """Tokens, columns and warps. Few rows need many programs; many should reread labels less."""
+def _vote_blocks(shape: Shape, card: Card, n_tasks: int) -> VoteBlocks:
+    """Few rows need many programs; many rows should read the labels' embeddings less often."""
     fused = shape.embeddings_dtype is not None
     tokens_per_multiprocessor = n_tasks * shape.k / card.multiprocessors
+    if fused and tokens_per_multiprocessor <= 1:
+        return VoteBlocks(tokens=1, columns=256, warps=8)
     if fused and tokens_per_multiprocessor <= 4:
-        return 1, *((256, 8) if tokens_per_multiprocessor <= 1 else (128, 4))
+        return VoteBlocks(tokens=1, columns=128, warps=4)
     if card.interpreted:  # its cost is by the operation, not by the element
-        return 256, 128, 4
+        return VoteBlocks(tokens=256, columns=128, warps=4)
     crowded = n_tasks * cdiv(shape.k, 64) >= card.multiprocessors and shape.k > 16
-    block_tokens = 64 if crowded or not fused else 16
+    tokens = 64 if crowded or not fused else 16
     if shape.embeddings_dtype == torch.float32:  # three TF32 products leave few registers
-        return block_tokens, 16 if crowded else 32, 4
-    return block_tokens, 64, 4
+        return VoteBlocks(tokens, columns=16 if crowded else 32, warps=4)
+    return VoteBlocks(tokens, columns=64, warps=4)
