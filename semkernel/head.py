@@ -69,17 +69,17 @@ class SemanticSoftmax(torch.nn.Module):
             raise TypeError(f"weights must be a torch.Tensor, got {type(weights).__name__}")
         if weights.dim() != 2 or weights.numel() == 0:
             raise ValueError(f"weights must have shape [V, L], got {tuple(weights.shape)}")
-        head = cls.__new__(cls)
-        head._configure(weights, label_token_ids, k, backend)
-        head.tau = None
-        if weights.shape[1] != len(head.label_ids):
+        prepared = cls.__new__(cls)
+        prepared._configure(weights, label_token_ids, k, backend)
+        prepared.tau = None
+        if weights.shape[1] != len(prepared.label_ids):
             raise ValueError(
                 f"weights has {weights.shape[1]} columns "
-                f"but label_token_ids has {len(head.label_ids)} labels"
+                f"but label_token_ids has {len(prepared.label_ids)} labels"
             )
-        validation.check_label_values(head.label_ids, len(weights))
-        head._store(blocks_from_weights(weights.detach()), len(weights))
-        return head
+        validation.check_label_values(prepared.label_ids, len(weights))
+        prepared._store(blocks_from_weights(weights.detach()), len(weights))
+        return prepared
 
     def forward(self, logits: Tensor) -> Tensor:
         """Float32 probabilities `[..., L]` from logits `[..., V]`."""
@@ -145,7 +145,7 @@ class SemanticSoftmax(torch.nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _make_room_for(self, saved: dict[str, Any]) -> None:
-        """Take on another head's sizes, and check the indices that the kernels trust."""
+        """Take on another module's sizes, and check the indices that the kernels trust."""
         validation.check_label_values(saved["label_ids"], len(self.log_peak))
         if (
             saved["tile_index"].shape != self.tile_index.shape

@@ -53,9 +53,9 @@ def noise_floor(
 ) -> float:
     """The ECE that these probabilities would show if the answers were drawn from them."""
     confidence = checked_probs(probs).max(1)
-    chance = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     outcomes = (
-        chance.random(len(confidence)) < confidence for _ in range(checked_count("draws", draws))
+        rng.random(len(confidence)) < confidence for _ in range(checked_count("draws", draws))
     )
     return float(np.mean([_mean_gap(_binned(confidence, hit, bins, strategy)) for hit in outcomes]))
 
@@ -113,9 +113,9 @@ def bootstrap(
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, got {level}")
     probs, y = checked_probs(probs), arrays.as_floats("y", y)
-    value, chance = metric(probs, y), np.random.default_rng(seed)
+    value, rng = metric(probs, y), np.random.default_rng(seed)
     draws = (
-        chance.integers(len(y), size=len(y)) for _ in range(checked_count("resamples", resamples))
+        rng.integers(len(y), size=len(y)) for _ in range(checked_count("resamples", resamples))
     )
     values = np.array([metric(probs[rows], y[rows]) for rows in draws])
     if np.isnan(values).all():

@@ -57,9 +57,9 @@ def test_temperature_recovers_the_scale():
 
 
 def test_platt_binning_gives_the_sigmoids_mean_and_histogram_the_observed_share():
-    chance = np.random.default_rng(0)
-    p = np.sort(chance.uniform(0.02, 0.98, 20_000))
-    y = chance.random(len(p)) < expit(0.5 * logit(p) + 0.3)
+    rng = np.random.default_rng(0)
+    p = np.sort(rng.uniform(0.02, 0.98, 20_000))
+    y = rng.random(len(p)) < expit(0.5 * logit(p) + 0.3)
     binning = c.PlattBinning(bins=4).fit(p, y)
     slope, intercept = (binning.curves_[1][name] for name in ("slope", "intercept"))
     assert (slope, intercept) == pytest.approx((0.5, 0.3), abs=0.03)

@@ -13,7 +13,7 @@ from tests.test_docs import examples
 
 CHECK = """
 import semkernel.evaluation.report, importlib.resources
-assert "site-packages" in sk.__file__ and head.backend_in_use() == "cpu"
+assert "site-packages" in sk.__file__ and prepared.backend_in_use() == "cpu"
 for name in ("py.typed", "evaluation/report.html", "csrc/cuda/binding.cu"):
     assert importlib.resources.files(sk).joinpath(name).is_file()
 """

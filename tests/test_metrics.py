@@ -12,9 +12,9 @@ from semkernel import metrics
 
 def sample(seed, n=600, n_classes=4, sharpen=1.0):
     """Probabilities, and answers drawn from them before they were sharpened."""
-    chance = np.random.default_rng(seed)
-    logits = 1.5 * chance.normal(size=(n, n_classes))
-    y = (logits + chance.gumbel(size=logits.shape)).argmax(1)
+    rng = np.random.default_rng(seed)
+    logits = 1.5 * rng.normal(size=(n, n_classes))
+    y = (logits + rng.gumbel(size=logits.shape)).argmax(1)
     return softmax(sharpen * logits, 1), y
 
 

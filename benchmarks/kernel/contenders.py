@@ -57,9 +57,9 @@ def build(case: Case, inputs: Inputs) -> dict[str, Contender]:
         "amax": lambda z: z.view(torch.float32).amax(),
     }
     for backend in BACKENDS[embeddings.device.type]:
-        head = sk.SemanticSoftmax(embeddings, ids, k=k, tau=TAU, backend=backend)
-        contenders[f"prepared {backend}"] = head
-        contenders[f"vote {backend}"] = head.vote
+        prepared = sk.SemanticSoftmax(embeddings, ids, k=k, tau=TAU, backend=backend)
+        contenders[f"prepared {backend}"] = prepared
+        contenders[f"vote {backend}"] = prepared.vote
         contenders[f"fused {backend}"] = functools.partial(
             sk.semantic_softmax,
             output_embeddings=embeddings,

@@ -39,14 +39,14 @@ def _read(path: Path, with_shares: bool = False) -> list[Example]:
 
 
 def _mostly_harmless(data: Path) -> Task:
-    examples, chance = _read(data / "hate_offensive/all.csv"), random.Random(0)
-    chance.shuffle(examples)
+    examples, rng = _read(data / "hate_offensive/all.csv"), random.Random(0)
+    rng.shuffle(examples)
     harmless = [Example(e.text, "harmless") for e in examples if e.label == "neither"]
     offensive = [Example(e.text, "offensive") for e in examples if e.label != "neither"]
 
     def draw(n: int) -> list[Example]:
         drawn = [offensive.pop() if i < n // 20 else harmless.pop() for i in range(n)]
-        return chance.sample(drawn, n)
+        return rng.sample(drawn, n)
 
     shares = {"harmless": 0.95, "offensive": 0.05}
     return Task(list(shares), draw(N_FIT), draw(N_REPORT), shares)

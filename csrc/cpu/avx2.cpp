@@ -75,10 +75,11 @@ uint64_t group_above(const T* group, int32_t key) {
   if constexpr (sizeof(T) == 4) {
     for (int i = 0; i < kGroup; i += 8) mask |= lanes_above(load_keys(group + i), key) << i;
   } else {
-    const __m256i bar = _mm256_set1_epi16(key);
+    const __m256i threshold = _mm256_set1_epi16(key);
     for (int i = 0; i < kGroup; i += 32) {
-      const __m256i bytes = _mm256_packs_epi16(_mm256_cmpgt_epi16(load_keys(group + i), bar),
-                                               _mm256_cmpgt_epi16(load_keys(group + i + 16), bar));
+      const __m256i bytes =
+          _mm256_packs_epi16(_mm256_cmpgt_epi16(load_keys(group + i), threshold),
+                             _mm256_cmpgt_epi16(load_keys(group + i + 16), threshold));
       const uint32_t bits = _mm256_movemask_epi8(_mm256_permute4x64_epi64(bytes, 0b11011000));
       mask |= uint64_t{bits} << i;
     }

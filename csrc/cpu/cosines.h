@@ -1,7 +1,7 @@
 // The fused form's weights: cosines between the voters' embeddings and the labels'.
 #pragma once
 
-#include "tally.h"
+#include "vote.h"
 
 namespace semkernel::SEMKERNEL_ISA {
 
@@ -9,7 +9,7 @@ namespace semkernel::SEMKERNEL_ISA {
 constexpr int kTokenBlock = 4;
 constexpr int kLabelBlock = 3;
 // Float sums stop after this many vectors and go on in double: longer ones miss the accuracy.
-constexpr int64_t kRun = 128;
+constexpr int64_t kChunk = 128;
 
 // Rows of the embedding matrix as floats, padded with zeros to whole vectors.
 class Gathered {
@@ -48,9 +48,9 @@ class Gathered {
     Floats* target = row(slot);
     const int64_t n_whole = problem_.dim / kLanes;
     double squares = 0;
-    for (int64_t start = 0; start < n_whole; start += kRun / 4) {
+    for (int64_t start = 0; start < n_whole; start += kChunk / 4) {
       Floats sum{};
-      for (int64_t i = start; i < std::min(start + kRun / 4, n_whole); ++i) {
+      for (int64_t i = start; i < std::min(start + kChunk / 4, n_whole); ++i) {
         const Floats x = target[i] = load(source + i * kLanes);
         sum += x * x;
       }
@@ -111,7 +111,7 @@ class CosineVote {
 
   bool may_vote(int32_t) const { return true; }
 
-  void add(const std::vector<Voter>& voters, Tally& tally) {
+  void add(const std::vector<Voter>& voters, Accumulator& accumulator) {
     for (size_t first = 0; first < voters.size(); first += kTokenBlock) {
       const int n = std::min<size_t>(kTokenBlock, voters.size() - first);
       for (int slot = 0; slot < n; ++slot) tokens_.set(slot, voters[first + slot].token);
@@ -119,13 +119,13 @@ class CosineVote {
       const std::span next = std::span(voters).subspan(first + n);
       int64_t share = 0;
       // Runs outermost: the tokens' share of a run stays in L1 while the labels stream past.
-      for (int64_t start = 0; start < tokens_.width(); start += kRun) {
+      for (int64_t start = 0; start < tokens_.width(); start += kChunk) {
         for (size_t entry = 0; entry < labels_.entries.size(); entry += kLabelBlock) {
           prefetch(next.first(std::min<size_t>(kTokenBlock, next.size())), share++);
-          multiply(entry, start, std::min(start + kRun, tokens_.width()));
+          multiply(entry, start, std::min(start + kChunk, tokens_.width()));
         }
       }
-      for (int slot = 0; slot < n; ++slot) cast_vote(slot, voters[first + slot], tally);
+      for (int slot = 0; slot < n; ++slot) cast_vote(slot, voters[first + slot], accumulator);
     }
   }
 
@@ -134,7 +134,7 @@ class CosineVote {
   void prefetch(std::span<const Voter> voters, int64_t share) const {
     const int64_t size = problem_.embeddings_dtype == Dtype::kFloat32 ? 4 : 2;
     const int64_t n_shares =
-        ceil_div(tokens_.width(), kRun) * ceil_div(labels_.entries.size(), kLabelBlock);
+        ceil_div(tokens_.width(), kChunk) * ceil_div(labels_.entries.size(), kLabelBlock);
     const int64_t n_lines = ceil_div(problem_.dim * size, 64), step = ceil_div(n_lines, n_shares);
     for (const Voter& voter : voters) {
       const char* row = static_cast<const char*>(problem_.embeddings) +
@@ -163,7 +163,7 @@ class CosineVote {
     }
   }
 
-  void cast_vote(int slot, const Voter& voter, Tally& tally) {
+  void cast_vote(int slot, const Voter& voter, Accumulator& accumulator) {
     std::fill(weights_.begin(), weights_.end(), 0.0);
     double peak = 0;
     for (size_t entry = 0; entry < labels_.entries.size(); ++entry) {
@@ -175,9 +175,9 @@ class CosineVote {
       peak = std::max(peak, weights_[label]);
     }
     if (peak == 0) return;
-    const double factor = tally.admit(voter.gap);
+    const double factor = accumulator.admit(voter.gap);
     for (int64_t label = 0; label < problem_.n_labels; ++label) {
-      tally.votes()[label] += factor * weights_[label];
+      accumulator.votes()[label] += factor * weights_[label];
     }
   }
 

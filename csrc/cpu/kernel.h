@@ -31,7 +31,7 @@ template <typename T, typename Vote>
 class RowFinisher {
  public:
   RowFinisher(const Problem& problem, Vote vote)
-      : problem_(problem), vote_(std::move(vote)), tally_(problem) {}
+      : problem_(problem), vote_(std::move(vote)), accumulator_(problem) {}
 
   void finish(int64_t index, const Row<T>& row, const int32_t* maxima, ExpSum exp_sum) {
     const int64_t n_groups = ceil_div(problem_.vocab, kGroup);
@@ -56,11 +56,11 @@ class RowFinisher {
           enrol(token);
         }
       }
-      tally_.clear();
-      vote_.add(voters_, tally_);
-      const bool nobody_votes = tally_.empty();
-      if (nobody_votes) tally_.add_own_tokens(row);
-      const double log_votes = tally_.write(probs);
+      accumulator_.clear();
+      vote_.add(voters_, accumulator_);
+      const bool nobody_votes = accumulator_.empty();
+      if (nobody_votes) accumulator_.add_own_tokens(row);
+      const double log_votes = accumulator_.write(probs);
       const double log_sum = std::log(exp_sum.sum) + (exp_sum.shift - largest);
       logsumexp = largest + log_sum;
       if (!nobody_votes) log_total = log_votes - log_sum;
@@ -74,7 +74,7 @@ class RowFinisher {
  private:
   const Problem& problem_;
   Vote vote_;
-  Tally tally_;
+  Accumulator accumulator_;
   Selector selector_;
   std::vector<Voter> voters_;
 };

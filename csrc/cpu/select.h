@@ -6,18 +6,18 @@
 
 namespace semkernel::SEMKERNEL_ISA {
 
-inline int64_t count_above(const int32_t* keys, int64_t n, int32_t bar) {
+inline int64_t count_above(const int32_t* keys, int64_t n, int32_t threshold) {
   int32_t count = 0;
-  for (int64_t i = 0; i < n; ++i) count += keys[i] > bar;
+  for (int64_t i = 0; i < n; ++i) count += keys[i] > threshold;
   return count;
 }
 
-// The best keys: all above `bar`, and the first `ties` of those equal to it.
+// The best keys: all above `threshold`, and the first `ties` of those equal to it.
 struct Cut {
-  int32_t bar;
+  int32_t threshold;
   int64_t ties;
 
-  bool admits(int32_t key) { return key > bar || (key == bar && ties-- > 0); }
+  bool admits(int32_t key) { return key > threshold || (key == threshold && ties-- > 0); }
 };
 
 // Bisects for a cut that keeps between k and `capacity` of the keys in [low, high], or all of them.
@@ -51,22 +51,22 @@ class Selector {
   template <typename T>
   const std::vector<int32_t>& top_tokens(const Row<T>& row, const int32_t* maxima, int64_t n_groups,
                                          int32_t largest, int64_t k) {
-    const int32_t bar = pick_groups<T>(maxima, n_groups, largest, k);
+    const int32_t threshold = pick_groups<T>(maxima, n_groups, largest, k);
     for (int32_t group : groups_) prefetch_group(row.group(group));
 
     tokens_.clear();
     keys_.clear();
-    int64_t ties = k;  // later tokens that only equal the bar cannot make the top k
+    int64_t ties = k;  // later tokens that only equal the threshold cannot make the top k
     for (int32_t group : groups_) {
       const T* logits = row.group(group);
-      for_each_bit(group_above(logits, ties > 0 ? bar - 1 : bar), [&](int i) {
+      for_each_bit(group_above(logits, ties > 0 ? threshold - 1 : threshold), [&](int i) {
         tokens_.push_back(group * kGroup + i);
         keys_.push_back(key_of(logits[i]));
-        ties -= keys_.back() == bar;
+        ties -= keys_.back() == threshold;
       });
     }
 
-    Cut cut = find_cut(keys_.data(), keys_.size(), bar, largest, k, k);
+    Cut cut = find_cut(keys_.data(), keys_.size(), threshold, largest, k, k);
     size_t n_kept = 0;
     for (size_t i = 0; i < keys_.size(); ++i) {
       tokens_[n_kept] = tokens_[i];
@@ -88,11 +88,12 @@ class Selector {
     Cut cut = find_cut(maxima, n_groups, low, largest, k, k + k / 8);
     groups_.clear();
     for (int64_t base = 0; base < n_groups; base += kGroup) {
-      for_each_bit(keys_above(maxima + base, cut.ties > 0 ? cut.bar - 1 : cut.bar), [&](int i) {
-        if (cut.admits(maxima[base + i])) groups_.push_back(base + i);
-      });
+      for_each_bit(keys_above(maxima + base, cut.ties > 0 ? cut.threshold - 1 : cut.threshold),
+                   [&](int i) {
+                     if (cut.admits(maxima[base + i])) groups_.push_back(base + i);
+                   });
     }
-    return cut.bar;
+    return cut.threshold;
   }
 
   std::vector<int32_t> groups_, tokens_, keys_;

@@ -25,20 +25,20 @@ Kernel pick_fused_vote(const Problem& problem) {
   return aligned ? fused_vote_kernel<E, Packet<E>> : fused_vote_kernel<E, Single<E>>;
 }
 
-cudaError_t launch_all(const Problem& problem, const Plan& plan, bool overlap,
+cudaError_t launch_all(const Problem& problem, const Plan& plan, bool use_pdl,
                        cudaStream_t stream) {
   // Grids are flat: only their first axis may pass 65,535.
   const auto launch = [&](Kernel kernel, int64_t n_warps, int threads) {
     if (n_warps > UINT_MAX) return cudaErrorInvalidConfiguration;
-    cudaLaunchAttribute early{};
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchAttribute pdl{};
+    pdl.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    pdl.val.programmaticStreamSerializationAllowed = 1;
     cudaLaunchConfig_t config{};
     config.gridDim = dim3(ceil_div(n_warps, threads / kWarp));
     config.blockDim = dim3(threads);
     config.stream = stream;
-    config.attrs = &early;
-    config.numAttrs = overlap;
+    config.attrs = &pdl;
+    config.numAttrs = use_pdl;
     return cudaLaunchKernelEx(&config, kernel, problem, plan);
   };
 
@@ -65,9 +65,9 @@ SEMKERNEL_EXPORT int64_t semkernel_scratch_bytes(const Problem* problem, int mul
 
 // Returns null, or why a launch failed.
 SEMKERNEL_EXPORT const char* semkernel_launch(const Problem* problem, int multiprocessors,
-                                              bool overlap, void* scratch, cudaStream_t stream) {
+                                              bool use_pdl, void* scratch, cudaStream_t stream) {
   const Plan plan = make_plan(*problem, multiprocessors, scratch);
-  const cudaError_t error = launch_all(*problem, plan, overlap, stream);
+  const cudaError_t error = launch_all(*problem, plan, use_pdl, stream);
   if (error == cudaSuccess) return nullptr;
   cudaGetLastError();  // reported here, so that it does not surface in torch's next call
   return cudaGetErrorString(error);

@@ -1,7 +1,7 @@
 // The fused form's weights: cosines between the voters' embeddings and the labels'.
 #pragma once
 
-#include "tally.cuh"
+#include "vote.cuh"
 
 namespace semkernel {
 
@@ -55,15 +55,15 @@ __device__ float cosine_of_pair(const Problem& problem, int token, int label_tok
   return token_norm > 0 ? fminf(dot / (token_norm * label_norm), 1.0f) : 0;
 }
 
-// The tally of label `block * 8 + lane % 8`; NaN if one of its ids is out of range or has a zero
+// The partial of label `block * 8 + lane % 8`; NaN if one of its ids is out of range or has a zero
 // row.
 template <typename E, typename Load>
-__device__ ExpSum tally_from_embeddings(const Problem& problem, const Voters& voters, int block,
-                                        int part, int n_parts) {
+__device__ ExpSum partial_from_embeddings(const Problem& problem, const Voters& voters, int block,
+                                          int part, int n_parts) {
   const int label =
       min(block * kLabelBlock + lane_index() % kLabelBlock, int(problem.n_labels) - 1);
   const int n_tokens = voters.state.n_tokens;
-  ExpSum tally = ExpSum::zero();
+  ExpSum partial = ExpSum::zero();
   for (int first = part * kTokenBlock; first < n_tokens; first += n_parts * kTokenBlock) {
     const int slot = first + lane_index() / kLabelBlock;
     const int token = voters.token(min(slot, n_tokens - 1));
@@ -73,17 +73,17 @@ __device__ ExpSum tally_from_embeddings(const Problem& problem, const Voters& vo
       const int64_t id = problem.label_ids[label * problem.ids_per_label + i];
       const bool in_range = 0 <= id && id < problem.vocab;
       const float cosine = cosine_of_pair<E, Load>(problem, token, in_range ? id : 0);
-      if (!in_range || cosine != cosine) tally.sum = NAN;
+      if (!in_range || cosine != cosine) partial.sum = NAN;
       weight = fmaxf(weight, cosine - float(problem.tau));
     }
-    if (slot < n_tokens && weight > 0) tally.add({weight, gap});
+    if (slot < n_tokens && weight > 0) partial.add({weight, gap});
   }
 #pragma unroll
   for (int step = kLabelBlock; step < kWarp; step *= 2) {
-    tally.add({__shfl_xor_sync(kAllLanes, tally.sum, step),
-               __shfl_xor_sync(kAllLanes, tally.shift, step)});
+    partial.add({__shfl_xor_sync(kAllLanes, partial.sum, step),
+                 __shfl_xor_sync(kAllLanes, partial.shift, step)});
   }
-  return tally;
+  return partial;
 }
 
 }  // namespace semkernel

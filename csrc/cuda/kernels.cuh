@@ -12,7 +12,7 @@ template <typename T, int kLargestK>
 __global__ void __launch_bounds__(kSelectThreads) select_kernel(Problem problem, Plan plan) {
   __shared__ Block::Buffers buffers;
   __shared__ Lists<kLargestK> lists;
-  __shared__ ExpSum tallies[kSelectWarps * kLabelTile];
+  __shared__ ExpSum partials[kSelectWarps * kLabelTile];
   wait_for_previous_kernel();
   let_next_kernel_start();
   const int64_t row = blockIdx.x;
@@ -43,11 +43,11 @@ __global__ void __launch_bounds__(kSelectThreads) select_kernel(Problem problem,
   }
 
   if (plan.vote_in_select) {
-    const ExpSum tally =
-        tally_from_table(problem, 1, {row, state, lists.ids}, 0, warp, kSelectWarps);
-    if (lane_index() < problem.n_labels) tallies[warp * problem.n_labels + lane_index()] = tally;
-    __syncthreads();  // every warp has posted its tally
-    if (warp == 0) write_result(problem, row, state, tallies, kSelectWarps);
+    const ExpSum partial =
+        partial_from_table(problem, 1, {row, state, lists.ids}, 0, warp, kSelectWarps);
+    if (lane_index() < problem.n_labels) partials[warp * problem.n_labels + lane_index()] = partial;
+    __syncthreads();  // every warp has posted its partial
+    if (warp == 0) write_result(problem, row, state, partials, kSelectWarps);
     return;
   }
   if (threadIdx.x == 0) plan.rows[row] = state;
@@ -59,8 +59,8 @@ __global__ void __launch_bounds__(kSelectThreads) select_kernel(Problem problem,
 
 // One warp for each row, part of its tokens and block of labels. The last to arrive merges, so no
 // warp ever waits for another.
-template <int kLabelsPerWarp, typename TallyOf>
-__device__ void vote(const Problem& problem, const Plan& plan, TallyOf tally_of) {
+template <int kLabelsPerWarp, typename PartialOf>
+__device__ void vote(const Problem& problem, const Plan& plan, PartialOf partial_of) {
   wait_for_previous_kernel();
   const int per_row = plan.n_parts * plan.label_blocks;
   const int64_t row = warp_index_in_grid() / per_row;
@@ -71,12 +71,12 @@ __device__ void vote(const Problem& problem, const Plan& plan, TallyOf tally_of)
   RowState& stored = plan.rows[row];
   const RowState state{stored.largest, stored.log_sum, stored.n_tokens, 0};
   const Voters voters{row, state, plan.every_token ? nullptr : plan.tokens + row * problem.k};
-  const ExpSum tally = tally_of(voters, block, part);
+  const ExpSum partial = partial_of(voters, block, part);
 
-  ExpSum* tallies = plan.tallies + row * plan.n_parts * problem.n_labels;
+  ExpSum* partials = plan.partials + row * plan.n_parts * problem.n_labels;
   const int label = block * kLabelsPerWarp + lane_index();
   if (lane_index() < kLabelsPerWarp && label < problem.n_labels) {
-    tallies[part * problem.n_labels + label] = tally;
+    partials[part * problem.n_labels + label] = partial;
   }
   __threadfence();
   __syncwarp();  // every lane's store comes before the warp's arrival
@@ -84,19 +84,19 @@ __device__ void vote(const Problem& problem, const Plan& plan, TallyOf tally_of)
   if (__shfl_sync(kAllLanes, arrived, 0) < per_row) return;
   __syncwarp();  // and every lane's loads come after it
   __threadfence();
-  write_result(problem, row, state, tallies, plan.n_parts);
+  write_result(problem, row, state, partials, plan.n_parts);
 }
 
 __global__ void __launch_bounds__(kVoteThreads) table_vote_kernel(Problem problem, Plan plan) {
   vote<kLabelTile>(problem, plan, [&](const Voters& voters, int tile, int part) {
-    return tally_from_table(problem, plan.n_tiles, voters, tile, part, plan.n_parts);
+    return partial_from_table(problem, plan.n_tiles, voters, tile, part, plan.n_parts);
   });
 }
 
 template <typename E, typename Load>
 __global__ void __launch_bounds__(kVoteThreads, 3) fused_vote_kernel(Problem problem, Plan plan) {
   vote<kLabelBlock>(problem, plan, [&](const Voters& voters, int block, int part) {
-    return tally_from_embeddings<E, Load>(problem, voters, block, part, plan.n_parts);
+    return partial_from_embeddings<E, Load>(problem, voters, block, part, plan.n_parts);
   });
 }
 

@@ -21,7 +21,7 @@ struct RowState {
   float largest;  // +inf if the row holds a NaN or +inf
   float log_sum;  // logsumexp less `largest`
   int n_tokens;
-  int arrivals;  // warps that have stored their tally
+  int arrivals;  // warps that have stored their partial
 };
 
 struct Plan {
@@ -39,7 +39,7 @@ struct Plan {
   ExpSum* exp_sums;  // [batch, scan_warps]
   RowState* rows;    // [batch]
   int* tokens;       // [batch, k]
-  ExpSum* tallies;   // [batch, n_parts, n_labels]
+  ExpSum* partials;  // [batch, n_parts, n_labels]
   int64_t scratch_bytes;
 };
 
@@ -53,9 +53,9 @@ inline Plan make_plan(const Problem& problem, int multiprocessors, void* scratch
   plan.group_shift = std::clamp(int(std::log2(2 * group / packet_size)), 1, 5);
 
   const int64_t n_packets = ceil_div(problem.vocab + packet_size - 1, packet_size);
-  const bool fills_card =
+  const bool fills_gpu =
       problem.batch * n_packets >= int64_t{multiprocessors} * kScanThreads * kLoadsInFlight;
-  plan.loads_per_lane = fills_card ? kLoadsInFlight : 1;
+  plan.loads_per_lane = fills_gpu ? kLoadsInFlight : 1;
   plan.scan_warps = ceil_div(n_packets, kWarp * plan.loads_per_lane);
   plan.n_groups = ceil_div(n_packets, 1 << plan.group_shift);
 
@@ -75,7 +75,7 @@ inline Plan make_plan(const Problem& problem, int multiprocessors, void* scratch
   if (!plan.vote_in_select) {
     reserve(plan.rows, 1);
     reserve(plan.tokens, plan.every_token ? 0 : problem.k);
-    reserve(plan.tallies, plan.n_parts * problem.n_labels);
+    reserve(plan.partials, plan.n_parts * problem.n_labels);
   }
   reserve(plan.maxima, plan.n_groups);
   return plan;

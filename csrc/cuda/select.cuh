@@ -1,6 +1,6 @@
 // Step 2, the exact top k: the k best groups hold the k best tokens, so only those are read again.
-// Nothing is sorted. A bisection finds the bar to clear, and a prefix sum packs what clears it, in
-// an order that is the same on every run.
+// Nothing is sorted. A bisection finds the threshold to clear, and a prefix sum packs what clears
+// it, in an order that is the same on every run.
 #pragma once
 
 #include <climits>
@@ -67,9 +67,9 @@ struct Keys {
   }
 };
 
-struct Bar {
+struct Threshold {
   float value;
-  int last_id;  // of the entries that equal `value`, those up to this id clear the bar
+  int last_id;  // of the entries that equal `value`, those up to this id clear the threshold
 
   __device__ bool cleared_by(float x, int id) const {
     return x > value || (x == value && id <= last_id);
@@ -78,7 +78,7 @@ struct Bar {
 
 struct Kept {
   int count;
-  float bar;  // every kept value reaches it
+  float threshold;  // every kept value reaches it
 };
 
 // Keeps the best entries in [low, high]: between k and `capacity` of them, or all.
@@ -90,7 +90,7 @@ __device__ Kept keep_best(Block& block, ForEach for_each, float low, float high,
   constexpr int kValueSteps = 12;
   int low_key = Keys<T>::of(low), high_key = Keys<T>::of(high);
   int first_id = 0;
-  Bar bar{Keys<T>::value(low_key), id_limit}, trial = bar;
+  Threshold threshold{Keys<T>::value(low_key), id_limit}, trial = threshold;
   Block::Count kept{};
   for (int step = 0;; ++step) {
     int own = 0;
@@ -101,7 +101,7 @@ __device__ Kept keep_best(Block& block, ForEach for_each, float low, float high,
     }
     const Block::Count count = block.count(own);
     if (step == 0 || count.total >= k) {
-      bar = trial, kept = count, low_key = Keys<T>::of(trial.value);
+      threshold = trial, kept = count, low_key = Keys<T>::of(trial.value);
       if (count.total <= capacity) break;
     } else if (low_key < high_key) {
       high_key = Keys<T>::of(trial.value) - 1;
@@ -111,22 +111,22 @@ __device__ Kept keep_best(Block& block, ForEach for_each, float low, float high,
 
     if (low_key < high_key) {
       const int middle = step < kValueSteps
-                             ? Keys<T>::of(0.5f * bar.value + 0.5f * Keys<T>::value(high_key))
+                             ? Keys<T>::of(0.5f * threshold.value + 0.5f * Keys<T>::value(high_key))
                              : (low_key >> 1) + (high_key >> 1);
       trial.value = Keys<T>::value(min(max(middle, low_key + 1), high_key));
     } else {  // the rest tie, so the bisection goes on over their ids
-      trial = {bar.value, (first_id + bar.last_id) / 2};
+      trial = {threshold.value, (first_id + threshold.last_id) / 2};
     }
   }
 
   int slot = kept.in_lower_warps + sum_of_lower_lanes(kept.own);
   if (kept.own > 0) {
     for_each([&](float x, int id) {
-      if (bar.cleared_by(x, id)) store(slot++, x, id);
+      if (threshold.cleared_by(x, id)) store(slot++, x, id);
     });
   }
   __syncthreads();  // the list is complete
-  return {kept.total, bar.value};
+  return {kept.total, threshold.value};
 }
 
 template <int kLargestK>
@@ -180,7 +180,7 @@ __device__ int select_tokens(Block& block, Lists<kLargestK>& lists, const Proble
     }
   };
   const Kept candidates =
-      keep_best<T>(block, each_logit, groups.count >= k ? groups.bar : floor, largest,
+      keep_best<T>(block, each_logit, groups.count >= k ? groups.threshold : floor, largest,
                    problem.vocab, k, Lists<kLargestK>::kCapacity, [&](int slot, float x, int id) {
                      lists.candidates[slot] = id;
                      lists.candidate_logits[slot] = x;
@@ -196,14 +196,15 @@ __device__ int select_tokens(Block& block, Lists<kLargestK>& lists, const Proble
       int rank = 0;
 #pragma unroll 8
       for (int i = 0; i < candidates.count; ++i) {
-        rank += Bar{x, id - 1}.cleared_by(lists.candidate_logits[i], lists.candidates[i]);
+        rank += Threshold{x, id - 1}.cleared_by(lists.candidate_logits[i], lists.candidates[i]);
       }
       if (rank < k) lists.ids[rank] = id;
     });
     __syncthreads();  // the ranking is complete
     return min(candidates.count, k);
   }
-  return keep_best<T>(block, each_candidate, candidates.bar, largest, problem.vocab, k, k, store_id)
+  return keep_best<T>(block, each_candidate, candidates.threshold, largest, problem.vocab, k, k,
+                      store_id)
       .count;
 }
 

@@ -51,14 +51,14 @@ def run(
     """Give `call` the backend that `name` stands for."""
     if name != "auto":
         backend = load(name, device)
-        if reason := backend.refusal(device, vocab, k, n_labels):
+        if reason := backend.unsupported_reason(device, vocab, k, n_labels):
             raise ValueError(f"backend={name!r} {reason}")
         return Outcome(name, call(backend))
 
     for candidate in _native_candidates(device):
         try:
             backend = load(candidate, device)
-            if not backend.refusal(device, vocab, k, n_labels):
+            if not backend.unsupported_reason(device, vocab, k, n_labels):
                 return Outcome(candidate, call(backend))
         except (torch.OutOfMemoryError, torch.AcceleratorError, MemoryError):
             raise  # not this backend's fault, and the next would fare no better

@@ -67,7 +67,9 @@ class Table(Protocol):
 
 
 class Backend(Protocol):
-    def refusal(self, device: torch.device, vocab: int, k: int, n_labels: int) -> str | None:
+    def unsupported_reason(
+        self, device: torch.device, vocab: int, k: int, n_labels: int
+    ) -> str | None:
         """Why this call is beyond the backend's stated limits, if it is."""
 
     def fused(

@@ -18,7 +18,9 @@ class CpuBackend(NativeBackend):
         self._solve.argtypes = (ctypes.POINTER(Problem), ctypes.c_int, ctypes.c_bool)
         self._solve.restype = ctypes.c_bool
 
-    def refusal(self, device: torch.device, vocab: int, k: int, n_labels: int) -> str | None:
+    def unsupported_reason(
+        self, device: torch.device, vocab: int, k: int, n_labels: int
+    ) -> str | None:
         return f"takes at most {MAX_VOCAB} tokens, got {vocab}" if vocab > MAX_VOCAB else None
 
     def solve(self, problem: Problem, device: torch.device) -> None:

@@ -1,4 +1,4 @@
-"""The CUDA C++ kernels, from csrc/cuda/, built for the card in use."""
+"""The CUDA C++ kernels, from csrc/cuda/, built for the GPU in use."""
 
 import ctypes
 
@@ -17,8 +17,8 @@ def nvcc_flags(major: int, minor: int) -> tuple[str, ...]:
 
 
 class CudaBackend(NativeBackend):
-    def __init__(self, library: ctypes.CDLL, multiprocessors: int, overlap_launches: bool) -> None:
-        self._multiprocessors, self._overlap_launches = multiprocessors, overlap_launches
+    def __init__(self, library: ctypes.CDLL, multiprocessors: int, use_pdl: bool) -> None:
+        self._multiprocessors, self._use_pdl = multiprocessors, use_pdl
         self._scratch_bytes = library.semkernel_scratch_bytes
         self._scratch_bytes.argtypes = (ctypes.POINTER(Problem), ctypes.c_int)
         self._scratch_bytes.restype = ctypes.c_int64
@@ -32,7 +32,9 @@ class CudaBackend(NativeBackend):
         )
         self._launch.restype = ctypes.c_char_p
 
-    def refusal(self, device: torch.device, vocab: int, k: int, n_labels: int) -> str | None:
+    def unsupported_reason(
+        self, device: torch.device, vocab: int, k: int, n_labels: int
+    ) -> str | None:
         if vocab > MAX_VOCAB:
             return f"takes at most {MAX_VOCAB} tokens, got {vocab}"
         if MAX_K < k < vocab:
@@ -48,7 +50,7 @@ class CudaBackend(NativeBackend):
         size = self._scratch_bytes(problem, self._multiprocessors)
         scratch = torch.empty(size, dtype=torch.uint8, device=device)
         error = self._launch(
-            problem, self._multiprocessors, self._overlap_launches, scratch.data_ptr(), stream
+            problem, self._multiprocessors, self._use_pdl, scratch.data_ptr(), stream
         )
         if error:
             raise BackendError(f"a CUDA kernel could not be launched: {error.decode()}")
@@ -61,6 +63,6 @@ def library_for(major: int, minor: int) -> ctypes.CDLL:
 
 
 def load(device: torch.device) -> CudaBackend:
-    card = torch.cuda.get_device_properties(device)
-    library = library_for(card.major, card.minor)
-    return CudaBackend(library, card.multi_processor_count, overlap_launches=card.major >= 9)
+    gpu = torch.cuda.get_device_properties(device)
+    library = library_for(gpu.major, gpu.minor)
+    return CudaBackend(library, gpu.multi_processor_count, use_pdl=gpu.major >= 9)

@@ -41,7 +41,9 @@ class Problem(ctypes.Structure):
 
 class NativeBackend(ABC):
     @abstractmethod
-    def refusal(self, device: torch.device, vocab: int, k: int, n_labels: int) -> str | None: ...
+    def unsupported_reason(
+        self, device: torch.device, vocab: int, k: int, n_labels: int
+    ) -> str | None: ...
 
     @abstractmethod
     def solve(self, problem: Problem, device: torch.device) -> None: ...
@@ -50,7 +52,7 @@ class NativeBackend(ABC):
         self, logits: Tensor, cosines: Cosines, label_ids: Tensor, k: int, with_totals: bool
     ) -> Result:
         result, embeddings = empty_result(logits, label_ids, with_totals), cosines.embeddings
-        problem = _pose(logits, label_ids, k, result)
+        problem = _make_problem(logits, label_ids, k, result)
         problem.embeddings = embeddings.data_ptr()
         problem.embeddings_dtype = _DTYPE_CODE[embeddings.dtype]
         problem.embeddings_stride = embeddings.stride(0)
@@ -63,7 +65,7 @@ class NativeBackend(ABC):
         self, logits: Tensor, table: Table, label_ids: Tensor, k: int, with_totals: bool
     ) -> Result:
         result = empty_result(logits, label_ids, with_totals)
-        problem = _pose(logits, label_ids, k, result)
+        problem = _make_problem(logits, label_ids, k, result)
         problem.log_peak = table.log_peak.data_ptr()
         problem.tile_index = table.tile_index.data_ptr()
         problem.tiles = table.tiles.data_ptr()
@@ -71,7 +73,7 @@ class NativeBackend(ABC):
         return result
 
 
-def _pose(logits: Tensor, label_ids: Tensor, k: int, result: Result) -> Problem:
+def _make_problem(logits: Tensor, label_ids: Tensor, k: int, result: Result) -> Problem:
     """The fields that both forms have, in their order: ctypes is slower with keywords."""
     batch, vocab = logits.shape
     n_labels, ids_per_label = label_ids.shape

@@ -21,7 +21,7 @@ class _Votes(NamedTuple):
     log_votes: Tensor  # [B, 1], relative to each row's largest logit
 
 
-def refusal(device: torch.device, vocab: int, k: int, n_labels: int) -> str | None:
+def unsupported_reason(device: torch.device, vocab: int, k: int, n_labels: int) -> str | None:
     return None
 
 
@@ -61,14 +61,16 @@ def _vote(logits: Tensor, lookup: Lookup, label_ids: Tensor, k: int, with_totals
     probs, totals = [], []
     for rows in row_blocks(logits, max(logits.shape[1], k * len(label_ids))):
         tokens = top_tokens(rows, k)
-        row_probs, log_votes = _tally(rows, tokens, lookup(tokens), label_ids)
+        row_probs, log_votes = _accumulate(rows, tokens, lookup(tokens), label_ids)
         probs.append(row_probs)
         if with_totals:
             totals.append(_totals(rows, log_votes))
     return Result(torch.cat(probs), torch.cat(totals) if with_totals else None)
 
 
-def _tally(logits: Tensor, tokens: Tensor, weights: ScaledWeights, label_ids: Tensor) -> _Votes:
+def _accumulate(
+    logits: Tensor, tokens: Tensor, weights: ScaledWeights, label_ids: Tensor
+) -> _Votes:
     """Rows that end as NaN get harmless values first, so that they pass no NaN gradient on."""
     wide = widest_float(logits.device)
     row_max = logits.detach().amax(-1, keepdim=True).to(wide)

@@ -15,7 +15,7 @@ import semkernel
 from semkernel._utils.atomic import replacing
 from semkernel._utils.iteration import chunks
 from semkernel.cli import terminal
-from semkernel.cli.labelling import Cells, Labeller, Record, Tally, with_problems
+from semkernel.cli.labelling import Cells, Labeller, Record, Summary, with_problems
 from semkernel.cli.options import ClassifierOptions, File, FileOptions, Overwrite
 from semkernel.cli.setup import Setup, check_output
 from semkernel.files import journal, writing
@@ -88,15 +88,17 @@ def classify(
             text = next(filter(str.strip, _texts(jobs)), "")
             print(*map(terminal.printable, setup.load().prompt(text).split("\n")), sep="\n")
             return
-        labeller, tally = Labeller(setup, ray, workers), Tally()
+        labeller, summary = Labeller(setup, ray, workers), Summary()
         if output is None:
-            _to_stdout(jobs[0], labeller, tally, as_table=sys.stdout.isatty() and not output_format)
+            _to_stdout(
+                jobs[0], labeller, summary, as_table=sys.stdout.isatty() and not output_format
+            )
         else:
             run = (
                 setup.settings() | dataclasses.asdict(reading) | {"version": semkernel.__version__}
             )
-            _to_files(jobs, labeller, tally, run, resume, overwrite)
-    tally.report(output)
+            _to_files(jobs, labeller, summary, run, resume, overwrite)
+    summary.report(output)
 
 
 def _pairs(file: Path, output: Path | None, output_format: str | None) -> Iterator[Paths]:
@@ -124,7 +126,7 @@ def _texts(jobs: list[Job]) -> Iterator[str]:
 def _to_files(
     jobs: list[Job],
     labeller: Labeller,
-    tally: Tally,
+    summary: Summary,
     run: dict[str, Any],
     resume: bool,
     overwrite: bool,
@@ -149,17 +151,17 @@ def _to_files(
             for job, output in zip(jobs, outputs, strict=True):
                 own = with_problems(job.table, islice(results, job.table.n_rows))
                 with replacing(output) as file:
-                    writing.write(file, job.format, job.table, job.added, tally.counting(own))
+                    writing.write(file, job.format, job.table, job.added, summary.counting(own))
         except BaseException:
             if kept.holds_results():
                 terminal.say("The rows done so far are kept; add --resume to go on")
             raise
 
 
-def _to_stdout(job: Job, labeller: Labeller, tally: Tally, as_table: bool) -> None:
+def _to_stdout(job: Job, labeller: Labeller, summary: Summary, as_table: bool) -> None:
     blocks = labeller.label(_texts([job]), job.table.n_rows, 0)
     first = next(blocks, [])  # so that a failure to load prints no header
-    records = tally.counting(with_problems(job.table, chain(first, chain.from_iterable(blocks))))
+    records = summary.counting(with_problems(job.table, chain(first, chain.from_iterable(blocks))))
     if as_table:
         _show(job, records, labeller.names)
     else:

@@ -49,13 +49,13 @@ def examine(backend: str) -> Finding:
 
 
 def build(architectures: Sequence[str]) -> Iterator[str]:
-    """Fill the cache, for the cards named (such as "9.0") or else for those present."""
-    cards = {_capability(name) for name in architectures} or {
+    """Fill the cache, for the GPUs named (such as "9.0") or else for those present."""
+    capabilities = {_capability(name) for name in architectures} or {
         torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())
     }
     backends.load("cpu", torch.device("cpu"))
     yield "cpu"
-    for major, minor in sorted(cards):
+    for major, minor in sorted(capabilities):
         cuda.library_for(major, minor)
         yield f"cuda for {major}.{minor}"
 
@@ -68,17 +68,17 @@ def _capability(name: str) -> tuple[int, int]:
 
 
 def _errors(backend: str, device: str) -> Iterator[torch.Tensor]:
-    chance = torch.Generator().manual_seed(0)
+    rng = torch.Generator().manual_seed(0)
     # Odd sizes reach the ragged edges; between them, the two shapes reach every kernel.
     shapes = [(3, 5003, 50, 5, torch.float32), (150, 2000, 200, 40, torch.bfloat16)]
     for (batch, vocab, k, n_labels, dtype), fused in itertools.product(shapes, (True, False)):
-        logits = torch.randn(batch, vocab, generator=chance).to(device, dtype)
-        embeddings = (torch.randn(vocab, 72, generator=chance) + 1).to(device, dtype)
+        logits = torch.randn(batch, vocab, generator=rng).to(device, dtype)
+        embeddings = (torch.randn(vocab, 72, generator=rng) + 1).to(device, dtype)
         ids = list(range(n_labels))
         if fused:
             probs = semantic_softmax(logits, embeddings, ids, k=k, tau=0.3, backend=backend)
         else:
-            head = SemanticSoftmax(embeddings, ids, k=k, tau=0.3, backend=backend)
-            probs = head.vote(logits).probs
+            prepared = SemanticSoftmax(embeddings, ids, k=k, tau=0.3, backend=backend)
+            probs = prepared.vote(logits).probs
         wide = logits.cpu().double(), embeddings.cpu().double()
         yield (probs.cpu() - reference.semantic_softmax(*wide, ids, k=k, tau=0.3)).abs().max()

@@ -12,7 +12,7 @@ def doctor(
         bool, typer.Option("--build", help="Only compile the kernels, as for a container image.")
     ] = False,
     arch: Annotated[
-        list[str] | None, typer.Option(help="With --build: a card that is not here, such as 9.0.")
+        list[str] | None, typer.Option(help="With --build: a GPU that is not here, such as 9.0.")
     ] = None,
     require: Annotated[
         list[str] | None, typer.Option(help="Fail unless this backend works.")

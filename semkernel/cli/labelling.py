@@ -85,7 +85,7 @@ def with_problems(table: Table, records: Iterable[Record]) -> Iterator[Record]:
         yield [*record[:-1], f"unreadable: {row.problem}"] if row.problem else record
 
 
-class Tally:
+class Summary:
     def __init__(self) -> None:
         self._notes: Counter[str] = Counter()
         self._n_rows, self._n_scored, self._label_mass = 0, 0, 0.0

@@ -96,24 +96,24 @@ def train(
         schedule = finetuning.Schedule(epochs, batch_size, learning_rate, max_length, seed)
         settings = model, calibration, options, schedule, reading, label_column
         run = json.dumps([digest_of_file(table.path), repr(settings)])
-        texts, held_texts, held_y = answered.texts, [], []
+        split = finetuning.Split(answered.texts, [], y, [])
         if calibration == "temperature":
-            texts, held_texts, y, held_y = finetuning.hold_out(texts, y, seed)
+            split = finetuning.hold_out(answered.texts, y, seed)
 
         load_config(model, trust_remote_code)
         hide_weight_bars()
         tuning = finetuning.FineTuning(model, names, schedule, trust_remote_code)
         last = _last_checkpoint(checkpoints, run, resume)
         saving: dict[str, Any] = {"save_strategy": "epoch", "save_total_limit": 2}
-        trainer = tuning.trainer(texts, y, loss, checkpoints, **saving)
-        with terminal.progress(round(epochs * len(y))) as advance:
-            trainer.add_callback(_reporting_to(advance, len(y)))
+        trainer = tuning.trainer(split.texts, split.y, loss, checkpoints, **saving)
+        with terminal.progress(round(epochs * len(split.y))) as advance:
+            trainer.add_callback(_reporting_to(advance, len(split.y)))
             trainer.train(resume_from_checkpoint=last)
         if not trainer.is_world_process_zero():
             return
-        if held_texts:
-            temperature = tuning.scale_temperature(held_texts, held_y)
-            terminal.say(f"Temperature {temperature:.2f}, from {len(held_y):,} held-out rows")
+        if split.held_texts:
+            temperature = tuning.scale_temperature(split.held_texts, split.held_y)
+            terminal.say(f"Temperature {temperature:.2f}, from {len(split.held_y):,} held-out rows")
         tuning.model.save_pretrained(output)
         tuning.tokenizer.save_pretrained(output)
         terminal.say(f"Saved the model in {output}")

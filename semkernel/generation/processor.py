@@ -14,7 +14,7 @@ from transformers import LogitsProcessor
 from semkernel.errors import SemkernelWarning
 from semkernel.generation.replay import LabelStart, Replay
 from semkernel.generation.steering import Steering
-from semkernel.generation.tracker import Phrase, Progress, Stage, State
+from semkernel.generation.tracker import Phrase, RowTracker, Stage, State
 from semkernel.models import runs
 from semkernel.models.output_head import output_embeddings
 from semkernel.scoring.evidence import Evidence, checked_prune
@@ -46,7 +46,7 @@ class SemanticLogitsProcessor(LogitsProcessor):
         """Enough steps for any label and the end of the sequence."""
         self._model, self._scorer, self._prune = model, scorer, prune
         self._steering = Steering(scorer, eos_token_ids[0])
-        self._progress = Progress(scorer.spellings.root, phrase, eos_token_ids)
+        self._tracker = RowTracker(scorer.spellings.root, phrase, eos_token_ids)
 
     @classmethod
     def from_model(
@@ -88,7 +88,7 @@ class SemanticLogitsProcessor(LogitsProcessor):
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         self._scorer.check_width(scores)
         rows_in: dict[State, list[int]] = defaultdict(list)
-        for row, state in enumerate(self._progress.states(input_ids)):
+        for row, state in enumerate(self._tracker.states(input_ids)):
             rows_in[state].append(row)
         if list(rows_in) == [Stage.REASONING]:
             return scores
@@ -128,12 +128,12 @@ class SemanticLogitsProcessor(LogitsProcessor):
 
     def reset(self) -> None:
         """Call this before a prompt that equals the last output, and so looks like its sequel."""
-        self._progress.reset()
+        self._tracker.reset()
 
     @torch.no_grad()
     def _evidence(self, output: Any, inputs: Mapping[str, Any] | Tensor | None) -> Evidence:
         replay, spellings = Replay(output, inputs), self._scorer.spellings
-        steps = [self._progress.label_start(generated) for generated in replay.generated]
+        steps = [self._tracker.label_start(generated) for generated in replay.generated]
         found = [replay.logits_at(row, step) for row, step in enumerate(steps)]
         if n_missing := sum(logits is None for logits in found):
             warnings.warn(

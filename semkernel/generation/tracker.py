@@ -34,7 +34,7 @@ class Phrase:
         return self.text in self._tokenizer.decode(recent, clean_up_tokenization_spaces=False)
 
 
-class Progress:
+class RowTracker:
     """A call continues a generation if each row was seen before, or extends a seen row by a token.
 
     That holds as beams are reordered, and as assisted decoding goes back over its draft.

@@ -68,9 +68,9 @@ def load_model(name: str, device: Any, dtype: Any, trust_remote_code: bool) -> A
     if dtype not in _DTYPES.values():
         raise ValueError(f"dtype must be one of {', '.join(_DTYPES)}, got {dtype!r}")
     config = load_config(name, trust_remote_code)
-    refusal = ValueError(f"{name!r} is not a language model that generates text")
+    not_generative = ValueError(f"{name!r} is not a language model that generates text")
     if any(each.endswith(("MaskedLM", "PreTraining")) for each in config.architectures or ()):
-        raise refusal
+        raise not_generative
     kind: Any = transformers.AutoModelForCausalLM
     if config.is_encoder_decoder:
         kind = transformers.AutoModelForSeq2SeqLM
@@ -78,7 +78,7 @@ def load_model(name: str, device: Any, dtype: Any, trust_remote_code: bool) -> A
         name, dtype=dtype, trust_remote_code=trust_remote_code, output_loading_info=True
     )
     if report["missing_keys"]:
-        raise refusal
+        raise not_generative
     return model.to(device).eval()
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_PROBE_ROWS = 256
+_ROWS_AT_ONCE = 256
 
 
 @torch.no_grad()
@@ -45,10 +45,10 @@ def _measure(head: Any, model: Any) -> Tensor:
         device = head.weight.device if on_device else input_device(model)
         basis = torch.eye(head.in_features, dtype=model.dtype, device=device)
         bias = head(torch.zeros_like(basis[:1]))
-        matrix = torch.cat([head(rows) - bias for rows in basis.split(_PROBE_ROWS)])
-        probe = torch.linspace(-1, 1, len(basis), device=device).to(basis.dtype)[None]
-        expected = (probe.to(matrix) @ matrix).float()
-        error = ((head(probe) - bias).float() - expected).norm() / expected.norm()
+        matrix = torch.cat([head(rows) - bias for rows in basis.split(_ROWS_AT_ONCE)])
+        sample = torch.linspace(-1, 1, len(basis), device=device).to(basis.dtype)[None]
+        expected = (sample.to(matrix) @ matrix).float()
+        error = ((head(sample) - bias).float() - expected).norm() / expected.norm()
     except (AttributeError, RuntimeError, TypeError) as cause:
         raise ValueError(
             f"cannot read the output head, a {type(head).__name__}: {cause}"

@@ -131,8 +131,8 @@ class CalibrationLoss(torch.nn.Module):
         """All of them, or a sample that is new in each period and the same in every process."""
         if self.refresh_rows is None or self.refresh_rows >= n_rows:
             return list(range(n_rows))
-        chance = np.random.default_rng([seed, self._last_period])
-        return sorted(chance.choice(n_rows, self.refresh_rows, replace=False).tolist())
+        rng = np.random.default_rng([seed, self._last_period])
+        return sorted(rng.choice(n_rows, self.refresh_rows, replace=False).tolist())
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"method": self.method, "curves": self._curves, "period": self._last_period}

@@ -10,9 +10,9 @@ import pytest
 
 PROGRAM = """
 import torch, semkernel as sk
-head = sk.SemanticSoftmax(torch.eye(4), [0, 1])
-assert head(torch.zeros(4)).tolist() == head(torch.ones(4)).tolist() == [0.5, 0.5]
-print(head.backend_in_use())
+prepared = sk.SemanticSoftmax(torch.eye(4), [0, 1])
+assert prepared(torch.zeros(4)).tolist() == prepared(torch.ones(4)).tolist() == [0.5, 0.5]
+print(prepared.backend_in_use())
 """
 
 

@@ -1,4 +1,4 @@
-"""The GPU kernels compile for cards that are not here, and fit them."""
+"""The GPU kernels compile for GPUs that are not here, and fit them."""
 
 import json
 import os
@@ -13,8 +13,8 @@ from semkernel.backends.build import sources
 from semkernel.backends.cuda import nvcc_flags
 from tests.conftest import require, require_program
 
-STATIC_SHARED_BYTES = 48 << 10  # on every card
-# For sm_80 code this is the smallest of the cards that run it, sm_86.
+STATIC_SHARED_BYTES = 48 << 10  # on every GPU
+# For sm_80 code this is the smallest of the GPUs that run it, sm_86.
 DYNAMIC_SHARED_BYTES = {80: 99 << 10, 90: 227 << 10}
 
 
@@ -61,12 +61,14 @@ def test_triton(version, arch):
 
 def test_batch_sizes_share_a_few_compiled_kernels():
     require(find_spec("triton"), "Triton")
-    from semkernel.backends.triton.plan import Card, make_plan
+    from semkernel.backends.triton.plan import DeviceProperties, make_plan
     from tests.backends.triton_compile import BF16, shape
 
     variants = {
         repr((launch.settings | {"n_parts": None}, launch.options))
         for batch in range(1, 2049)
-        for launch in make_plan(shape(batch, 151_936, 50, 28, BF16, 2048), Card(132, True)).launches
+        for launch in make_plan(
+            shape(batch, 151_936, 50, 28, BF16, 2048), DeviceProperties(132, True)
+        ).launches
     }
     assert len(variants) <= 10

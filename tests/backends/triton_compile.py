@@ -1,4 +1,4 @@
-"""Compiles what the launcher would pick for a card that is not here, and prints a JSON report.
+"""Compiles what the launcher would pick for a GPU that is not here, and prints a JSON report.
 
 It is a program of its own because the tests' process has Triton in interpreter mode:
     python -m tests.backends.triton_compile ARCH CASE...
@@ -15,7 +15,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from semkernel.backends.triton.plan import Card, Shape, make_plan
+from semkernel.backends.triton.plan import DeviceProperties, Shape, make_plan
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 
@@ -38,7 +38,7 @@ CASES = {
 
 
 def compile_case(case, arch):
-    plan = make_plan(case, Card(multiprocessors=132, overlap_launches=arch >= 90))
+    plan = make_plan(case, DeviceProperties(multiprocessors=132, use_pdl=arch >= 90))
     dtypes = {name: dtype for name, (_, dtype) in (plan.results | plan.scratch).items()}
     dtypes |= {"logits": case.logits_dtype, "label_ids": torch.int64}
     if case.embeddings_dtype:

@@ -46,4 +46,4 @@ def build(sanitizer=None, csrc=CSRC):
 def backend():
     library = os.environ.get("SEMKERNEL_TEST_EMULATOR") or build()
     # One multiprocessor, so that small shapes reach both the sparse and the crowded launches.
-    return EmulatedCuda(ctypes.CDLL(str(library)), multiprocessors=1, overlap_launches=False)
+    return EmulatedCuda(ctypes.CDLL(str(library)), multiprocessors=1, use_pdl=False)

@@ -30,10 +30,10 @@ class Target:
     device: str
     simulated: bool = False
 
-    def head(self, embeddings, ids, **options):
+    def prepare(self, embeddings, ids, **options):
         return sk.SemanticSoftmax(embeddings.to(self.device), ids, backend=self.backend, **options)
 
-    def head_from_weights(self, weights, ids, **options):
+    def prepare_from_weights(self, weights, ids, **options):
         weights = weights.to(self.device)
         return sk.SemanticSoftmax.from_weights(weights, ids, backend=self.backend, **options)
 
@@ -46,7 +46,7 @@ class Operator:
     def bind(self, embeddings, ids, **options):
         """A function of logits that are already on the device."""
         if self.form == "prepared":
-            return self.target.head(embeddings, ids, **options)
+            return self.target.prepare(embeddings, ids, **options)
         embeddings, backend = embeddings.to(self.target.device), self.target.backend
         return lambda z: sk.semantic_softmax(z, embeddings, ids, backend=backend, **options)
 

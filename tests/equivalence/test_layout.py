@@ -81,10 +81,10 @@ def test_same_call_same_bits_and_the_batch_changes_only_rounding(op, k):
 
 @pytest.mark.parametrize("batch", [1, 2, 7])
 def test_thread_count_changes_only_rounding(batch):
-    head = sk.SemanticSoftmax(related_embeddings(150_001, 8), LABELS, tau=0.3, backend="cpu")
+    prepared = sk.SemanticSoftmax(related_embeddings(150_001, 8), LABELS, tau=0.3, backend="cpu")
     logits, before = torch.randn(batch, 150_001), torch.get_num_threads()
     try:
-        votes = [torch.set_num_threads(n) or head.vote(logits) for n in (1, 2, 5)]
+        votes = [torch.set_num_threads(n) or prepared.vote(logits) for n in (1, 2, 5)]
     finally:
         torch.set_num_threads(before)
     torch.testing.assert_close(votes[1:], votes[:1] * 2, atol=1e-5, rtol=0)

@@ -41,5 +41,5 @@ def test_large_shapes(op, vocab, dim, k, n_labels, dtype):
     embeddings = related_embeddings(vocab, dim, dtype, device)
     ids = torch.randint(vocab, (n_labels,)).tolist()
     probs = op.check(rows, embeddings, ids, k=k, tau=0.5)
-    if device == "cuda":  # a batch that fills the card takes other launch shapes
+    if device == "cuda":  # a batch that fills the GPU takes other launch shapes
         assert_close(op(rows.repeat(12, 1), embeddings, ids, k=k, tau=0.5), probs.repeat(12, 1))

@@ -20,13 +20,13 @@ def inputs(target):
 
 def test_opcheck(op, inputs):
     logits, embeddings = (tensor.requires_grad_() for tensor in inputs)
-    head = op.target.head(embeddings, IDS, k=9, tau=0.3)
+    prepared = op.target.prepare(embeddings, IDS, k=9, tau=0.3)
     if op.form == "fused":
-        arguments = (logits, embeddings, head.label_ids, 9, 0.3, head.backend)
+        arguments = (logits, embeddings, prepared.label_ids, 9, 0.3, prepared.backend)
         report = torch.library.opcheck(torch.ops.semkernel.semantic_softmax, arguments)
     else:
-        table = (head.log_peak, head.tile_index, head.tiles, head.label_ids)
-        arguments = (logits, *table, 9, True, head.backend)
+        table = (prepared.log_peak, prepared.tile_index, prepared.tiles, prepared.label_ids)
+        arguments = (logits, *table, 9, True, prepared.backend)
         report = torch.library.opcheck(torch.ops.semkernel.prepared_vote, arguments)
     assert set(report.values()) == {"SUCCESS"}
 
@@ -78,8 +78,8 @@ def test_a_nan_row_passes_no_nan_gradient_to_the_embeddings():
 def test_vote_is_differentiable_even_if_prepared_in_inference_mode():
     logits, weights = torch.randn(2, 100, requires_grad=True), torch.rand(100, 3)
     with torch.inference_mode():
-        head = sk.SemanticSoftmax.from_weights(weights, IDS, k=None)
-    vote = head.vote(logits)
+        prepared = sk.SemanticSoftmax.from_weights(weights, IDS, k=None)
+    vote = prepared.vote(logits)
     expected = (logits.softmax(-1) @ weights).sum(-1).log() + 2 * logits.logsumexp(-1)
     assert_close(
         torch.autograd.grad((vote.log_total + 2 * vote.logsumexp).sum(), logits)[0],
@@ -120,23 +120,23 @@ def test_bad_ids_give_nan_where_a_check_would_break_the_graph(target, inputs, ba
 def test_prepared_form_keeps_float32_and_its_own_copy(target, inputs):
     logits, embeddings = inputs
     ids = torch.tensor(IDS, device=target.device)
-    head = target.head(embeddings, ids, tau=0.3)
-    expected = head(logits)
+    prepared = target.prepare(embeddings, ids, tau=0.3)
+    expected = prepared(logits)
     embeddings.zero_(), ids.zero_()
-    torch.nn.Sequential(head).half().to(torch.bfloat16).double().type(torch.float16)
-    assert head.tiles.dtype == torch.float32
-    assert torch.equal(head(logits), expected)
+    torch.nn.Sequential(prepared).half().to(torch.bfloat16).double().type(torch.float16)
+    assert prepared.tiles.dtype == torch.float32
+    assert torch.equal(prepared(logits), expected)
 
 
 def test_prepared_form_can_be_copied_and_saved():
     logits, embeddings = torch.randn(2, 100), related_embeddings(100, 8)
-    head, file = sk.SemanticSoftmax(embeddings, IDS, tau=0.3), io.BytesIO()
-    torch.save(head.state_dict(), file)
+    prepared, file = sk.SemanticSoftmax(embeddings, IDS, tau=0.3), io.BytesIO()
+    torch.save(prepared.state_dict(), file)
     state = torch.load(io.BytesIO(file.getvalue()))
     other = sk.SemanticSoftmax(embeddings, [0, 1, 2], tau=0.99)
     other.load_state_dict(state)
-    assert torch.equal(other(logits), head(logits))
-    assert torch.equal(copy.deepcopy(head)(logits), head(logits))
+    assert torch.equal(other(logits), prepared(logits))
+    assert torch.equal(copy.deepcopy(prepared)(logits), prepared(logits))
     state["tile_index"][5] = 10**6
     with pytest.raises(ValueError, match="damaged"):
         other.load_state_dict(state)

@@ -74,7 +74,7 @@ def test_top_k_is_exact_on_hard_rows(target, dtype, vocab, k):
     logits = hard_rows(vocab).to(dtype)
     # Weights that undo the gaps give every token a like say, so one wrong token shows.
     weights = torch.rand(vocab, 3) ** 8 * torch.linspace(8, -8, vocab).exp()[:, None]
-    probs = target.head_from_weights(weights, [0, 1, 2], k=k)(logits.to(target.device))
+    probs = target.prepare_from_weights(weights, [0, 1, 2], k=k)(logits.to(target.device))
     assert_close(probs, reference.weighted_vote(logits.double(), weights.double(), [0, 1, 2], k=k))
 
 
@@ -178,7 +178,7 @@ def test_vote_reports_its_scale(target, dtype, k, n_labels):
     vocab, ids = 5003, list(range(n_labels))
     logits = torch.cat([torch.randn(2, vocab) * 3, hard_rows(vocab)[[0, 3, 8]]]).to(dtype)
     weights = torch.rand(vocab, n_labels) * (torch.rand(vocab, 1) < 0.5)
-    vote = target.head_from_weights(weights, ids, k=k).vote(logits.to(target.device))
+    vote = target.prepare_from_weights(weights, ids, k=k).vote(logits.to(target.device))
 
     z = logits.double()
     top = z.argsort(descending=True, stable=True)[:, :k]
@@ -190,7 +190,7 @@ def test_vote_reports_its_scale(target, dtype, k, n_labels):
 
 def test_vote_without_voters_or_without_a_distribution(target):
     logits = torch.tensor([[0, 0, 9], [math.nan, 0, 0], [0, INF, 0], [-INF, -INF, -INF]])
-    vote = target.head(torch.eye(3), [0, 1], k=1).vote(logits.to(target.device))
+    vote = target.prepare(torch.eye(3), [0, 1], k=1).vote(logits.to(target.device))
     assert_close(vote.log_total, [-INF, math.nan, math.nan, -INF])
     assert_close(vote.logsumexp, [math.log(2 + math.exp(9)), math.nan, math.nan, -INF])
 
@@ -198,12 +198,12 @@ def test_vote_without_voters_or_without_a_distribution(target):
 def test_a_long_faint_tail_counts_in_the_logsumexp(target):
     logits = torch.full((1, 40_000), -17.5)
     logits[0, 0] = 0
-    vote = target.head_from_weights(torch.ones(40_000, 1), [0]).vote(logits.to(target.device))
+    vote = target.prepare_from_weights(torch.ones(40_000, 1), [0]).vote(logits.to(target.device))
     assert_close(vote.logsumexp, logits.double().logsumexp(-1))
 
 
 def test_weights_of_any_scale(target):
     weights = torch.tensor([[1e-38, 0], [0, 3e38], [0, 3e38], [0, 0]])
     logits = torch.tensor([[0.0, -176, -177, 5], [-INF, 0, 0, 0], [0, -INF, -INF, 0]])
-    probs = target.head_from_weights(weights, [0, 1], k=4)(logits.to(target.device))
+    probs = target.prepare_from_weights(weights, [0, 1], k=4)(logits.to(target.device))
     assert_close(probs, reference.weighted_vote(logits.double(), weights.double(), [0, 1]))

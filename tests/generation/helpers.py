@@ -27,13 +27,13 @@ def brute_force(model, tokenizer, labels, prompt, tau=None):
         return logits[0].double().log_softmax(-1)
 
     paths = dict(pair for node in spellings.paths.values() for pair in spellings_below(node))
-    chance = {t: log_probs_along(t)[range(len(t)), t].sum().exp() for t in paths}
+    probability = {t: log_probs_along(t)[range(len(t)), t].sum().exp() for t in paths}
     scores = torch.zeros(len(spellings.names), dtype=torch.float64)
     for tokens, label in paths.items():
-        scores[label] += chance[tokens]
+        scores[label] += probability[tokens]
         shorter = [t for t in paths if t != tokens and tokens[: len(t)] == t]
         if shorter:
-            scores[paths[max(shorter, key=len)]] -= chance[tokens]
+            scores[paths[max(shorter, key=len)]] -= probability[tokens]
 
     p = log_probs_along([])[0].exp()
     top = p.topk(50).indices

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from semkernel.backends.base import Cosines, Result, Table
 from semkernel.backends.triton import plan, scan
-from semkernel.backends.triton.plan import Buffers, Card, Plan, Shape
+from semkernel.backends.triton.plan import Buffers, DeviceProperties, Plan, Shape
 
 INTERPRETED = not isinstance(scan.scan_kernel, triton.JITFunction)
 
 
-def refusal(device: torch.device, vocab: int, k: int, n_labels: int) -> str | None:
+def unsupported_reason(device: torch.device, vocab: int, k: int, n_labels: int) -> str | None:
     if device.type != "cuda" and not (device.type == "cpu" and INTERPRETED):
         return f"needs a GPU, or TRITON_INTERPRET=1 for the CPU; got tensors on device {device}"
     if vocab > plan.MAX_VOCAB:
@@ -85,11 +85,12 @@ def _run(shape: Shape, **tensors: Tensor) -> Result:
 def _call_for(shape: Shape, device: torch.device, alignment: tuple[bool, ...]) -> "_Call":
     """The key holds all that Triton specialises a kernel on, which makes `directly` sound."""
     if INTERPRETED:
-        card = Card(multiprocessors=1, overlap_launches=False, interpreted=True)
+        gpu = DeviceProperties(multiprocessors=1, use_pdl=False, interpreted=True)
     else:
-        gpu = torch.cuda.get_device_properties(device)
-        card = Card(gpu.multi_processor_count, gpu.major >= 9 and torch.version.hip is None)
-    return _Call(plan.make_plan(shape, card), device)
+        found = torch.cuda.get_device_properties(device)
+        use_pdl = found.major >= 9 and torch.version.hip is None
+        gpu = DeviceProperties(multiprocessors=found.multi_processor_count, use_pdl=use_pdl)
+    return _Call(plan.make_plan(shape, gpu), device)
 
 
 class _Call:

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from semkernel.backends.triton.scan import INF, widen
-from semkernel.backends.triton.tally import LABEL_TILE, nan
+from semkernel.backends.triton.vote import LABEL_TILE, nan
 
 
 @triton.jit
@@ -24,7 +24,7 @@ def sweep_one_token(
     DIM: tl.constexpr,
     BLOCK_DIM: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """Dot products and squared norms by plain multiplication, which lets a few rows fill a card."""
+    """Dot products and squared norms by plain multiplication, which lets a few rows fill a GPU."""
     dots = tl.zeros((LABEL_TILE, BLOCK_DIM), tl.float32)
     token_squares = tl.zeros((1, BLOCK_DIM), tl.float32)
     label_squares = tl.zeros_like(dots)

@@ -11,7 +11,7 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 from semkernel.backends.triton.cosines import cosine_weights
 from semkernel.backends.triton.scan import INF, LOWEST, merge_chunk_sums, widen
 from semkernel.backends.triton.select import is_in_top, scalar_range, select_tokens
-from semkernel.backends.triton.tally import (
+from semkernel.backends.triton.vote import (
     LABEL_TILE,
     add_votes,
     gaps_below,
@@ -49,10 +49,10 @@ def select_kernel(
     EVERY_TOKEN: tl.constexpr,
     THREADS: tl.constexpr,
     VOTE_HERE: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    USE_PDL: tl.constexpr,
 ) -> None:
     """One program for each row."""
-    if OVERLAP:
+    if USE_PDL:
         gdc_wait()
         gdc_launch_dependents()
     row = tl.program_id(0).to(tl.int64)
@@ -104,7 +104,7 @@ def select_kernel(
 def vote_kernel(
     logits: tl.tensor,
     picks: tl.tensor,
-    tallies: tl.tensor,
+    partials: tl.tensor,
     log_peak: tl.tensor,
     tile_index: tl.tensor,
     tiles: tl.tensor,
@@ -127,10 +127,10 @@ def vote_kernel(
     BLOCK_LABELS: tl.constexpr,
     EVERY_TOKEN: tl.constexpr,
     WIDEN: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    USE_PDL: tl.constexpr,
 ) -> None:
     """One program for each row, part of its tokens and tile of labels. The last one merges."""
-    if OVERLAP:
+    if USE_PDL:
         gdc_wait()
     n_tiles = (n_labels + LABEL_TILE - 1) // LABEL_TILE
     program, per_row = tl.program_id(0), n_parts * n_tiles
@@ -160,18 +160,18 @@ def vote_kernel(
         votes, shift = add_votes(votes, shift, gaps + log_scale, weights)
         start += n_parts * BLOCK_TOKENS
 
-    # A tally is stored as its 32 votes, then its shift.
-    tallies += row * per_row * (LABEL_TILE + 1)
-    tl.store(tallies + task * (LABEL_TILE + 1) + tl.arange(0, LABEL_TILE), votes)
-    tl.store(tallies + task * (LABEL_TILE + 1) + LABEL_TILE, shift)
+    # A partial is stored as its 32 votes, then its shift.
+    partials += row * per_row * (LABEL_TILE + 1)
+    tl.store(partials + task * (LABEL_TILE + 1) + tl.arange(0, LABEL_TILE), votes)
+    tl.store(partials + task * (LABEL_TILE + 1) + LABEL_TILE, shift)
     tl.debug_barrier()  # every thread's stores come before the one thread's release
     if tl.atomic_add(picks + ARRIVALS, 1, sem="acq_rel") == per_row - 1:
         parts, labels = tl.arange(0, BLOCK_PARTS)[:, None], tl.arange(0, BLOCK_LABELS)[None, :]
         stored = (parts < n_parts) & (labels < n_labels)
-        tally = tallies + (parts * n_tiles + labels // LABEL_TILE) * (LABEL_TILE + 1)
+        partial = partials + (parts * n_tiles + labels // LABEL_TILE) * (LABEL_TILE + 1)
         # ".cg" reads past L1, which does not see other multiprocessors' stores.
-        part_votes = tl.load(tally + labels % LABEL_TILE, stored, 0.0, cache_modifier=".cg")
-        shifts = tl.load(tally + LABEL_TILE, stored, LOWEST, cache_modifier=".cg")
+        part_votes = tl.load(partial + labels % LABEL_TILE, stored, 0.0, cache_modifier=".cg")
+        shifts = tl.load(partial + LABEL_TILE, stored, LOWEST, cache_modifier=".cg")
         best = tl.max(shifts)
         merged = tl.sum(part_votes * tl.exp(shifts - best), 0)
         log_sum = tl.load(picks + LOG_SUM).to(tl.float32, bitcast=True)

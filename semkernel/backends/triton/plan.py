@@ -27,9 +27,9 @@ class Buffer(NamedTuple):
 Buffers = dict[str, Buffer]  # by the kernels' name for each; allocated for each call
 
 
-class Card(NamedTuple):
+class DeviceProperties(NamedTuple):
     multiprocessors: int
-    overlap_launches: bool  # a kernel may start while the one before it ends: Hopper and later
+    use_pdl: bool  # a kernel may start while the one before it ends: Hopper and later
     interpreted: bool = False
 
 
@@ -75,12 +75,12 @@ class Plan:
     launches: list[Launch]
 
 
-def make_plan(shape: Shape, card: Card) -> Plan:
+def make_plan(shape: Shape, gpu: DeviceProperties) -> Plan:
     batch, vocab, n_labels = shape.batch, shape.vocab, shape.n_labels
     fused, every_token = shape.embeddings_dtype is not None, shape.k == vocab
     block_k = 16 if every_token else max(16, next_power_of_2(shape.k))
     group = _group_size(vocab, block_k)
-    few_rows = batch * vocab < 8192 * card.multiprocessors
+    few_rows = batch * vocab < 8192 * gpu.multiprocessors
     chunk = max(2048 if few_rows else 16384 // shape.logits_dtype.itemsize, 16 * group)
     n_chunks = cdiv(vocab, chunk)
     n_groups = n_chunks * chunk // group
@@ -104,20 +104,20 @@ def make_plan(shape: Shape, card: Card) -> Plan:
         "BLOCK_K": block_k,
         "EVERY_TOKEN": every_token,
         "VOTE_HERE": vote_here,
-        "OVERLAP": card.overlap_launches,
+        "USE_PDL": gpu.use_pdl,
     }
 
     def launch(kernel: Any, n_programs: int, options: dict[str, Any], **settings: Any) -> Launch:
         settings = common | settings
         options["enable_fp_fusion"] = True
-        if card.overlap_launches:
+        if gpu.use_pdl:
             options["launch_pdl"] = True
         wanted = {name: settings[name] for name in kernel.arg_names if name in settings}
         return Launch(kernel, n_programs, wanted, options)
 
     held = max(next_power_of_2(n_groups), 0 if every_token else block_k * group)
-    # With more rows than the card runs at once, fewer warps for each let more rows overlap.
-    held_per_warp = 1024 if batch > card.multiprocessors else 512
+    # With more rows than the gpu runs at once, fewer warps for each let more rows overlap.
+    held_per_warp = 1024 if batch > gpu.multiprocessors else 512
     select_warps = min(max(held // held_per_warp, 4), 16)
     # Left to itself, ptxas spills a few bytes to reach a round number of registers.
     select_options = {"num_warps": select_warps, "num_stages": 1, "maxnreg": 128}
@@ -136,13 +136,13 @@ def make_plan(shape: Shape, card: Card) -> Plan:
     n_tiles = count_tiles(n_labels)
     block_labels = next_power_of_2(n_tiles) * LABEL_TILE
     block_parts = min(64, MAX_LABELS // block_labels)
-    blocks = _vote_blocks(shape, card, batch * n_tiles)
+    blocks = _vote_blocks(shape, gpu, batch * n_tiles)
     vote_options = {"num_warps": blocks.warps, "num_stages": 3}
     if fused and blocks.tokens == 16:
         vote_options["maxnreg"] = 255
-    parts_to_fill_card = cdiv(4 * card.multiprocessors, batch * n_tiles)
-    n_parts = min(block_parts, cdiv(shape.k, blocks.tokens), parts_to_fill_card)
-    scratch["tallies"] = Buffer((batch * n_parts * n_tiles, LABEL_TILE + 1), torch.float32)
+    parts_to_fill_gpu = cdiv(4 * gpu.multiprocessors, batch * n_tiles)
+    n_parts = min(block_parts, cdiv(shape.k, blocks.tokens), parts_to_fill_gpu)
+    scratch["partials"] = Buffer((batch * n_parts * n_tiles, LABEL_TILE + 1), torch.float32)
     launches.append(
         launch(
             kernels.vote_kernel,
@@ -154,7 +154,7 @@ def make_plan(shape: Shape, card: Card) -> Plan:
             BLOCK_TOKENS=blocks.tokens,
             BLOCK_PARTS=block_parts,
             BLOCK_LABELS=block_labels,
-            WIDEN=card.interpreted,
+            WIDEN=gpu.interpreted,
         )
     )
     return Plan(results, scratch, launches)
@@ -166,17 +166,17 @@ def _group_size(vocab: int, block_k: int) -> int:
     return max(16, next_power_of_2(math.isqrt(ratio)))
 
 
-def _vote_blocks(shape: Shape, card: Card, n_tasks: int) -> VoteBlocks:
+def _vote_blocks(shape: Shape, gpu: DeviceProperties, n_tasks: int) -> VoteBlocks:
     """Few rows need many programs; many rows should read the labels' embeddings less often."""
     fused = shape.embeddings_dtype is not None
-    tokens_per_multiprocessor = n_tasks * shape.k / card.multiprocessors
+    tokens_per_multiprocessor = n_tasks * shape.k / gpu.multiprocessors
     if fused and tokens_per_multiprocessor <= 1:
         return VoteBlocks(tokens=1, columns=256, warps=8)
     if fused and tokens_per_multiprocessor <= 4:
         return VoteBlocks(tokens=1, columns=128, warps=4)
-    if card.interpreted:  # its cost is by the operation, not by the element
+    if gpu.interpreted:  # its cost is by the operation, not by the element
         return VoteBlocks(tokens=256, columns=128, warps=4)
-    crowded = n_tasks * cdiv(shape.k, 64) >= card.multiprocessors and shape.k > 16
+    crowded = n_tasks * cdiv(shape.k, 64) >= gpu.multiprocessors and shape.k > 16
     tokens = 64 if crowded or not fused else 16
     if shape.embeddings_dtype == torch.float32:  # three TF32 products leave few registers
         return VoteBlocks(tokens, columns=16 if crowded else 32, warps=4)

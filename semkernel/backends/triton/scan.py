@@ -42,10 +42,10 @@ def scan_kernel(
     n_chunks: int,
     GROUP: tl.constexpr,
     CHUNK: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    USE_PDL: tl.constexpr,
 ) -> None:
     """One program for each chunk of a row. A NaN counts as +inf, which marks the row as broken."""
-    if OVERLAP:
+    if USE_PDL:
         gdc_wait()
         gdc_launch_dependents()
     # A flat grid, as only its first axis may pass 65,535; a 64-bit row, as B * V may pass 2^31.

@@ -1,6 +1,6 @@
 """Step 2, the exact top k: the k best groups hold the k best tokens, so only those are reread.
 
-Nothing is sorted. A bisection finds the bar to clear, and a prefix sum packs what clears it, in
+Nothing is sorted. A bisection finds the threshold to clear, and a prefix sum packs what clears it, in
 an order that is the same on every run.
 """
 
@@ -63,7 +63,7 @@ def keep_best(
 ) -> tuple[tl.tensor, tl.tensor]:
     """Store the ids of the best values in [low, high]: k to `capacity` of them, or all.
 
-    Returns how many, and a bar that they all reach.
+    Returns how many, and a threshold that they all reach.
     """
     low_key, high_key = to_key(tl.maximum(low, LOWEST), SPARE_BITS), to_key(high, SPARE_BITS)
     n_kept = count(values >= from_key(low_key, SPARE_BITS))
@@ -80,18 +80,18 @@ def keep_best(
         step += 1
 
     # If too many are left they tie, and the bisection goes on over their ids.
-    bar = from_key(low_key, SPARE_BITS)
+    threshold = from_key(low_key, SPARE_BITS)
     first_id, last_id = tl.zeros_like(n_kept), tl.zeros_like(n_kept) + id_limit
     while (n_kept > capacity) & (first_id < last_id):
         middle = (first_id + last_id) // 2
-        n = count((values > bar) | ((values == bar) & (ids <= middle)))
+        n = count((values > threshold) | ((values == threshold) & (ids <= middle)))
         last_id, n_kept = tl.where(n >= k, middle, last_id), tl.where(n >= k, n, n_kept)
         first_id = tl.where(n >= k, first_id, middle + 1)
 
-    is_kept = (values > bar) | ((values == bar) & (ids <= last_id))
+    is_kept = (values > threshold) | ((values == threshold) & (ids <= last_id))
     tl.store(kept_ids + slots_for(is_kept, THREADS), ids, is_kept)
     tl.debug_barrier()  # other threads of this program read the list next
-    return n_kept, bar
+    return n_kept, threshold
 
 
 @triton.jit
@@ -113,11 +113,13 @@ def select_tokens(
     SPARE_BITS: tl.constexpr = 23 - row_logits.dtype.element_ty.fp_mantissa_width
     floor = tl.maximum(row_max - (MAX_GAP + 1), LOWEST)
     low = floor
-    if groups.numel >= BLOCK_K:  # each column has a group that reaches this bar, so k of them do
+    if (
+        groups.numel >= BLOCK_K
+    ):  # each column has a group that reaches this threshold, so k of them do
         columns = tl.reshape(group_max, groups.numel // BLOCK_K, BLOCK_K)
         low = tl.maximum(floor, tl.min(tl.max(columns, 0), 0))
     # Spare groups fill lanes that would otherwise idle, and save bisection steps.
-    n_groups, bar = keep_best(
+    n_groups, threshold = keep_best(
         group_max, groups, kept_groups, low, row_max, groups.numel,
         k, BLOCK_K, SPARE_BITS, THREADS,
     )  # fmt: skip
@@ -126,7 +128,7 @@ def select_tokens(
     listed = index < n_groups * GROUP
     tokens = tl.load(kept_groups + index // GROUP, listed, 0) * GROUP + index % GROUP
     z = widen(tl.load(row_logits + tokens, listed & (tokens < vocab), -INF))
-    low = tl.where(n_groups >= k, bar, floor)
+    low = tl.where(n_groups >= k, threshold, floor)
     return keep_best(z, tokens, kept_tokens, low, row_max, vocab, k, capacity, SPARE_BITS, THREADS)[
         0
     ]

@@ -1,5 +1,5 @@
-// Step 3, a warp's share of the vote. Each tally is relative to its own best voter, so none
-// underflows, and the tallies are merged in a fixed order.
+// Step 3, a warp's share of the vote. Each partial is relative to its own best voter, so none
+// underflows, and the partials are merged in a fixed order.
 #pragma once
 
 #include "plan.cuh"
@@ -31,11 +31,11 @@ struct Voters {
 };
 
 // The prepared form. Each lane looks one token up, then gathers the votes for one label.
-__device__ inline ExpSum tally_from_table(const Problem& problem, int n_tiles, const Voters& voters,
-                                          int tile, int part, int n_parts) {
+__device__ inline ExpSum partial_from_table(const Problem& problem, int n_tiles,
+                                            const Voters& voters, int tile, int part, int n_parts) {
   constexpr int kLoads = 8;
   const int n_tokens = voters.state.n_tokens;
-  ExpSum tally = ExpSum::zero();
+  ExpSum partial = ExpSum::zero();
   for (int first = part; first < n_tokens; first += n_parts * kWarp) {
     float score = -INFINITY;
     int index = 0;
@@ -60,40 +60,40 @@ __device__ inline ExpSum tally_from_table(const Problem& problem, int n_tiles, c
         added.sum += __shfl_sync(kAllLanes, factor, lane + i) * weights[i];
       }
     }
-    tally.add(added);
+    partial.add(added);
   }
-  return tally;
+  return partial;
 }
 
 // One label's term of the constrained softmax, for a row where nobody votes.
-__device__ inline ExpSum tally_own_tokens(const Problem& problem, int64_t row, int label) {
+__device__ inline ExpSum sum_own_tokens(const Problem& problem, int64_t row, int label) {
   const int64_t* ids = problem.label_ids + label * problem.ids_per_label;
-  ExpSum tally = ExpSum::zero();
+  ExpSum partial = ExpSum::zero();
   for (int i = 0; i < problem.ids_per_label; ++i) {
     bool counts = 0 <= ids[i] && ids[i] < problem.vocab;
     for (int earlier = 0; earlier < i; ++earlier) counts &= ids[earlier] != ids[i];
-    if (counts) tally.add({1.0f, logit_at(problem, row, ids[i])});
+    if (counts) partial.add({1.0f, logit_at(problem, row, ids[i])});
   }
-  return tally;
+  return partial;
 }
 
 // Writes each label's share of the total, which is NaN if that is 0, and returns the total.
-template <typename TallyOf>
-__device__ ExpSum write_shares(float* probs, int n_labels, TallyOf tally_of) {
-  const ExpSum first = lane_index() < n_labels ? tally_of(lane_index()) : ExpSum::zero();
+template <typename PartialOf>
+__device__ ExpSum write_shares(float* probs, int n_labels, PartialOf partial_of) {
+  const ExpSum first = lane_index() < n_labels ? partial_of(lane_index()) : ExpSum::zero();
   ExpSum total = first;
   for (int label = lane_index() + kWarp; label < n_labels; label += kWarp)
-    total.add(tally_of(label));
+    total.add(partial_of(label));
   total = warp_sum(total);
   for (int label = lane_index(); label < n_labels; label += kWarp) {
-    probs[label] = (label < kWarp ? first : tally_of(label)).relative_to(total.shift) / total.sum;
+    probs[label] = (label < kWarp ? first : partial_of(label)).relative_to(total.shift) / total.sum;
   }
   return total;
 }
 
-// One warp merges a row's [n_parts, n_labels] tallies and writes its result.
+// One warp merges a row's [n_parts, n_labels] partials and writes its result.
 __device__ inline void write_result(const Problem& problem, int64_t row, RowState state,
-                                    const ExpSum* tallies, int n_parts) {
+                                    const ExpSum* partials, int n_parts) {
   const int n_labels = problem.n_labels;
   float* probs = problem.probs + row * n_labels;
   const bool broken = state.largest == INFINITY;
@@ -101,16 +101,16 @@ __device__ inline void write_result(const Problem& problem, int64_t row, RowStat
     ExpSum merged = ExpSum::zero();
 #pragma unroll 8
     for (int part = 0; part < n_parts; ++part) {
-      merged.shift = fmaxf(merged.shift, tallies[part * n_labels + label].shift);
+      merged.shift = fmaxf(merged.shift, partials[part * n_labels + label].shift);
     }
 #pragma unroll 8
     for (int part = 0; part < n_parts; ++part) {
-      merged.sum += tallies[part * n_labels + label].relative_to(merged.shift);
+      merged.sum += partials[part * n_labels + label].relative_to(merged.shift);
     }
     return merged;
   });
   if (total.sum == 0 && !broken) {
-    write_shares(probs, n_labels, [&](int label) { return tally_own_tokens(problem, row, label); });
+    write_shares(probs, n_labels, [&](int label) { return sum_own_tokens(problem, row, label); });
   }
   if (problem.totals && lane_index() == 0) {
     const float log_total =

@@ -1,6 +1,6 @@
 """Step 3: weighing a block of tokens against a tile of 32 labels, and adding up the votes.
 
-A tally is `votes * exp(shift)`, where the shift follows the best voter so that none underflows.
+A partial is `votes * exp(shift)`, where the shift follows the best voter so that none underflows.
 """
 
 import triton

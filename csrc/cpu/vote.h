@@ -10,9 +10,9 @@ inline bool is_repeat(const int64_t* ids, int64_t position) {
 }
 
 // Each label's votes, held relative to the best voter so far, so that none underflows.
-class Tally {
+class Accumulator {
  public:
-  explicit Tally(const Problem& problem)
+  explicit Accumulator(const Problem& problem)
       : problem_(problem), votes_(ceil_div(problem.n_labels, kLabelTile) * kLabelTile) {}
 
   void clear() {
@@ -46,7 +46,7 @@ class Tally {
     }
   }
 
-  // Writes the probabilities, NaN if the tally is empty, and returns the log of the total.
+  // Writes the probabilities, NaN if the accumulator is empty, and returns the log of the total.
   double write(float* probs) const {
     double total = 0;
     for (int64_t label = 0; label < problem_.n_labels; ++label) total += votes_[label];
@@ -73,15 +73,15 @@ class TableVote {
 
   bool may_vote(int32_t token) const { return problem_.log_peak[token] > -kInf; }
 
-  void add(const std::vector<Voter>& voters, Tally& tally) const {
+  void add(const std::vector<Voter>& voters, Accumulator& accumulator) const {
     const int64_t n_tiles = ceil_div(problem_.n_labels, kLabelTile);
     for (const Voter& voter : voters) {
-      const double factor = tally.admit(voter.gap + problem_.log_peak[voter.token]);
+      const double factor = accumulator.admit(voter.gap + problem_.log_peak[voter.token]);
       for (int64_t tile = 0; tile < n_tiles; ++tile) {
         const int64_t index = problem_.tile_index[voter.token * n_tiles + tile];
         if (index == 0) continue;
         const float* weights = problem_.tiles + index * kLabelTile;
-        double* votes = tally.votes() + tile * kLabelTile;
+        double* votes = accumulator.votes() + tile * kLabelTile;
         for (int i = 0; i < kLabelTile; ++i) votes[i] += factor * weights[i];
       }
     }
