@@ -7,8 +7,10 @@
 
 namespace semkernel {
 
-constexpr int kLabelTile = 32;     // labels in a tile of the weight table
-constexpr double kMaxGap = 700.0;  // a token further below the largest logit never votes
+// Labels in a tile of the weight table: one for each lane of a warp, and 128 bytes.
+constexpr int kLabelTile = 32;
+// A token further below the largest logit never votes. `MAX_GAP` in semkernel/reference.py.
+constexpr double kMaxGap = 700.0;
 
 enum class Dtype : int64_t { kFloat32, kFloat16, kBFloat16 };
 

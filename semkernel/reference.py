@@ -14,7 +14,8 @@ from torch import Tensor
 
 LabelTokenIds = Tensor | Sequence[int] | Sequence[Sequence[int]] | Sequence[int | Sequence[int]]
 
-# A token further than this below the largest logit is taken as masked, and never votes.
+# A token further than this below the largest logit is taken as masked, and never votes. exp(-700)
+# is about the smallest that float64 holds in full.
 MAX_GAP = 700.0
 
 

@@ -1,4 +1,6 @@
-// The kernel for x86-64 with AVX2, FMA and F16C. Only this file is compiled for them.
+// The kernel's SIMD primitives for x86-64 with AVX2, FMA and F16C: 32-byte loads, a group's
+// maximum, and comparisons as bit masks. Only this file is compiled for them, and binding.cpp picks
+// it at run time.
 #ifdef __x86_64__
 
 #include <immintrin.h>
@@ -80,6 +82,7 @@ uint64_t group_above(const T* group, int32_t key) {
       const __m256i bytes =
           _mm256_packs_epi16(_mm256_cmpgt_epi16(load_keys(group + i), threshold),
                              _mm256_cmpgt_epi16(load_keys(group + i + 16), threshold));
+      // Packing works within each 128-bit half, so the permutation puts the logits back in order.
       const uint32_t bits = _mm256_movemask_epi8(_mm256_permute4x64_epi64(bytes, 0b11011000));
       mask |= uint64_t{bits} << i;
     }

@@ -1,4 +1,10 @@
-// The fused form's weights: cosines between the voters' embeddings and the labels'.
+// The fused form's weights: w(v, l) from the embeddings of a row's voters and of the labels.
+//
+// Bytes, for a row: k embeddings of d elements, gathered from memory, which is most of this form's
+// time. The labels' embeddings are converted once for each call, and then stay in cache.
+//
+// This is a matrix product as BLAS libraries write it: operands packed as aligned floats, a
+// register-tiled microkernel, cache blocking along d, and a software prefetch of the next gather.
 #pragma once
 
 #include "vote.h"
@@ -9,6 +15,7 @@ namespace semkernel::SEMKERNEL_ISA {
 constexpr int kTokenBlock = 4;
 constexpr int kLabelBlock = 3;
 // Float sums stop after this many vectors and go on in double: longer ones miss the accuracy.
+// With AVX2, four tokens' chunks take 16 KB, half of a usual L1.
 constexpr int64_t kChunk = 128;
 
 // Rows of the embedding matrix as floats, padded with zeros to whole vectors.
@@ -118,7 +125,7 @@ class CosineVote {
       std::fill(dots_.begin(), dots_.end(), 0.0);
       const std::span next = std::span(voters).subspan(first + n);
       int64_t share = 0;
-      // Runs outermost: the tokens' share of a run stays in L1 while the labels stream past.
+      // Chunks outermost: the tokens' chunks stay in L1 while the labels stream past.
       for (int64_t start = 0; start < tokens_.width(); start += kChunk) {
         for (size_t entry = 0; entry < labels_.entries.size(); entry += kLabelBlock) {
           prefetch(next.first(std::min<size_t>(kTokenBlock, next.size())), share++);
@@ -145,6 +152,7 @@ class CosineVote {
     }
   }
 
+  // The microkernel: 12 multiply-adds for 7 loads.
   void multiply(int64_t entry, int64_t start, int64_t end) {
     const Floats *tokens[kTokenBlock], *labels[kLabelBlock];
     for (int t = 0; t < kTokenBlock; ++t) tokens[t] = tokens_.row(t);

@@ -1,6 +1,10 @@
-// Scan, select and vote, shared out among threads. avx2.cpp and portable.cpp each include this
-// after defining `Floats`, `Ints`, `load`, `max`, `sum_lanes`, `group_max`, `group_above` and
-// `keys_above`.
+// The whole operator on a CPU: scan, select and vote, shared out among threads.
+//
+// One thread takes a row through all three passes, so the maxima and the logits that are read again
+// are still in its cache. Rows are scheduled dynamically, by an atomic counter.
+//
+// avx2.cpp and portable.cpp each include this after defining `Floats`, `Ints`, `load`, `max`,
+// `sum_lanes`, `group_max`, `group_above` and `keys_above`.
 #pragma once
 
 #include "cosines.h"
@@ -8,7 +12,7 @@
 
 namespace semkernel::SEMKERNEL_ISA {
 
-// Fewer logits than this are not worth waking another thread for.
+// Fewer logits than this are not worth waking another thread for. It is ATen's grain size.
 constexpr int64_t kLogitsPerThread = 32768;
 
 template <typename T>

@@ -1,11 +1,14 @@
-// Logits as floats, and as integer keys that sort the same way.
+// Logits as floats, and as order-preserving integer keys, as a radix sort uses them. Comparing keys
+// needs no conversion, so a vector holds twice as many of a half type.
 #pragma once
 
 #include "solve.h"
 
 namespace semkernel {
 
-constexpr int kGroup = 64;  // logits that share one maximum; a bit each in a 64-bit mask
+// Logits that share one maximum: a bit each in a 64-bit mask, and near sqrt(V / k) at the default
+// sizes, where the two stages of selection have equal work.
+constexpr int kGroup = 64;
 constexpr float kInf = std::numeric_limits<float>::infinity();
 constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 

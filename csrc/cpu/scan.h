@@ -1,4 +1,10 @@
-// Step 1, the only pass over the logits: the maximum of each group, and the sum of exponentials.
+// Pass 1, the scan: the maximum of each group of 64 logits and, if wanted, their logsumexp.
+//
+// Bytes, for a row: all V logits are read, once, and V / 64 keys are written. Nothing else reads a
+// whole row, so this pass is bound by memory bandwidth and sets the operator's time.
+//
+// Maxima are taken with SIMD on integer keys, so half types are never converted, behind a software
+// prefetch. The logsumexp is an online softmax that skips groups too far down to matter.
 #pragma once
 
 namespace semkernel::SEMKERNEL_ISA {
@@ -6,6 +12,7 @@ namespace semkernel::SEMKERNEL_ISA {
 constexpr int kLanes = sizeof(Floats) / sizeof(float);
 
 // exp(x) for x up to 80, to a relative 3e-6; anything below -80 counts as -80.
+// Range reduction to 2^n * 2^f, then a polynomial of degree 4 for f in [-0.5, 0.5].
 inline Floats exp_lanes(Floats x) {
   constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
   constexpr float kLog2e = 1.44269504f;
@@ -39,7 +46,7 @@ class Row {
   T tail_[kGroup];
 };
 
-// sum * exp(shift), for sums that would leave the range of a double.
+// The online softmax's state: sum * exp(shift), for sums that would leave the range of a double.
 struct ExpSum {
   float shift = -kInf;
   double sum = 0;
@@ -60,7 +67,7 @@ void prefetch_group(const T* group, int bytes_ahead = 0) {
 
 template <typename T, bool kSumExp>
 ExpSum scan(const Row<T>& row, int64_t first_group, int64_t end_group, int32_t* maxima) {
-  constexpr int kPrefetchBytes = 4096;  // the hardware's prefetcher stops at each page
+  constexpr int kPrefetchBytes = 4096;  // one page, where the hardware's prefetcher stops
   constexpr float kHeadroom = 4;        // spares an ascending row a rescaling for each group
   constexpr float kNegligible = -36;    // 2^30 such terms add up to less than 1e-6
   ExpSum total;

@@ -1,5 +1,10 @@
-// Step 2, the exact top k: the k best groups hold the k best tokens, so only those are read again.
-// Nothing is sorted. Lists stay in order of id, which settles ties.
+// Pass 2, an exact top k in two stages: the k best groups hold the k best tokens.
+//
+// Bytes, for a row: its V / 64 keys, from cache, and the logits of about k groups, which at the
+// default sizes is 2% of what the scan reads.
+//
+// Nothing is sorted. Each stage bisects for a threshold that k integer keys reach, and walks the
+// set bits of a SIMD comparison's mask. Lists stay in order of id, which settles ties.
 #pragma once
 
 #include "scan.h"
@@ -69,6 +74,7 @@ class Selector {
     Cut cut = find_cut(keys_.data(), keys_.size(), threshold, largest, k, k);
     size_t n_kept = 0;
     for (size_t i = 0; i < keys_.size(); ++i) {
+      // Branch-free compaction: whether a key is kept cannot be predicted.
       tokens_[n_kept] = tokens_[i];
       n_kept += cut.admits(keys_[i]);
     }
@@ -84,7 +90,8 @@ class Selector {
     int32_t smallest = largest;
     for (int64_t i = 0; i < n_groups; ++i) smallest = std::min(smallest, maxima[i]);
     const int32_t low = n_groups < k ? kLowestFinite : std::max(smallest, kLowestFinite);
-    // A few spare groups cost less than the bisection steps that would shed them.
+    // An eighth more groups, read once, cost less than the bisection steps that would shed them,
+    // each of which reads every maximum.
     Cut cut = find_cut(maxima, n_groups, low, largest, k, k + k / 8);
     groups_.clear();
     for (int64_t base = 0; base < n_groups; base += kGroup) {

@@ -1,4 +1,9 @@
-// Step 3: adding up one row's votes, and turning them into probabilities.
+// Pass 3, the vote: s(l) = sum of exp(z_v - max z) * w(v, l), and each label's share of it.
+//
+// Bytes, for each top token: 4 of the prepared table to learn whether it votes, and if so an index
+// and at most 128 bytes for each tile of labels. For each row, L probabilities are written.
+//
+// The sum is an online softmax, in double.
 #pragma once
 
 #include "scan.h"

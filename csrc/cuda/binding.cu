@@ -1,4 +1,5 @@
-// The C entry points: they pick the kernels' instances and launch them on the caller's stream.
+// The C entry points: they pick the kernels' instances and launch them on the caller's stream, with
+// programmatic dependent launch (PDL) where the GPU has it. Nothing here allocates or synchronises.
 #include "kernels.cuh"
 
 namespace semkernel {

@@ -1,4 +1,10 @@
-// The fused form's weights: cosines between the voters' embeddings and the labels'.
+// The fused form's weights: w(v, l) from the embeddings of 4 voters and 8 labels for each warp.
+//
+// Bytes, for each such block: 12 rows of d elements, once for each id that a label may have. The
+// labels' rows are the same for every block, so they come from L2.
+//
+// This is a gather fused into a matrix product, with register tiling and no tensor cores: the 32
+// dot products and 12 norms come from one sweep over d, and no [k, d] copy exists.
 #pragma once
 
 #include "vote.cuh"
@@ -79,6 +85,7 @@ __device__ ExpSum partial_from_embeddings(const Problem& problem, const Voters& 
     if (slot < n_tokens && weight > 0) partial.add({weight, gap});
   }
 #pragma unroll
+  // Lanes 8 apart hold the same label, for different tokens.
   for (int step = kLabelBlock; step < kWarp; step *= 2) {
     partial.add({__shfl_xor_sync(kAllLanes, partial.sum, step),
                  __shfl_xor_sync(kAllLanes, partial.shift, step)});

@@ -1,5 +1,10 @@
-// The kernels that follow the scan. With a prepared table of up to 32 labels, `select_kernel` goes
-// on to vote and is the last. Otherwise a third spreads each row's tokens and labels over warps.
+// The kernels that follow the scan, put together from select.cuh, vote.cuh and cosines.cuh.
+//
+// `select_kernel` finds each row's top k. With a prepared table of up to 32 labels it goes on to
+// vote, and is the last launch. Otherwise a third kernel splits each row's voters and labels over
+// warps, as split-K does a matrix product, and the last warp to arrive reduces them.
+//
+// Bytes between the two, for a row: 16 of state, k token ids, and 8 for each label and part.
 #pragma once
 
 #include "cosines.cuh"
@@ -93,6 +98,8 @@ __global__ void __launch_bounds__(kVoteThreads) table_vote_kernel(Problem proble
   });
 }
 
+// Three blocks for each multiprocessor leave a thread 168 registers, for its 44 sums and 12
+// packets.
 template <typename E, typename Load>
 __global__ void __launch_bounds__(kVoteThreads, 3) fused_vote_kernel(Problem problem, Plan plan) {
   vote<kLabelBlock>(problem, plan, [&](const Voters& voters, int block, int part) {

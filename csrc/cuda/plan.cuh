@@ -1,4 +1,7 @@
 // How a problem is cut up among the kernels, and where their scratch lies.
+//
+// The sizes here follow from the reasons beside them. They were timed together on an H200 at commit
+// fc6f5d8, but not tuned one by one.
 #pragma once
 
 #include <algorithm>
@@ -7,13 +10,16 @@
 
 namespace semkernel {
 
-constexpr int kSmallK = 128;  // selection is compiled for two sizes of shared memory
+// Selection is compiled for two sizes of shared memory: 2 KB, which never limits occupancy, and
+// 36 KB, the most that a power of two can take without opting in to more.
+constexpr int kSmallK = 128;
 constexpr int kMaxK = 2048;
-constexpr int kScanThreads = 256;
-constexpr int kSelectThreads = 256;
-constexpr int kVoteThreads = 128;
-constexpr int kLoadsInFlight = 4;
-// In the fused form a warp takes the cosines of 4 tokens with 8 labels at a time.
+constexpr int kScanThreads = 256;    // its warps are independent, so this hardly matters
+constexpr int kSelectThreads = 256;  // 16 logits each cover the kept groups at the default sizes
+constexpr int kVoteThreads = 128;    // small blocks spread a few rows over more multiprocessors
+constexpr int kLoadsInFlight = 4;    // 64 bytes for each thread, to cover the latency of memory
+// In the fused form a warp takes the cosines of 4 tokens with 8 labels at a time. Of the ways to
+// make 32 pairs, that loads the fewest rows.
 constexpr int kTokenBlock = 4;
 constexpr int kLabelBlock = 8;
 
@@ -48,10 +54,12 @@ inline Plan make_plan(const Problem& problem, int multiprocessors, void* scratch
   const int packet_size = problem.logits_dtype == Dtype::kFloat32 ? 4 : 8;
   plan.every_token = problem.k == problem.vocab;
 
-  // Groups of about sqrt(V / k) logits give the two stages of selection equal work.
+  // Groups of about sqrt(V / k) logits give the two stages of selection equal work. A group lies
+  // within a warp, so it has at most 32 packets.
   const double group = std::sqrt(double(problem.vocab) / (plan.every_token ? 1 : problem.k));
   plan.group_shift = std::clamp(int(std::log2(2 * group / packet_size)), 1, 5);
 
+  // One packet more for a row that is not aligned. A small batch needs more warps, not more loads.
   const int64_t n_packets = ceil_div(problem.vocab + packet_size - 1, packet_size);
   const bool fills_gpu =
       problem.batch * n_packets >= int64_t{multiprocessors} * kScanThreads * kLoadsInFlight;
@@ -63,9 +71,11 @@ inline Plan make_plan(const Problem& problem, int multiprocessors, void* scratch
   plan.n_tiles = ceil_div(problem.n_labels, kLabelTile);
   plan.vote_in_select = !fused && !plan.every_token && plan.n_tiles == 1;
   plan.label_blocks = fused ? ceil_div(problem.n_labels, kLabelBlock) : plan.n_tiles;
+  // As many parts as there are voters for, up to four waves of 64 warps on each multiprocessor,
+  // and few enough for one warp to merge.
   plan.n_parts = std::min({ceil_div(problem.k, fused ? kTokenBlock : kWarp),
                            ceil_div(256 * multiprocessors, problem.batch * plan.label_blocks),
-                           ceil_div(256, plan.n_tiles)});  // one warp merges them all
+                           ceil_div(256, plan.n_tiles)});
 
   const auto reserve = [&]<typename Item>(Item*& pointer, int64_t per_row) {
     pointer = reinterpret_cast<Item*>(reinterpret_cast<uintptr_t>(scratch) + plan.scratch_bytes);

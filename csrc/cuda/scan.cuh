@@ -1,4 +1,11 @@
-// Step 1, the only pass over the logits: the maximum of each group of neighbouring tokens.
+// Pass 1, the scan: the maximum of each group of neighbouring logits.
+//
+// Bytes, for a row: all V logits are read, once, and a float is written for each group. Nothing
+// else reads a whole row, so this pass is bound by memory bandwidth and sets the operator's time.
+//
+// Loads are 16 bytes wide and coalesced, with several in flight for each thread, and groups are
+// reduced by warp shuffles: there is no shared memory and no barrier. If the logsumexp is wanted,
+// each warp also leaves the (maximum, sum) pair of an online softmax.
 #pragma once
 
 #include "plan.cuh"
@@ -41,6 +48,7 @@ class Row {
 
  private:
   const T* logits_;
+  // `skew_` is how many elements the row starts past a 16-byte boundary.
   int vocab_, skew_;
 };
 
@@ -70,6 +78,7 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Problem problem, Pla
 #pragma unroll
     for (int j = 0; j < Packet<T>::kSize; ++j) {
       largest = fmaxf(largest, packets[i][j]);
+      // fmaxf drops a NaN.
       has_nan |= packets[i][j] != packets[i][j];
     }
     total.shift = fmaxf(total.shift, largest);

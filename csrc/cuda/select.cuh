@@ -1,6 +1,11 @@
-// Step 2, the exact top k: the k best groups hold the k best tokens, so only those are read again.
-// Nothing is sorted. A bisection finds the threshold to clear, and a prefix sum packs what clears
-// it, in an order that is the same on every run.
+// Pass 2, an exact top k in two stages: the k best groups hold the k best tokens.
+//
+// Bytes, for a row: its maxima, and the logits of k to 1.25 k groups, which at the default sizes is
+// 4% of what the scan reads. Each step of a bisection reads them again, from cache.
+//
+// Nothing is sorted. One block bisects for a threshold that k values reach, on order-preserving
+// integer keys as a radix select does, and compacts those into shared memory with a prefix sum, in
+// an order that is the same on every run.
 #pragma once
 
 #include <climits>
@@ -12,7 +17,7 @@ namespace semkernel {
 
 constexpr int kSelectWarps = kSelectThreads / kWarp;
 
-// Reductions over the block, at one barrier each: two buffers take turns, so that a fast warp
+// Reductions over the block, at one barrier each. They are double-buffered, so that a fast warp
 // cannot overwrite what a slow one has yet to read.
 class Block {
  public:
@@ -56,6 +61,7 @@ class Block {
 // Integers that sort as logits do, and step by one between neighbouring values of T.
 template <typename T>
 struct Keys {
+  // The low bits of a float32 that T leaves zero. Dropping them shortens the bisection.
   static constexpr int kSpareBits = sizeof(T) == 4 ? 0 : std::is_same_v<T, Float16> ? 13 : 16;
 
   __device__ static int of(float value) {
@@ -86,7 +92,8 @@ struct Kept {
 template <typename T, typename ForEach, typename Store>
 __device__ Kept keep_best(Block& block, ForEach for_each, float low, float high, int id_limit,
                           int k, int capacity, Store store) {
-  // Halving the values converges fastest, except near 0; halving their keys always ends.
+  // Halving the values converges fastest, except near 0; halving their keys always ends. Twelve
+  // halvings narrow the widest range, kMaxGap, to under 0.2.
   constexpr int kValueSteps = 12;
   int low_key = Keys<T>::of(low), high_key = Keys<T>::of(high);
   int first_id = 0;
@@ -119,6 +126,7 @@ __device__ Kept keep_best(Block& block, ForEach for_each, float low, float high,
     }
   }
 
+  // Stream compaction: the last counts give each thread its place in the list.
   int slot = kept.in_lower_warps + sum_of_lower_lanes(kept.own);
   if (kept.own > 0) {
     for_each([&](float x, int id) {
@@ -131,7 +139,8 @@ __device__ Kept keep_best(Block& block, ForEach for_each, float low, float high,
 
 template <int kLargestK>
 struct Lists {
-  // A few spare entries cost less than the bisection steps that would shed them.
+  // Spare entries cost less than the bisection steps that would shed them. Half as many again
+  // makes 36 KB at kMaxK, of the 48 KB of static shared memory that every GPU has.
   static constexpr int kCapacity = kLargestK + kLargestK / 2;
 
   int ids[kCapacity];  // first the best groups, in the end the best tokens
@@ -144,9 +153,11 @@ template <typename T, int kLargestK>
 __device__ int select_tokens(Block& block, Lists<kLargestK>& lists, const Problem& problem,
                              const Plan& plan, int64_t row, float largest, float smallest) {
   const int k = problem.k;
+  // One lower than the limit, for rounding; `Voters::gap` makes the exact cut.
   const float floor = fmaxf(largest - float(kMaxGap + 1), -FLT_MAX);
   const auto store_id = [&](int slot, float, int id) { lists.ids[slot] = id; };
 
+  // Stage one, on the groups' maxima.
   const float* maxima = plan.maxima + row * plan.n_groups;
   const auto each_group = [&](auto visit) {
 #pragma unroll 4
@@ -155,6 +166,7 @@ __device__ int select_tokens(Block& block, Lists<kLargestK>& lists, const Proble
   const Kept groups = keep_best<T>(block, each_group, fmaxf(smallest, floor), largest,
                                    plan.n_groups, k, k + k / 4, store_id);
 
+  // Stage two, on the logits of the groups that were kept.
   const Row<T> logits(problem, row);
   const int n_packets = groups.count << plan.group_shift;
   const auto each_logit = [&](auto visit) {

@@ -1,5 +1,10 @@
-// Step 3, a warp's share of the vote. Each partial is relative to its own best voter, so none
-// underflows, and the partials are merged in a fixed order.
+// Pass 3, a warp's share of the vote: s(l) = sum of exp(z_v - max z) * w(v, l).
+//
+// Bytes, for each voter and tile of the prepared table: its logit, 8 bytes of scale and index, and
+// one coalesced 128-byte tile. For each row, L probabilities are written.
+//
+// Each partial sum is an online softmax, held relative to its own best voter so that none
+// underflows. They are merged in a fixed order, so a call gives the same bits every time.
 #pragma once
 
 #include "plan.cuh"
@@ -33,7 +38,7 @@ struct Voters {
 // The prepared form. Each lane looks one token up, then gathers the votes for one label.
 __device__ inline ExpSum partial_from_table(const Problem& problem, int n_tiles,
                                             const Voters& voters, int tile, int part, int n_parts) {
-  constexpr int kLoads = 8;
+  constexpr int kLoads = 8;  // tiles in flight, to hide the latency of the gather
   const int n_tokens = voters.state.n_tokens;
   ExpSum partial = ExpSum::zero();
   for (int first = part; first < n_tokens; first += n_parts * kWarp) {
@@ -44,6 +49,7 @@ __device__ inline ExpSum partial_from_table(const Problem& problem, int n_tiles,
       index = problem.tile_index[int64_t{token} * n_tiles + tile];
       score = problem.log_peak[token] + voters.gap(problem, token);
     }
+    // The table is sparse: at the default tau most top tokens vote for nothing.
     const unsigned has_weights = __ballot_sync(kAllLanes, index != 0);
     if (has_weights == 0) continue;
     ExpSum added{0.0f, fmaxf(warp_max(score), -FLT_MAX)};

@@ -1,4 +1,5 @@
-// Loads, and what the 32 threads of a warp do together.
+// What the kernels share: 16-byte vectorised loads, warp reductions and prefix sums by shuffles,
+// the state of an online softmax, and programmatic dependent launch (PDL).
 #pragma once
 
 #include <cuda_fp16.h>
@@ -21,7 +22,8 @@ __device__ inline int64_t warp_index_in_grid() {
   return int64_t{blockIdx.x} * (blockDim.x / kWarp) + threadIdx.x / kWarp;
 }
 
-// From Hopper on, a kernel may be started early and wait here for the one before it.
+// PDL, on Hopper and later: a kernel is started early, and waits here for the stores of the one
+// before it. That hides launch latency, which is most of a small batch's time.
 __device__ inline void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
@@ -66,7 +68,7 @@ struct Packet {
   }
 };
 
-// The maximum over each run of `width` lanes.
+// The maximum over each run of `width` lanes, by a butterfly reduction.
 __device__ inline float warp_max(float x, int width = kWarp) {
 #pragma unroll
   for (int step = 1; step < kWarp; step *= 2) {
@@ -86,6 +88,7 @@ __device__ Number warp_sum(Number x) {
 __device__ inline int warp_sum(int x) { return __reduce_add_sync(kAllLanes, x); }
 #endif
 
+// An exclusive prefix sum.
 __device__ inline int sum_of_lower_lanes(int x) {
   int sum = x;
 #pragma unroll
@@ -96,7 +99,7 @@ __device__ inline int sum_of_lower_lanes(int x) {
   return sum - x;
 }
 
-// Lane i gets the warp's sum of x[i], for 31 shuffles rather than 160.
+// A reduce-scatter: lane i gets the warp's sum of x[i], for 31 shuffles rather than 160.
 template <int kHalf = kWarp / 2>
 __device__ float sum_across_lanes(float (&x)[kWarp]) {
   const bool upper = lane_index() & kHalf;
@@ -109,7 +112,8 @@ __device__ float sum_across_lanes(float (&x)[kWarp]) {
   return x[0];
 }
 
-// sum * exp(shift), for sums that would leave the range of a float.
+// The online softmax's state: sum * exp(shift), for sums that would leave the range of a float.
+// An empty one has a finite shift, since -inf less -inf is NaN.
 struct alignas(8) ExpSum {
   float sum, shift;
 

@@ -8,7 +8,7 @@ from semkernel.backends.build import load_library
 from semkernel.backends.native import NativeBackend, Problem
 
 FLAGS = ("-std=c++20", "-O3", "-ffp-contract=fast", "-fvisibility=hidden")
-MAX_VOCAB = 1 << 30
+MAX_VOCAB = 1 << 30  # token ids are int32, and `kNegligible` in csrc/cpu/scan.h assumes this
 
 
 class CpuBackend(NativeBackend):

@@ -9,7 +9,7 @@ from semkernel.backends.native import NativeBackend, Problem
 from semkernel.errors import BackendError
 
 MAX_K = 2048  # `kMaxK` in csrc/cuda/plan.cuh
-MAX_VOCAB = 1 << 24
+MAX_VOCAB = 1 << 24  # keeps every index within a row far from the end of an int32
 
 
 def nvcc_flags(major: int, minor: int) -> tuple[str, ...]:

@@ -1,5 +1,7 @@
 """The route for any device, and every backend's backward pass.
 
+It takes the kernels' three passes in PyTorch operations: group maxima, a two-stage top k, and a
+shifted sum of votes. It copies each block of rows at least once, where the kernels copy nothing.
 No shape depends on the data and nothing synchronises, so it can be traced and captured.
 """
 
@@ -13,7 +15,7 @@ from semkernel._utils.tensors import row_blocks, widest_float
 from semkernel.backends.base import Cosines, Lookup, Result, ScaledWeights, Table
 from semkernel.reference import MAX_GAP
 
-_GROUP = 64
+_GROUP = 64  # near sqrt(V / k) at the default sizes, as in the kernels
 
 
 class _Votes(NamedTuple):
@@ -83,6 +85,7 @@ def _accumulate(
     votes = ((scores - shift).exp()[:, None] @ weights.scaled.to(wide)).squeeze(1)
     total = votes.sum(-1, keepdim=True).where(anyone_votes, 1.0)
 
+    # The constrained softmax, for rows where nobody votes. A repeated id counts once.
     repeats = (label_ids[:, :, None] == label_ids[:, None, :]).tril(-1).any(-1)
     own = logits[:, label_ids].to(wide).masked_fill(repeats, -math.inf).flatten(1)
     has_own = usable & (own.detach().amax(-1, keepdim=True) > -math.inf)

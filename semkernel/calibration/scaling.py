@@ -106,7 +106,8 @@ class PriorCorrection(Calibrator):
             raise ValueError(f"class_shares has {len(shares)} classes, but probs has {n}")
         logs = _centred_logs(probs)
         spread = max((logs - logs.mean(0)).std(), _SMALLEST_SPREAD)
-        self.temperature_ = 0.9 * spread**0.6 if self.rescale else 1.0  # see docs/calibration.md
+        # Both numbers were chosen on the fitting rows of `python -m benchmarks.paper`.
+        self.temperature_ = 0.9 * spread**0.6 if self.rescale else 1.0
         self.biases_ = np.log(shares) - _logs(probs.mean(0)) / self.temperature_
 
     def _transform(self, probs: Floats) -> Floats:

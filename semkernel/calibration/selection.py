@@ -11,10 +11,10 @@ from semkernel.calibration.base import Calibrator
 from semkernel.calibration.per_class import Isotonic, Platt, PlattBinning
 from semkernel.calibration.scaling import Dirichlet, PriorCorrection, Temperature
 
-MIN_ROWS = 10
+MIN_ROWS = 10  # two for each fold
 _FOLDS = 5
 _ROWS_PER_CLASS_FOR_CURVES = 200
-_MOST_CLASSES_TO_MIX = 100
+_MOST_CLASSES_TO_MIX = 100  # mixing has a parameter for each pair of classes
 
 Chain = list[Calibrator]  # applied in turn
 

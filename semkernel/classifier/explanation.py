@@ -9,7 +9,7 @@ from semkernel.backends.pytorch import top_tokens
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.scorer import Scorer
 
-_SMALLEST_SHOWN = 5e-4
+_SMALLEST_SHOWN = 5e-4  # a smaller share would print as 0.0%
 
 
 class Ballot(NamedTuple):

@@ -1,4 +1,7 @@
-"""Where each row of a `generate` call stands. No step number is passed, so it is inferred."""
+"""Where each row of a `generate` call stands. No step number is passed, so it is inferred.
+
+A row's state is a node of the label trie while it spells a label, and otherwise a `Stage`.
+"""
 
 import enum
 from collections.abc import Sequence

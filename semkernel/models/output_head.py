@@ -55,7 +55,7 @@ def _measure(head: Any, model: Any) -> Tensor:
         ) from cause
     if type(matrix) is not Tensor:
         raise ValueError("the output head is sharded across devices; gather it first")
-    if not error < 0.05:
+    if not error < 0.05:  # room for a quantised head, which also rounds its input
         raise ValueError(
             f"the output head, a {type(head).__name__}, is not a linear map; "
             "if it has dropout, call model.eval()"

@@ -110,7 +110,7 @@ class ServedModel:
             else:
                 entries = [{"token": t, "logprob": p} for t, p in found["top_logprobs"][0].items()]
             top = [_TopToken(self._id_of(entry), float(entry["logprob"])) for entry in entries]
-            if top and sum(math.exp(each.log_prob) for each in top) <= 1.02:
+            if top and sum(math.exp(each.log_prob) for each in top) <= 1.02:  # room for rounding
                 return top
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
             pass

@@ -13,7 +13,7 @@ from torch import Tensor
 from semkernel.ops import validation
 from semkernel.ops.weights import cosine_weights, directions
 
-_BLOCK_ELEMENTS = 1 << 21
+_BLOCK_ELEMENTS = 1 << 21  # for each temporary: 16 MB in float64
 
 
 class WithStandIns(NamedTuple):

@@ -10,7 +10,7 @@ from semkernel.ops import validation
 
 Method = Literal["auto", "semantic", "constrained"]
 
-_OTHER_TAUS = (0.1, 0.2, 0.4, 0.8)
+_OTHER_TAUS = (0.1, 0.2, 0.4, 0.8)  # halving steps from the paper's
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Recipe:
 
 
 _RECIPES = {
+    # tau and softening were chosen on the fitting rows of `python -m benchmarks.paper`.
     "auto": Recipe(tau=0.2, centred=True, softening=0.8),
     "semantic": Recipe(),
     "constrained": Recipe(tau=None),

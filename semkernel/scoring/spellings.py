@@ -3,6 +3,7 @@
 A label has words, a word has spellings (leading space, case), and a spelling is a sequence of
 tokens. A first token that carries its word is one of the label's *own tokens*, and gathers
 neighbours. Every other spelling is a *path*, worth the product of its tokens' probabilities.
+All spellings are held in one trie.
 """
 
 from collections import defaultdict
@@ -15,6 +16,7 @@ from semkernel.scoring.trie import Node, Tokens
 
 # A word's tokens depend on what comes before it, so it is spelled after each of these.
 _CONTEXTS = (("Answer:", " "), ("Answer:", ""), ("Answer:\n", ""), ("", ""))
+# With fewer, `f` would stand for fear. SmolLM2 has 42 such tokens for the GoEmotions labels.
 _LETTERS_THAT_CARRY_A_WORD = 4
 
 

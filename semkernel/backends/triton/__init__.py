@@ -72,6 +72,7 @@ def _shape_of(logits: Tensor, label_ids: Tensor, **others: Any) -> Shape:
 def _run(shape: Shape, **tensors: Tensor) -> Result:
     logits = tensors["logits"]
     addresses = {name: tensor.data_ptr() for name, tensor in tensors.items()}
+    # Triton compiles another kernel for a pointer that is not aligned to 16 bytes.
     alignment = tuple([address % 16 == 0 for address in addresses.values()])
     call = _call_for(shape, logits.device, alignment)
     if INTERPRETED:
@@ -99,6 +100,7 @@ class _Call:
     def __init__(self, chosen: Plan, device: torch.device) -> None:
         self._plan, self._device = chosen, device
         self._compiled: list[Callable[..., None]] = []
+        # One allocation serves all the scratch buffers, each from the start of a cache line.
         self._offsets, self._scratch_bytes = {}, 0
         for name, (size, dtype) in chosen.scratch.items():
             self._offsets[name] = self._scratch_bytes

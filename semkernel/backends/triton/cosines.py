@@ -1,4 +1,12 @@
-"""The fused form's weights: cosines between the voters' embeddings and the labels'."""
+"""The fused form's weights: w(v, l) from the embeddings of some voters and a tile of labels.
+
+Bytes, for a block of voters: their rows and the tile's 32 label rows, d elements each, once for
+each id that a label may have. The labels' rows are the same for every block, so they come from L2.
+
+This is a gather fused into a matrix product: dot products and both norms come from one sweep over
+d, and no `[k, d]` copy exists. Blocks use tensor cores, with 3xTF32 for float32 and Kahan
+summation between steps. A lone voter uses plain multiply-adds.
+"""
 
 import triton
 import triton.language as tl
@@ -100,9 +108,12 @@ def cosine_weights(
             sums = sweep_block(token_rows, label_rows, listed, in_range, DIM, BLOCK_DIM, WIDEN)
         dots, token_squares, label_squares = sums
         norms = tl.sqrt_rn(token_squares)[:, None] * tl.sqrt_rn(label_squares)[None, :]
+        # Correctly rounded, like the roots: a cosine's error is large beside cosine - tau.
         cosine = tl.minimum(tl.div_rn(dots, tl.where(norms > 0, norms, 1.0)), 1.0)
         cosine = tl.where(tokens[:, None] == ids[None, :], 1.0, cosine)
+        # A label takes the nearest of its tokens; starting from 0 gives the ReLU.
         weights = tl.maximum(weights, cosine - tau)
+        # An id out of range was loaded as zeros, so this catches it too.
         invalid |= (label_squares == 0) & (labels < n_labels)
         position += 1
     return tl.where(tl.max(weights, 1) > 0, 0.0, -INF), tl.where(invalid[None, :], nan(), weights)

@@ -1,7 +1,11 @@
-"""The kernels that follow the scan.
+"""The two kernels that follow the scan, put together from `select`, `vote` and `cosines`.
 
-With a prepared table of up to 32 labels, `select_kernel` goes on to vote, and is the last.
-Otherwise `vote_kernel` spreads each row's tokens and labels over many programs.
+`select_kernel` finds each row's top k. With a prepared table of up to 32 labels it goes on to
+vote, and is the last launch. Otherwise `vote_kernel` splits each row's voters and labels over many
+programs, as split-K does a matrix product, and the last program to arrive reduces them.
+
+Bytes between the two, for a row: a 64-byte header, k token ids, and 33 floats for each program.
+No floats are added atomically, so a call gives the same bits every time.
 """
 
 import triton
@@ -68,6 +72,7 @@ def select_kernel(
         log_sum = merge_chunk_sums(chunk_sums + 2 * row * n_chunks, n_chunks, row_max, BLOCK_CHUNKS)
 
     kept = picks + HEADER
+    # Up to 128 candidates are ranked by comparing all pairs, so selection may stop early.
     RANK_LATER: tl.constexpr = VOTE_HERE and BLOCK_K <= 128
     if EVERY_TOKEN:
         n_tokens = vocab
@@ -76,6 +81,7 @@ def select_kernel(
             row_logits, groups, group_max, row_max, kept + BLOCK_K, kept,
             vocab, k, BLOCK_K if RANK_LATER else k, GROUP, BLOCK_K, THREADS,
         )  # fmt: skip
+    # A row that is broken, or all -inf, has no voters.
     n_tokens = tl.where(tl.abs(row_max) < INF, n_tokens, 0)
 
     if VOTE_HERE:
@@ -97,6 +103,7 @@ def select_kernel(
         tl.store(picks + N_TOKENS, n_tokens)
         tl.store(picks + ROW_MAX, row_max.to(tl.int32, bitcast=True))
         tl.store(picks + LOG_SUM, log_sum.to(tl.int32, bitcast=True))
+        # Clearing the counter here saves a memset launch.
         tl.store(picks + ARRIVALS, 0)
 
 
@@ -143,6 +150,7 @@ def vote_kernel(
 
     votes, shift = tl.zeros((LABEL_TILE,), tl.float32), tl.full((), LOWEST, tl.float32)
     start = part * BLOCK_TOKENS
+    # A `while`, since Triton 3.6's interpreter cannot run `range` to a loaded bound.
     while start < n_tokens:
         slots = start + tl.arange(0, BLOCK_TOKENS)
         listed = slots < n_tokens

@@ -1,4 +1,8 @@
-"""Choosing the grid and block sizes for a call. It needs no GPU, so CI compiles the same."""
+"""Choosing the grid and block sizes for a call. It needs no GPU, so CI compiles the same.
+
+Sizes marked "tuned" were chosen by timing on an H200, at commit fc6f5d8. The others follow from
+the reason beside them.
+"""
 
 import math
 from collections.abc import Mapping
@@ -16,7 +20,7 @@ from semkernel.backends.triton import kernels, scan
 MAX_K = 2048
 MAX_K_TIMES_VOCAB = 1 << 30
 MAX_VOCAB = 1 << 22
-MAX_LABELS = 4096
+MAX_LABELS = 4096  # a row's last program merges as many values in registers
 
 
 class Buffer(NamedTuple):
@@ -29,7 +33,7 @@ Buffers = dict[str, Buffer]  # by the kernels' name for each; allocated for each
 
 class DeviceProperties(NamedTuple):
     multiprocessors: int
-    use_pdl: bool  # a kernel may start while the one before it ends: Hopper and later
+    use_pdl: bool  # programmatic dependent launch: Hopper and later
     interpreted: bool = False
 
 
@@ -80,6 +84,7 @@ def make_plan(shape: Shape, gpu: DeviceProperties) -> Plan:
     fused, every_token = shape.embeddings_dtype is not None, shape.k == vocab
     block_k = 16 if every_token else max(16, next_power_of_2(shape.k))
     group = _group_size(vocab, block_k)
+    # Tuned: 16 KB of logits for each program, or less where that would leave the GPU idle.
     few_rows = batch * vocab < 8192 * gpu.multiprocessors
     chunk = max(2048 if few_rows else 16384 // shape.logits_dtype.itemsize, 16 * group)
     n_chunks = cdiv(vocab, chunk)
@@ -115,13 +120,16 @@ def make_plan(shape: Shape, gpu: DeviceProperties) -> Plan:
         wanted = {name: settings[name] for name in kernel.arg_names if name in settings}
         return Launch(kernel, n_programs, wanted, options)
 
+    # The values that a selecting program has in registers at once.
     held = max(next_power_of_2(n_groups), 0 if every_token else block_k * group)
-    # With more rows than the gpu runs at once, fewer warps for each let more rows overlap.
+    # Tuned. With more rows than the GPU runs at once, fewer warps each let more rows be resident.
     held_per_warp = 1024 if batch > gpu.multiprocessors else 512
     select_warps = min(max(held // held_per_warp, 4), 16)
-    # Left to itself, ptxas spills a few bytes to reach a round number of registers.
+    # Left to itself, ptxas spills a few bytes to reach a round number of registers. 128 is all
+    # that 16 warps can have. Both caps come from the compiler's report, and are not timed.
     select_options = {"num_warps": select_warps, "num_stages": 1, "maxnreg": 128}
     launches = [
+        # Tuned: four warps make 128 bytes of a full chunk for each thread.
         launch(scan.scan_kernel, batch * n_chunks, {"num_warps": 4}),
         launch(
             kernels.select_kernel,
@@ -137,9 +145,11 @@ def make_plan(shape: Shape, gpu: DeviceProperties) -> Plan:
     block_labels = next_power_of_2(n_tiles) * LABEL_TILE
     block_parts = min(64, MAX_LABELS // block_labels)
     blocks = _vote_blocks(shape, gpu, batch * n_tiles)
+    # Tuned: three stages of software pipelining.
     vote_options = {"num_warps": blocks.warps, "num_stages": 3}
     if fused and blocks.tokens == 16:
-        vote_options["maxnreg"] = 255
+        vote_options["maxnreg"] = 255  # the most that a thread can have
+    # Four programs for each multiprocessor, so that one's loads hide behind another's work.
     parts_to_fill_gpu = cdiv(4 * gpu.multiprocessors, batch * n_tiles)
     n_parts = min(block_parts, cdiv(shape.k, blocks.tokens), parts_to_fill_gpu)
     scratch["partials"] = Buffer((batch * n_parts * n_tiles, LABEL_TILE + 1), torch.float32)
@@ -161,13 +171,16 @@ def make_plan(shape: Shape, gpu: DeviceProperties) -> Plan:
 
 
 def _group_size(vocab: int, block_k: int) -> int:
-    """Near sqrt(V / k), where the two stages of selection hold equally many values."""
+    """Near sqrt(V / k), where the two stages of selection hold equally many values.
+
+    At least 16, so that the maxima stay small beside the row.
+    """
     ratio = max(1, next_power_of_2(vocab) // block_k)
     return max(16, next_power_of_2(math.isqrt(ratio)))
 
 
 def _vote_blocks(shape: Shape, gpu: DeviceProperties, n_tasks: int) -> VoteBlocks:
-    """Few rows need many programs; many rows should read the labels' embeddings less often."""
+    """Tuned. Few rows need many programs; many rows should reread the labels' rows less."""
     fused = shape.embeddings_dtype is not None
     tokens_per_multiprocessor = n_tasks * shape.k / gpu.multiprocessors
     if fused and tokens_per_multiprocessor <= 1:

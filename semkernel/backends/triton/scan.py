@@ -1,4 +1,12 @@
-"""Step 1, the only pass over the logits: the maximum of each group of neighbouring tokens."""
+"""Pass 1, the scan: the maximum of each group of GROUP neighbouring logits.
+
+Bytes, for a row: all V logits are read, once, and V / GROUP maxima are written. Nothing else reads
+a whole row, so this pass is bound by memory bandwidth and sets the operator's time.
+
+If the logsumexp is wanted, each chunk also leaves the (maximum, sum) pair of an online softmax.
+With programmatic dependent launch (PDL), on Hopper and later, the next kernel is set up while
+this one runs, and waits at `gdc_wait` for its stores.
+"""
 
 import triton
 import triton.language as tl
@@ -46,6 +54,7 @@ def scan_kernel(
 ) -> None:
     """One program for each chunk of a row. A NaN counts as +inf, which marks the row as broken."""
     if USE_PDL:
+        # The logits come from the kernel before this one, which may still be running.
         gdc_wait()
         gdc_launch_dependents()
     # A flat grid, as only its first axis may pass 65,535; a 64-bit row, as B * V may pass 2^31.
@@ -55,8 +64,10 @@ def scan_kernel(
     tokens = groups[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
 
     z = widen(tl.load(logits + row * logits_stride + tokens, tokens < vocab, -INF))
+    # `tl.max` would drop a NaN.
     z = tl.where(z == z, z, INF)
     group_max = tl.max(z, 1)
+    # A maximum is one of the logits, so it loses nothing in their type.
     tl.store(maxima + row * maxima_stride + groups, narrow(group_max, maxima.dtype.element_ty))
 
     if chunk_sums is not None:

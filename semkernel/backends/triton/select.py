@@ -1,7 +1,11 @@
-"""Step 2, the exact top k: the k best groups hold the k best tokens, so only those are reread.
+"""Pass 2, an exact top k in two stages: the k best groups hold the k best tokens.
 
-Nothing is sorted. A bisection finds the threshold to clear, and a prefix sum packs what clears it, in
-an order that is the same on every run.
+Bytes, for a row: V / GROUP maxima and at most BLOCK_K * GROUP logits are read, which at the
+default sizes is 4% of what the scan reads, and about 2 k ids are written.
+
+Nothing is sorted. Each stage holds its values in registers, bisects for a threshold that k of
+them reach, and compacts those with a prefix sum, in an order that is the same on every run. The
+bisection runs on order-preserving integer keys, as a radix select does.
 """
 
 import triton
@@ -9,7 +13,8 @@ import triton.language as tl
 
 from semkernel.backends.triton.scan import INF, LOWEST, MAX_GAP, widen
 
-# Halving the values converges fastest, except near 0; halving their bit patterns always ends.
+# Halving the values converges fastest, except near 0; halving their keys always ends. Twelve
+# halvings narrow the widest range, MAX_GAP, to under 0.2.
 VALUE_STEPS = tl.constexpr(12)
 
 
@@ -68,6 +73,7 @@ def keep_best(
     low_key, high_key = to_key(tl.maximum(low, LOWEST), SPARE_BITS), to_key(high, SPARE_BITS)
     n_kept = count(values >= from_key(low_key, SPARE_BITS))
     step = tl.zeros_like(n_kept)
+    # The k-th best value stays within [low_key, high_key].
     while (n_kept > capacity) & (low_key < high_key):
         halfway = 0.5 * from_key(low_key, SPARE_BITS) + 0.5 * from_key(high_key, SPARE_BITS)
         middle = tl.where(
@@ -110,7 +116,9 @@ def select_tokens(
     THREADS: tl.constexpr,
 ) -> tl.tensor:
     """Store the best k to `capacity` tokens, less any too far down to vote, and count them."""
+    # A half type leaves float32's low bits zero. Dropping them shortens the bisection.
     SPARE_BITS: tl.constexpr = 23 - row_logits.dtype.element_ty.fp_mantissa_width
+    # One lower than the limit, for rounding; `gaps_below` makes the exact cut.
     floor = tl.maximum(row_max - (MAX_GAP + 1), LOWEST)
     low = floor
     if (
@@ -124,14 +132,16 @@ def select_tokens(
         k, BLOCK_K, SPARE_BITS, THREADS,
     )  # fmt: skip
 
+    # Stage two, on the logits of the groups that were kept.
     index = scalar_range(BLOCK_K * GROUP)
     listed = index < n_groups * GROUP
     tokens = tl.load(kept_groups + index // GROUP, listed, 0) * GROUP + index % GROUP
     z = widen(tl.load(row_logits + tokens, listed & (tokens < vocab), -INF))
     low = tl.where(n_groups >= k, threshold, floor)
-    return keep_best(z, tokens, kept_tokens, low, row_max, vocab, k, capacity, SPARE_BITS, THREADS)[
-        0
-    ]
+    n_tokens, _ = keep_best(
+        z, tokens, kept_tokens, low, row_max, vocab, k, capacity, SPARE_BITS, THREADS
+    )
+    return n_tokens
 
 
 @triton.jit

@@ -1,6 +1,10 @@
-"""Step 3: weighing a block of tokens against a tile of 32 labels, and adding up the votes.
+"""Pass 3, the vote: s(l) = sum of exp(z_v - max z) * w(v, l), for a tile of 32 labels.
 
-A partial is `votes * exp(shift)`, where the shift follows the best voter so that none underflows.
+Bytes, for each voter and tile of the prepared table: its logit, 8 bytes of scale and index, and
+one 128-byte tile. For each row, L probabilities are written.
+
+The sum is an online softmax. It is held as `votes * exp(shift)`, and the shift follows the best
+voter so far, so a row whose voters all lie far below its maximum does not underflow.
 """
 
 import triton
@@ -21,6 +25,7 @@ def nan() -> tl.tensor:
 @triton.jit
 def gaps_below(row_max: tl.tensor, z: tl.tensor) -> tl.tensor:
     """Each token's logit less the row's largest, or -inf if it is too far down to vote."""
+    # In float64, so that the cut falls where the reference's does.
     in_reach = z.to(tl.float64) >= row_max.to(tl.float64) - MAX_GAP
     return tl.where(in_reach & (z > -INF), z - row_max, -INF)
 
@@ -37,6 +42,7 @@ def table_weights(
 ) -> tuple[tl.tensor, tl.tensor]:
     """The prepared form: the log of a scale for each token, and its weights."""
     log_scale = tl.load(log_peak + tokens, listed, -INF)
+    # A masked slot reads tile 0, which is all zeros, so the next load needs no mask.
     index = tl.load(tile_index + tokens.to(tl.int64) * n_tiles + tile, listed, 0).to(tl.int64)
     return log_scale, tl.load(
         tiles + index[:, None] * LABEL_TILE + tl.arange(0, LABEL_TILE)[None, :]
@@ -69,6 +75,7 @@ def own_token_votes(
     while position < ids_per_label:
         ids = tl.load(id_rows + position, labels < n_labels, -1)
         counts = (ids >= 0) & (ids < vocab)
+        # Short labels are padded with repeats, and a token counts once.
         earlier = 0
         while earlier < position:
             counts &= ids != tl.load(id_rows + earlier, labels < n_labels, -1)
@@ -105,5 +112,6 @@ def write_result(
     if total == 0:
         votes = own_token_votes(row_logits, label_ids, labels, vocab, n_labels, ids_per_label)
         total = tl.sum(votes, 0)
+    # 0 / 0 gives the NaN of a row where no label has any probability.
     result = tl.where(row_max < INF, tl.div_rn(votes, total), nan())
     tl.store(probs + row * n_labels + labels, result, labels < n_labels)
