@@ -9,8 +9,8 @@ import torch
 import semkernel as sk
 from semkernel.backends.cpu import CpuBackend
 from tests.conftest import GPT2, SMOL, T5, load_model
-from tests.generation.helpers import brute_force
 from tests.samples import ANSWERS, LABELS, TEXTS
+from tests.scoring.brute_force import brute_force
 
 pytestmark = [pytest.mark.hub, pytest.mark.filterwarnings("ignore:the model put only")]
 MIXED = ["Yay!", "They lied to me again, " * 12 + "and I am furious.", "I am so scared."]

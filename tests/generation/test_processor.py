@@ -7,7 +7,7 @@ import torch
 import semkernel as sk
 from semkernel.backends import cpu
 from tests.conftest import GPT2, SMOL, T5, load_model
-from tests.generation.helpers import brute_force
+from tests.scoring.brute_force import brute_force
 
 pytestmark = [pytest.mark.hub, pytest.mark.filterwarnings("ignore:the model put only")]
 

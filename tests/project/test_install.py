@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests.conftest import ROOT, require_program
-from tests.test_docs import examples
+from tests.project.test_docs import examples
 
 CHECK = """
 import semkernel.evaluation.report, importlib.resources

@@ -11,7 +11,7 @@ import pytest
 
 from tests.cli.conftest import cli  # noqa: F401
 from tests.conftest import ROOT, SMOL, T5
-from tests.remote.conftest import key, llama_server  # noqa: F401
+from tests.models.conftest import key, llama_server  # noqa: F401
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 STAND_INS = {

@@ -8,13 +8,14 @@ import pytest
 
 from tests.conftest import ROOT
 
+PACKAGE = ROOT / "semkernel"
+# Parts on one line do not import each other.
 LAYERS = [
     "__main__",
     "cli",
     "ray",
     "files",
-    "evaluation",
-    "training",
+    "evaluation training",
     "classifier generation",
     "models",
     "scoring",
@@ -23,8 +24,7 @@ LAYERS = [
     "ops",
     "backends",
     "reference",
-    "_utils",
-    "errors",
+    "errors _utils",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 
@@ -33,14 +33,20 @@ def imported_parts(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "semkernel":
             yield from node.module.split(".")[1:2] or [alias.name for alias in node.names]
+        elif isinstance(node, ast.Import):
+            yield from (a.name.split(".")[1] for a in node.names if a.name.startswith("semkernel."))
 
 
 def test_imports_point_down():
-    package = ROOT / "semkernel"
-    for path in set(package.rglob("*.py")) - {package / "__init__.py"}:
-        own = path.relative_to(package).parts[0].removesuffix(".py")
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
+        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for other in set(imported_parts(path)) - {own}:
             assert DEPTH[other] > DEPTH[own], f"{path} imports {other}"
+
+
+def test_the_root_holds_only_what_a_user_imports():
+    modules = {path.stem for path in PACKAGE.glob("*.py")} - {"__init__", "__main__"}
+    assert modules == {"errors", "head", "metrics", "ray", "reference"}
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ import semkernel as sk
 from semkernel.models import checkpoint, client, loading
 from tests.cli.conftest import cli  # noqa: F401
 from tests.conftest import GPT2, SMOL, load_model
-from tests.remote.conftest import KEY
+from tests.models.conftest import KEY
 from tests.samples import LABELS, TEXTS, answered_file, read_csv
 
 pytestmark = [pytest.mark.hub, pytest.mark.xdist_group("llama")]

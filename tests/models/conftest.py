@@ -20,7 +20,7 @@ def key(monkeypatch):
 def llama_server(tmp_path_factory):
     """The URL of a real llama.cpp server that runs SmolLM2-135M."""
     require_program("llama-server")
-    from tests.remote.gguf_export import write_gguf
+    from tests.models.gguf_export import write_gguf
 
     folder = tmp_path_factory.mktemp("llama")
     write_gguf(*load_model(SMOL), path := folder / "SmolLM2-135M-Instruct-f32.gguf")

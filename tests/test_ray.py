@@ -1,10 +1,12 @@
 """On a real local Ray."""
 
+import contextlib
 import os
 import signal
 import subprocess
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -53,6 +55,21 @@ def test_a_killed_worker_loses_and_doubles_no_row(tmp_path, monkeypatch):
     assert (empty["prediction"], empty["prediction_note"]) == (None, "empty text")
     probs = [[row[name] for name in COLUMNS] for row in found]
     np.testing.assert_allclose(probs, classifier.predict_proba(TEXTS), atol=1e-4)
+
+
+def test_a_local_ray_stays_on_loopback():
+    with connected("local"):
+        assert ray.data.range(2).count() == 2
+        addresses, commands = set(), []
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                sockets = process.net_connections("tcp")
+                addresses |= {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}
+                commands += process.cmdline()
+    assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
+    # The API server is what queries cloud metadata addresses.
+    programs = {os.path.basename(word) for word in commands}
+    assert programs & {"raylet", "dashboard.py"} == {"raylet"}
 
 
 def test_the_command_line_labels_a_folder(tmp_path):
