@@ -1,11 +1,12 @@
 """The prepared form: w(v, l) does not depend on the input, so it is computed once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from semkernel._utils.private.torch import KernelModule, buffers_of
 from semkernel.backends.base import LABEL_TILE, Result
 from semkernel.ops import dispatch, registration, validation
 from semkernel.ops.table import WeightTable
@@ -28,7 +29,7 @@ def as_vote(result: Result) -> Vote:
     return Vote(result.probs, log_total, logsumexp)
 
 
-class SemanticSoftmax(torch.nn.Module):
+class SemanticSoftmax(KernelModule):
     """Semantic Softmax for a fixed set of labels. Takes the arguments of `semantic_softmax`.
 
     It keeps no reference to the embeddings, and differentiates the logits only.
@@ -123,26 +124,12 @@ class SemanticSoftmax(torch.nn.Module):
             self.register_buffer(name, tensor)
 
     def _run(self, logits: Tensor, with_totals: bool) -> Result:
-        buffers: dict[str, Any] = self._buffers
-        table, ids = self._table(), buffers["label_ids"]
+        table, ids = self._table(), buffers_of(self)["label_ids"]
         return registration.prepared(logits, table, ids, self.k, with_totals, self.backend)
 
     def _table(self) -> WeightTable:
-        buffers: dict[str, Any] = self._buffers  # `Module.__getattr__` takes a microsecond a name
+        buffers = buffers_of(self)
         return WeightTable(buffers["log_peak"], buffers["tile_index"], buffers["tiles"])
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        def move_without_casting(tensor: Tensor) -> Tensor:
-            moved = fn(tensor)
-            return moved if moved.dtype == tensor.dtype else tensor.to(moved.device)
-
-        return super()._apply(move_without_casting, recurse)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        saved = {name: state_dict.get(prefix + name) for name in self._buffers}
-        if all(tensor is not None for tensor in saved.values()):
-            self._make_room_for(saved)
-        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _make_room_for(self, saved: dict[str, Any]) -> None:
         """Take on another module's sizes, and check the indices that the kernels trust."""

@@ -4,6 +4,7 @@ import ctypes
 
 import torch
 
+from semkernel._utils.private.torch import current_stream
 from semkernel.backends.build import load_library
 from semkernel.backends.native import NativeBackend, Problem
 from semkernel.errors import BackendError
@@ -43,7 +44,7 @@ class CudaBackend(NativeBackend):
 
     def solve(self, problem: Problem, device: torch.device) -> None:
         with torch.cuda.device(device.index):
-            self.launch(problem, device, torch._C._cuda_getCurrentRawStream(device.index))
+            self.launch(problem, device, current_stream(device))
 
     def launch(self, problem: Problem, device: torch.device, stream: int) -> None:
         # Scratch from torch's allocator belongs to this stream, and to a graph being captured.

@@ -1,17 +1,16 @@
 """The driver behind `--ray`: it sends texts to the workers, and gets their results in order."""
 
 import contextlib
-import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 import ray
 
 from semkernel._utils.iteration import chunks
+from semkernel._utils.private.ray import kept_local
 from semkernel.errors import ServerError
 from semkernel.ray import ClassifierStage
 
@@ -35,7 +34,7 @@ class _ReportingStage:
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[None]:
     """Join a cluster, or for "local" start a private one on loopback."""
-    with _kept_local() if address == "local" else contextlib.nullcontext():
+    with kept_local() if address == "local" else contextlib.nullcontext():
         ray.init(address, include_dashboard=False, log_to_driver=False, logging_level="error")
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
@@ -88,21 +87,3 @@ def _resources(workers: int | None, wants_gpus: bool) -> dict[str, Any]:
     largest_node = int(max(node["Resources"].get("CPU", 0) for node in ray.nodes()))
     share = {"num_gpus": 1} if gpus else {"num_cpus": min(cores // workers, largest_node)}
     return share | {"compute": ray.data.ActorPoolStrategy(size=workers)}
-
-
-@contextlib.contextmanager
-def _kept_local() -> Iterator[None]:
-    """`ray.init` has no options for this.
-
-    It swaps 127.0.0.1 for the machine's public address unless clusters are off. And with the
-    dashboard and usage statistics off, its API server still queries cloud metadata addresses.
-    """
-    from ray._private import node, ray_constants
-
-    settings = {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
-    os.environ.update(settings)
-    with (
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        mock.patch.object(node.Node, "start_api_server"),
-    ):
-        yield

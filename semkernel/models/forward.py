@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from semkernel._utils.private.torch import uncompiled
+
 
 class LayerCache(NamedTuple):
     keys: Tensor  # [B, attention heads, tokens, width]
@@ -12,7 +14,7 @@ class LayerCache(NamedTuple):
 
 
 def accepts(model: Any, argument: str) -> bool:
-    model = getattr(model, "_orig_mod", model)  # under torch.compile
+    model = uncompiled(model)
     model = model.get_base_model() if hasattr(model, "get_base_model") else model  # under PEFT
     return argument in inspect.signature(model.forward).parameters
 

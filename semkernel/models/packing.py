@@ -20,6 +20,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
+from semkernel._utils.private.transformers import is_marked_recurrent, takes_any_mask
 from semkernel.models.forward import LayerCache, accepts, layers_of, with_cache
 from semkernel.models.output_head import input_device
 from semkernel.scoring.paths import Request
@@ -147,9 +148,8 @@ def can_branch(model: Any, length: int) -> bool:
     config = model.config.get_text_config()
     kinds = set(getattr(config, "layer_types", None) or ())
     return (
-        getattr(model, "_supports_attention_backend", False)
-        and not getattr(model, "_is_stateful", False)
-        and config._attn_implementation in ("sdpa", "eager")
+        takes_any_mask(model)
+        and not is_marked_recurrent(model)
         and kinds <= {"full_attention", "sliding_attention"}
         and (getattr(config, "sliding_window", None) or length) >= length
         and accepts(model, "position_ids")

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from semkernel._utils.private.torch import is_plain_eager
 from semkernel.backends import pytorch
 from semkernel.backends.base import Result, empty_result
 from semkernel.ops import dispatch, validation
@@ -43,7 +44,7 @@ def prepared(
 
 def _can_skip_dispatcher(tensor: Tensor) -> bool:
     needs_grad = tensor.requires_grad and torch.is_grad_enabled()
-    return not needs_grad and validation.is_plain_eager(tensor)
+    return not needs_grad and is_plain_eager(tensor)
 
 
 def _as_rows(logits: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from semkernel import backends
+from semkernel._utils.private.torch import is_plain_eager
 from semkernel.reference import LabelTokenIds
 
 _FLOAT_TYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -87,18 +88,6 @@ def check_label_values(label_ids: Tensor, vocab: int, embeddings: Tensor | None 
 def can_read(tensor: Tensor) -> bool:
     """Whether looking at values is free: no GPU to wait for, no graph to break."""
     return tensor.is_cpu and is_plain_eager(tensor)
-
-
-def is_plain_eager(tensor: Tensor) -> bool:
-    """Whether `tensor` is real memory and nothing is tracing or transforming the call."""
-    return not (
-        torch.compiler.is_compiling()
-        or type(tensor) not in (Tensor, torch.nn.Parameter)
-        or tensor.is_meta
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state()
-    )
 
 
 def _from_tensor(ids: Tensor, vocab: int, device: torch.device) -> Tensor:

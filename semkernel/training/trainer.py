@@ -11,6 +11,7 @@ from torch import Tensor
 from transformers import Trainer, TrainerCallback
 
 from semkernel._utils.iteration import chunks
+from semkernel._utils.private.transformers import TrainerInternals
 from semkernel.training.loss import CalibrationLoss, Method
 
 STATE_FILE = "calibration_loss.pt"
@@ -22,7 +23,7 @@ class _Scored(NamedTuple):
     labels: Tensor
 
 
-class CalibratedTrainer(Trainer):
+class CalibratedTrainer(TrainerInternals, Trainer):
     """Takes `Trainer`'s arguments, and `calibration`: a method's name or a `CalibrationLoss`.
 
     The penalty is added to whatever loss `Trainer` would use, in training only, so `eval_loss`
@@ -94,21 +95,18 @@ class CalibratedTrainer(Trainer):
     @torch.no_grad()
     def _score(self, number: int, batch: list[Any]) -> _Scored:
         dataset: Any = self.train_dataset
-        collate = self._get_collator_with_removed_columns(self.data_collator, "calibration")
         rows = [dataset[row] if isinstance(row, int) else row for row in batch]
-        inputs = self._prepare_inputs(collate(rows))
+        inputs = self._inputs_for(rows)
         with self.compute_loss_context_manager():
             logits = _logits_of(self.model(**inputs))
         return _Scored(number, logits.float().cpu(), inputs["labels"].cpu())
 
-    def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
-        super()._save_optimizer_and_scheduler(output_dir)
+    def _save_own_state(self, checkpoint: Path) -> None:
         if self.args.should_save:
-            torch.save(self.calibration.state_dict(), Path(output_dir, STATE_FILE))
+            torch.save(self.calibration.state_dict(), checkpoint / STATE_FILE)
 
-    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
-        super()._load_optimizer_and_scheduler(checkpoint)
-        if checkpoint is not None and (path := Path(checkpoint, STATE_FILE)).exists():
+    def _load_own_state(self, checkpoint: Path) -> None:
+        if (path := checkpoint / STATE_FILE).exists():
             self.calibration.load_state_dict(torch.load(path, "cpu", weights_only=True))
 
     def train(self, *args: Any, **kwargs: Any) -> Any:

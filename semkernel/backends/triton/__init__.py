@@ -10,6 +10,7 @@ import torch
 import triton
 from torch import Tensor
 
+from semkernel._utils.private.torch import current_stream
 from semkernel.backends.base import Cosines, Result, Table
 from semkernel.backends.triton import plan, scan
 from semkernel.backends.triton.plan import Buffers, DeviceProperties, Plan, Shape
@@ -125,7 +126,7 @@ class _Call:
         """Skips Triton's look-ups, which take longer than these kernels run."""
         results = self._allocate(self._plan.results)
         scratch = torch.empty(self._scratch_bytes, dtype=torch.uint8, device=self._device)
-        base, stream = scratch.data_ptr(), torch._C._cuda_getCurrentRawStream(self._device.index)
+        base, stream = scratch.data_ptr(), current_stream(self._device)
         addresses |= {name: base + offset for name, offset in self._offsets.items()}
         addresses |= {name: tensor.data_ptr() for name, tensor in results.items()}
         for launch, kernel in zip(self._plan.launches, self._compiled, strict=True):

@@ -1,0 +1,24 @@
+"""Ray's private names."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from unittest import mock
+
+from ray._private import node, ray_constants
+
+
+@contextlib.contextmanager
+def kept_local() -> Iterator[None]:
+    """Keeps a Ray that is started within it on loopback. `ray.init` has no options for this.
+
+    It swaps 127.0.0.1 for the machine's public address unless clusters are off. And with the
+    dashboard and usage statistics off, its API server still queries cloud metadata addresses.
+    """
+    settings = {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
+    os.environ.update(settings)
+    with (
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        mock.patch.object(node.Node, "start_api_server"),
+    ):
+        yield
