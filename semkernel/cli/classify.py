@@ -15,11 +15,12 @@ import semkernel
 from semkernel._utils.atomic import replacing
 from semkernel._utils.iteration import chunks
 from semkernel.cli import terminal
+from semkernel.cli.inputs import open_table
 from semkernel.cli.labelling import Cells, Labeller, Record, Summary, with_problems
 from semkernel.cli.options import ClassifierOptions, File, FileOptions, Overwrite
 from semkernel.cli.setup import Setup, check_output
 from semkernel.files import journal, writing
-from semkernel.files.formats import format_of, open_table
+from semkernel.files.formats import format_of
 from semkernel.files.table import Table, as_text
 
 

@@ -9,10 +9,10 @@ import typer
 from semkernel._utils import extras
 from semkernel._utils.atomic import replacing
 from semkernel.cli import terminal
+from semkernel.cli.inputs import open_table
 from semkernel.cli.options import AnswerColumn, ClassifierOptions, File, FileOptions, Overwrite
 from semkernel.cli.setup import Setup, check_output
 from semkernel.files.answers import read_answers
-from semkernel.files.formats import open_table
 
 if TYPE_CHECKING:
     from semkernel.evaluation.comparison import Comparison

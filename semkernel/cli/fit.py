@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from semkernel.cli import terminal
+from semkernel.cli.inputs import open_table
 from semkernel.cli.options import AnswerColumn, ClassifierOptions, File, FileOptions, Overwrite
 from semkernel.cli.setup import Setup, check_output, split_list
 from semkernel.files.answers import ANSWER_COLUMNS, read_answers, split_answer
-from semkernel.files.formats import open_table
 
 
 def fit(

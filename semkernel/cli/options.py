@@ -40,7 +40,7 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existin
 class FileOptions:
     text_column: Annotated[str | None, _file("Its name or number; by default 'text'.")] = None
     format: Annotated[str | None, _file("csv, tsv, jsonl, json, parquet, xlsx or txt.")] = None
-    encoding: Annotated[str | None, _file("If not UTF-8, UTF-16 or Windows-1252.")] = None
+    encoding: Annotated[str | None, _file("Unless it is UTF-8, -16, -32 or Windows-1252.")] = None
     delimiter: Annotated[str | None, _file("One character, or 'tab'.")] = None
     sheet: Annotated[str | None, _file("In a workbook that has several.")] = None
     header_row: Annotated[int | None, _file("Counted from 1; 0 for none.", min=0)] = None

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from semkernel.classifier.saved import Saved
 from semkernel.cli import terminal
+from semkernel.cli.inputs import open_table, read_lines
 from semkernel.cli.options import DEFAULT_MODEL, ClassifierOptions
-from semkernel.files import decoding
 from semkernel.files.answers import read_answers
-from semkernel.files.formats import open_table
 from semkernel.files.table import ReadOptions
 from semkernel.scoring.labels import words_by_label
 
@@ -120,7 +119,7 @@ def _given_labels(options: ClassifierOptions) -> Any:
         items = split_list(options.labels or "")
     elif options.labels is None:
         path = options.labels_file
-        lines = list(decoding.lines(path, decoding.detect_encoding(path, None)))
+        lines = read_lines(path)
         if path.suffix.lower() == ".json":
             try:
                 return words_by_label(json.loads("".join(lines)))

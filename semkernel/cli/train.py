@@ -13,12 +13,12 @@ from semkernel._utils import extras
 from semkernel._utils.atomic import replacing
 from semkernel._utils.iteration import chunks
 from semkernel.cli import terminal
+from semkernel.cli.inputs import open_table
 from semkernel.cli.labelling import with_problems
 from semkernel.cli.options import AnswerColumn, File, FileOptions
 from semkernel.cli.setup import hide_weight_bars
 from semkernel.files import writing
 from semkernel.files.answers import read_answers
-from semkernel.files.formats import open_table
 from semkernel.files.journal import digest_of_file
 from semkernel.files.table import Table
 

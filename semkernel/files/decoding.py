@@ -6,39 +6,36 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-import charset_normalizer
-
 from semkernel.files.table import MAX_CELL
 
-_BLOCK = 1 << 18
+UTF_8 = "utf-8-sig"  # reads a file with a byte-order mark or without
+
+# Bytes. Few, since one damaged row in the sample makes a UTF-8 file pass for Windows-1252.
+_BLOCK = 2048
 _MAX_LINE = 16 * MAX_CELL
-_GUESSED = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_DOCUMENTED = ("utf-8", UTF_8, "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
-def detect_encoding(path: Path, given: str | None) -> str:
-    """Only those are guessed that can be told apart; others would be misread silently."""
-    if given is not None:
-        try:
-            name = codecs.lookup(given).name
-        except LookupError:
-            raise ValueError(f"--encoding {given} is not known") from None
-        return "utf-8-sig" if name == "utf-8" else name
-    with path.open("rb") as file:
+def choose_encoding(path: Path, given: str | None) -> str:
+    """The encoding that was given, or else the one of `_DOCUMENTED` that fits the file."""
+    name = given or _detect(path)
+    try:
+        return UTF_8 if codecs.lookup(name).name in ("utf-8", UTF_8) else name
+    except LookupError:
+        raise ValueError(f"--encoding {given} is not known") from None
+
+
+def _detect(path: Path) -> str:
+    import chardet  # `--help` need not wait for it
+
+    with path.open("rb") as file:  # plain ASCII tells nothing, so the sample is what comes after
         blocks = iter(lambda: file.read(_BLOCK), b"")
         sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    # Mostly right is UTF-8 with some damaged rows. The last character may be cut by the block.
-    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(
-        sample, len(sample) < _BLOCK
-    )
-    n_damaged, n_other = len(_UNDECODED.findall(text)), len(re.findall("[^\0-\x7f]", text))
-    if 2 * n_damaged <= n_other and sample.count(0) * 100 <= len(sample) + 200:
-        return "utf-8-sig"
-    guess = charset_normalizer.from_bytes(sample, cp_isolation=_GUESSED, threshold=0.5).best()
-    is_western = len(re.findall(rb"[\xc0-\xff]{3}", sample)) * 20 < n_other
-    if guess is None or (guess.encoding == "cp1252" and not is_western):
-        raise ValueError("it is not UTF-8, UTF-16 or Windows-1252 text; set --encoding")
-    return guess.encoding
+        sample += next(blocks, b"")  # the block may have ended inside that character
+    found = chardet.detect(sample, include_encodings=_DOCUMENTED, no_match_encoding="utf-8")
+    # None is for a text that begins like a binary file, as "BMW" does like a bitmap.
+    return found["encoding"] or UTF_8
 
 
 def open_text(path: Path, encoding: str) -> TextIO:

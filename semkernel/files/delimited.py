@@ -14,15 +14,14 @@ _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\x1f"  # a delimiter that does not occur
 
 
-def read(path: Path, format: str, options: ReadOptions) -> Table:
-    encoding = decoding.detect_encoding(path, options.encoding)
+def read(path: Path, format: str, encoding: str, options: ReadOptions) -> Table:
     delimiter = _given_delimiter(path, encoding, options) or _detect(
         path, encoding, format, options
     )
     columns, rows = grid.with_header(
         lambda: _records(path, encoding, delimiter), options, delimiter
     )
-    return Table(path, format, columns, rows)
+    return Table(path, format, columns, rows, encoding=encoding)
 
 
 def _given_delimiter(path: Path, encoding: str, options: ReadOptions) -> str | None:

@@ -53,35 +53,39 @@ def _read(path: Path, format: str | None, options: ReadOptions) -> Table:
         if signature.startswith(start):
             raise ValueError(f"it is {kind}; save it as plain CSV or xlsx")
     format = _SIGNATURES.get(signature, format)
-    if format is None or (format == "txt" and options.format is None):
-        format = _guess(path, format, options)
-    match format:
-        case "csv" | "tsv":
-            table = delimited.read(path, format, options)
-        case "json" | "jsonl":
-            table = records.read_json(path, format, options)
-        case "txt":
-            table = records.read_lines(path, format, options)
-        case "parquet":
-            extras.require("parquet", "Parquet")
-            from semkernel.files import parquet
+    if format == "parquet":
+        extras.require("parquet", "Parquet")
+        from semkernel.files import parquet
 
-            table = parquet.read(path, format, options)
-        case "xlsx":
-            from semkernel.files import xlsx
+        table = parquet.read(path, format, options)
+    elif format == "xlsx":
+        from semkernel.files import xlsx
 
-            table = xlsx.read(path, format, options)
-        case _:
-            raise ValueError(f"--format must be one of {', '.join(FORMATS)}, got {format!r}")
+        table = xlsx.read(path, format, options)
+    else:
+        table = _read_text(path, format, options)
     if not table.columns:
         raise ValueError("it is empty")
     return table
 
 
-def _guess(path: Path, stated: str | None, options: ReadOptions) -> str:
+def _read_text(path: Path, format: str | None, options: ReadOptions) -> Table:
+    encoding = decoding.choose_encoding(path, options.encoding)
+    if format is None or (format == "txt" and options.format is None):
+        format = _guess(path, format, encoding, options)
+    match format:
+        case "csv" | "tsv":
+            return delimited.read(path, format, encoding, options)
+        case "json" | "jsonl":
+            return records.read_json(path, format, encoding, options)
+        case "txt":
+            return records.read_lines(path, format, encoding)
+    raise ValueError(f"--format must be one of {', '.join(FORMATS)}, got {format!r}")
+
+
+def _guess(path: Path, stated: str | None, encoding: str, options: ReadOptions) -> str:
     """Plain lines, unless they begin like JSON or with a header. Excel saves tables as .txt."""
-    lines = decoding.lines(path, decoding.detect_encoding(path, options.encoding))
-    first = next(filter(str.strip, lines), "").strip()
+    first = next(filter(str.strip, decoding.lines(path, encoding)), "").strip()
     opening = "".join(first.split())[:2]
     if stated is None and opening in ("[", "{", "[{", '["', '{"'):
         return "jsonl" if opening == '{"' else "json"

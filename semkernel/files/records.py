@@ -17,9 +17,7 @@ class Item(NamedTuple):
     problem: str | None = None
 
 
-def read_lines(path: Path, format: str, options: ReadOptions) -> Table:
-    encoding = decoding.detect_encoding(path, options.encoding)
-
+def read_lines(path: Path, format: str, encoding: str) -> Table:
     def rows() -> Iterator[Row]:
         n_blank = 0  # those at the end are no rows
         for line in decoding.lines(path, encoding):
@@ -28,12 +26,11 @@ def read_lines(path: Path, format: str, options: ReadOptions) -> Table:
                 yield Row([line.rstrip("\r\n")], decoding.damage(line))
             n_blank = 0 if line.strip() else n_blank + 1
 
-    return Table(path, format, ["text"], rows)
+    return Table(path, format, ["text"], rows, encoding=encoding)
 
 
-def read_json(path: Path, format: str, options: ReadOptions) -> Table:
+def read_json(path: Path, format: str, encoding: str, options: ReadOptions) -> Table:
     """Either extension may hold either layout."""
-    encoding = decoding.detect_encoding(path, options.encoding)
     with decoding.open_text(path, encoding) as file:
         start = file.read(_BLOCK).lstrip()
     items: Callable[[Path, str], Iterator[Item]] = _line_items
@@ -54,7 +51,7 @@ def read_json(path: Path, format: str, options: ReadOptions) -> Table:
         for value, problem in objects():
             yield Row([value.get(name, Absent.KEY) for name in columns], problem)
 
-    return Table(path, format, columns, rows)
+    return Table(path, format, columns, rows, encoding=encoding)
 
 
 def _line_items(path: Path, encoding: str) -> Iterator[Item]:
@@ -66,7 +63,11 @@ def _line_items(path: Path, encoding: str) -> Iterator[Item]:
 
 
 def _array_items(path: Path, encoding: str) -> Iterator[Item]:
-    """One element at a time, where `json.load` would hold them all."""
+    """One element at a time, where `json.load` would hold them all.
+
+    Not ijson, which refuses a whole file for one NaN, as `json.dump` writes a missing value, or
+    for one byte that does not decode.
+    """
     decoder, count = json.JSONDecoder(), 0
     with decoding.open_text(path, encoding) as file:
         buffer = file.read(_BLOCK).lstrip()[1:]

@@ -53,6 +53,7 @@ class Table:
     format: str
     columns: list[str]
     rows: Callable[[], Iterator[Row]]
+    encoding: str | None = None  # None for a binary format
     name: str = ""  # for messages
     n_rows: int = 0
     types: list[set[type]] = field(default_factory=list)

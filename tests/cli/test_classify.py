@@ -77,6 +77,18 @@ def test_labels_with_words_examples_and_the_prompt(cli):
     assert "Text: Hooray\nLabel: happy\n\nText: I got the job" in prompt
 
 
+@pytest.mark.parametrize(
+    ("encoding", "said"), [("utf-8", None), ("cp1252", "Windows-1252"), ("utf-16", "UTF-16")]
+)
+def test_an_encoding_other_than_utf_8_is_said(cli, encoding, said):
+    Path("in.csv").write_text("text\nCafé très bon\n", encoding=encoding)
+    Path("labels.txt").write_text("café\ntea\n", encoding=encoding)
+    result = cli("classify", "in.csv", "--labels-file", "labels.txt", "-m", T5, "--show-prompt")
+    assert result.out.endswith("café, tea.\n\nText: Café très bon\n")
+    notices = [line for line in result.err.splitlines() if line.startswith("Reading")]
+    assert notices == [f"Reading {name} as {said}" for name in ("labels.txt", "in.csv") if said]
+
+
 def test_a_folder_becomes_a_folder(cli):
     Path("in/may").mkdir(parents=True)
     Path("in/may/a.txt").write_text("I am furious\n")

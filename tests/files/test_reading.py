@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from semkernel.files import records
+from semkernel.files import decoding, records
 from semkernel.files.formats import open_table
 from semkernel.files.table import ReadOptions
 
@@ -76,6 +76,49 @@ def test_one_accent_far_into_a_windows_file(tmp_path):
     assert read(tmp_path, "a.csv", content)[1][-1] == "Café"
 
 
+WESTERN = st.sampled_from(["Café très bon", "Größe 5€", "“it’s” – ok", "¿qué?", "£5", "É", "plain"])
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+@settings(max_examples=25)
+@given(st.lists(WESTERN, min_size=1, max_size=6))
+def test_the_documented_encodings_need_no_flag(tmp_path_factory, encoding, texts):
+    content = as_csv(rows=list(enumerate(texts))).encode(encoding)
+    assert read(tmp_path_factory.mktemp("encoded"), "a.csv", content)[1] == texts
+
+
+@pytest.mark.parametrize("first", ["BMW makes cars", "ID3 tags", "\x1b[31mred\x1b[0m\x07"])
+def test_a_text_may_begin_like_a_binary_file(first, tmp_path):
+    assert read(tmp_path, "a.txt", f"{first}\nété\n")[1] == [first, "été"]
+
+
+def test_another_encoding_is_read_when_it_is_named(tmp_path):
+    content = "text\nПривет\n".encode("cp1251")
+    assert read(tmp_path, "a.csv", content, encoding="cp1251")[1] == ["Привет"]
+    with pytest.raises(ValueError, match="--encoding klingon is not known"):
+        read(tmp_path, "a.csv", content, encoding="klingon")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_lie_across_the_end_of_a_block(encoding, tmp_path):
+    for length in range(decoding._BLOCK - 3, decoding._BLOCK + 1):
+        text = "a" * length + "€ more"
+        assert read(tmp_path, "a.txt", text.encode(encoding))[1] == [text]
+
+
+def test_a_damaged_row_further_into_a_utf_8_file_is_marked(tmp_path):
+    content = ("text\n" + "été\n" * 1000).encode() + b"caf\xe9\nlast\n"
+    rows, texts = read(tmp_path, "a.csv", content)
+    assert (texts[-3:], rows[-2].problem) == (["été", "", "last"], "bytes of another encoding")
+
+
+def test_a_json_array_survives_nan_and_a_damaged_row(tmp_path):
+    content = b'[{"text": "a", "n": NaN}, {"text": "caf\xe9"}, {"text": "b"}]'
+    assert read(tmp_path, "a.json", content, encoding="utf-8")[1] == ["a", "", "b"]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "texts"),
     [
@@ -101,7 +144,7 @@ def test_one_column_or_no_rows(name, content, texts, tmp_path):
 def test_an_unreadable_row_keeps_its_place_and_its_content(name, bad, problem, tmp_path):
     good = "1,été".encode() if name == "a.csv" else '{"text": "été"}'.encode()
     lines = [b"id,text"] * (name == "a.csv") + [good, bad, good]
-    rows, texts = read(tmp_path, name, b"\n".join(lines))
+    rows, texts = read(tmp_path, name, b"\n".join(lines), encoding="utf-8")
     assert texts == ["été", "", "été"]
     assert problem in rows[1].problem
     kept = ",".join(cell for cell in rows[1].cells if isinstance(cell, str))
@@ -111,7 +154,6 @@ def test_an_unreadable_row_keeps_its_place_and_its_content(name, bad, problem, t
 @pytest.mark.parametrize(
     ("name", "content", "flag", "value"),
     [
-        ("a.csv", "text\nПривет, как дела\n".encode("cp1251"), "encoding", "cp1251"),
         ("a.csv", "id,review,comment\n1,a,b\n", "text_column", "Review"),
         ("a.csv", "I like it\nSo do I\n", "header_row", 0),
         ("a.csv", "a;text;b|text|c\n1;2;3|4|5\n", "delimiter", ";"),
