@@ -8,7 +8,6 @@ import contextlib
 import hashlib
 import json
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -38,12 +37,11 @@ def was_being_published(output: Path) -> bool:
 class Journal:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self.n_rows = 0
+        self.n_rows = self._header_bytes = 0
 
     def holds_results(self) -> bool:
         """Asks the file, which is ahead of `n_rows` if an append was interrupted."""
-        with open(self._file.name, "rb") as file:
-            return bool(file.readline() and file.read(1))
+        return os.fstat(self._file.fileno()).st_size > self._header_bytes
 
     def append(self, records: Sequence[list[Any]]) -> None:
         self._write(records)
@@ -60,6 +58,7 @@ class Journal:
     def start(self, run: dict[str, Any]) -> None:
         self._file.truncate(0)
         self._write([run])
+        self._header_bytes = os.fstat(self._file.fileno()).st_size
 
     def resume(self, run: dict[str, Any]) -> None:
         self._file.seek(0)
@@ -74,7 +73,7 @@ class Journal:
                 f"cannot resume, as these have changed: {', '.join(changed)}; "
                 "--overwrite without --resume starts again"
             )
-        end = len(header)
+        end = self._header_bytes = len(header)
         for line in self._file:
             if not line.endswith(b"\n") or not isinstance(_parsed(line), list):
                 break  # cut short by a kill or a full disk
@@ -94,7 +93,8 @@ def open_journal(
     """It is removed on success, and on a failure before any row was done."""
     path, run = path_for(output), json.loads(json.dumps(run | {"journal version": VERSION}))
     existed = path.exists()
-    with path.open("a+b") as file:
+    # Windows cannot remove a file that is open.
+    with contextlib.ExitStack() as once_closed, path.open("a+b") as file:
         _lock(file, output)
         if existed and not (resume or overwrite):
             raise ValueError(f"{output} is unfinished: --resume goes on, --overwrite starts again")
@@ -104,21 +104,17 @@ def open_journal(
             yield journal
         except BaseException:
             if not journal.holds_results():
-                path.unlink()
+                once_closed.callback(path.unlink, missing_ok=True)
             raise
-        path.unlink()
+        once_closed.callback(path.unlink, missing_ok=True)
 
 
 def _lock(file: BinaryIO, output: Path) -> None:
-    if sys.platform != "win32":
-        import fcntl
+    from filelock import lock_descriptor  # `--help` need not wait for it
 
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ValueError(f"another process is writing {output}") from None
-        except OSError:
-            pass  # a file system without locks
+    with contextlib.suppress(OSError):  # a file system without locks
+        if not lock_descriptor(file.fileno(), blocking=False):
+            raise ValueError(f"another process is writing {output}")
 
 
 def _parsed(line: bytes) -> Any:
