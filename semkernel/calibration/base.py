@@ -1,20 +1,23 @@
 """What calibrators share: checks on their input, and a form that JSON can hold."""
 
-import inspect
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from semkernel._utils.arrays import Floats, Ints, checked_pair, checked_probs
 
 
-class Calibrator(ABC):
+class Calibrator(BaseEstimator, ABC):
     """Options are the constructor's arguments. What is fitted ends in an underscore."""
 
     n_classes_: int
 
     def fit(self, probs: Any, y: Any) -> Self:
+        type(self)(
+            **self.get_params()
+        )  # the constructor checks the options, and set_params does not
         probs, y = checked_pair(probs, y)
         self._fit(probs, y)
         self.n_classes_ = probs.shape[1]
@@ -34,22 +37,15 @@ class Calibrator(ABC):
 
     def to_dict(self) -> dict[str, Any]:
         fitted = {name: _plain(value) for name, value in vars(self).items() if name.endswith("_")}
-        return {"kind": type(self).__name__, "options": self._options(), "fitted": fitted}
+        options = _plain(self.get_params())
+        return {"kind": type(self).__name__, "options": options, "fitted": fitted}
 
     @staticmethod
     def from_dict(saved: dict[str, Any]) -> "Calibrator":
         kinds = {kind.__name__: kind for kind in _descendants(Calibrator)}
         calibrator: Calibrator = kinds[saved["kind"]](**saved["options"])
-        vars(calibrator).update({k: v for k, v in saved["fitted"].items() if k.endswith("_")})
+        calibrator.__dict__.update({k: v for k, v in saved["fitted"].items() if k.endswith("_")})
         return calibrator
-
-    def __repr__(self) -> str:
-        options = ", ".join(f"{name}={value!r}" for name, value in self._options().items())
-        return f"{type(self).__name__}({options})"
-
-    def _options(self) -> dict[str, Any]:
-        names = inspect.signature(type(self)).parameters
-        return {name: _plain(getattr(self, name)) for name in names}
 
     @abstractmethod
     def _fit(self, probs: Floats, y: Ints) -> None: ...
@@ -67,4 +63,4 @@ def _plain(value: Any) -> Any:
         return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, (list, tuple)):
         return [_plain(item) for item in value]
-    return value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value
+    return value.tolist() if hasattr(value, "tolist") else value

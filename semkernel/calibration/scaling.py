@@ -88,10 +88,9 @@ class PriorCorrection(Calibrator):
 
     def __init__(self, *, class_shares: Any = None, rescale: bool = False) -> None:
         if class_shares is not None:
-            class_shares = as_floats("class_shares", class_shares)
-            if class_shares.ndim != 1 or not ((class_shares > 0) & (class_shares < np.inf)).all():
-                raise ValueError(f"class_shares must be positive numbers, got {class_shares}")
-            class_shares = class_shares / class_shares.sum()
+            shares = as_floats("class_shares", class_shares)
+            if shares.ndim != 1 or not ((shares > 0) & (shares < np.inf)).all():
+                raise ValueError(f"class_shares must be positive numbers, got {shares}")
         self.class_shares, self.rescale = class_shares, rescale
 
     def fit(self, probs: Any, y: Any = None) -> Self:
@@ -101,14 +100,14 @@ class PriorCorrection(Calibrator):
 
     def _fit(self, probs: Floats, y: Ints) -> None:
         n = probs.shape[1]
-        shares = np.full(n, 1 / n) if self.class_shares is None else self.class_shares
+        shares = np.ones(n) if self.class_shares is None else as_floats("shares", self.class_shares)
         if len(shares) != n:
             raise ValueError(f"class_shares has {len(shares)} classes, but probs has {n}")
         logs = _centred_logs(probs)
         spread = max((logs - logs.mean(0)).std(), _SMALLEST_SPREAD)
         # Both numbers were chosen on the fitting rows of `python -m benchmarks.paper`.
         self.temperature_ = 0.9 * spread**0.6 if self.rescale else 1.0
-        self.biases_ = np.log(shares) - _logs(probs.mean(0)) / self.temperature_
+        self.biases_ = np.log(shares / shares.sum()) - _logs(probs.mean(0)) / self.temperature_
 
     def _transform(self, probs: Floats) -> Floats:
         return softmax(_logs(probs) / self.temperature_ + self.biases_, 1)

@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit, logit, softmax
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
 
 from semkernel import calibration as c
 from semkernel import metrics
@@ -50,6 +52,25 @@ def test_calibrating_the_top_label_never_changes_it(kind):
     probs, unrelated = sample(0, sharpen=3)[0], sample(1)[1]
     result = kind(top_label=True).fit(probs, unrelated).transform(probs)
     np.testing.assert_array_equal(result.argmax(1), probs.argmax(1))
+
+
+@pytest.mark.parametrize(
+    "calibrator", [*EVERY, c.PriorCorrection(class_shares=np.array([5, 3, 1, 1]))], ids=repr
+)
+def test_a_clone_has_the_options_but_not_the_fit(calibrator):
+    probs, y = sample(0)
+    twin = clone(calibrator.fit(probs, y))
+    with pytest.raises(ValueError, match="not fitted"):
+        twin.transform(probs)
+    assert json.dumps(twin.fit(probs, y).to_dict()) == json.dumps(calibrator.to_dict())
+
+
+def test_a_grid_search_sets_the_options():
+    def score(calibrator, probs, y):
+        return -metrics.brier(calibrator.transform(probs), y)
+
+    search = GridSearchCV(c.Histogram(), {"bins": [1, 8]}, scoring=score, error_score="raise")
+    assert repr(search.fit(*sample(0, 2000)).best_estimator_) == "Histogram(bins=8)"
 
 
 def test_temperature_recovers_the_scale():
@@ -106,6 +127,7 @@ def test_a_rows_own_answer_never_reaches_its_cross_fitted_probabilities(monkeypa
         (lambda: c.Platt().transform([0.5]), "not fitted"),
         (lambda: c.Platt().fit(*sample(0)).transform([0.5]), "fitted on 4 classes"),
         (lambda: c.Histogram(bins=0), "bins"),
+        (lambda: c.Dirichlet().set_params(penalty=-1).fit(*sample(0)), "penalty"),
         (lambda: c.PriorCorrection(class_shares=[1, 0]), "positive"),
         (lambda: c.PriorCorrection(class_shares=[1, 1]).fit(sample(0)[0]), "2 classes"),
     ],
