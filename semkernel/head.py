@@ -15,12 +15,23 @@ from semkernel.reference import LabelTokenIds
 
 
 class Vote(NamedTuple):
+    """What `SemanticSoftmax.vote` returns.
+
+    Attributes:
+        probs: `[..., L]`, as `SemanticSoftmax.forward` gives them.
+        log_total: `[...]`, the log of s summed over the labels; `-inf` where nobody votes.
+        logsumexp: `[...]`, of the whole row of logits.
+
+    Example:
+        >>> import torch, semkernel as sk
+        >>> vote = sk.SemanticSoftmax(torch.eye(4), [0, 1], tau=0).vote(torch.zeros(4))
+        >>> vote.probs * vote.log_total.exp()  # s, before it is normalised
+        tensor([0.2500, 0.2500])
+    """
+
     probs: Tensor
-    """`[..., L]`, as `SemanticSoftmax.forward` gives them."""
     log_total: Tensor
-    """`[...]`, the log of s summed over the labels; `-inf` where nobody votes."""
     logsumexp: Tensor
-    """`[...]`, of the whole row of logits."""
 
 
 def as_vote(result: Result) -> Vote:
@@ -30,9 +41,27 @@ def as_vote(result: Result) -> Vote:
 
 
 class SemanticSoftmax(KernelModule):
-    """Semantic Softmax for a fixed set of labels. Takes the arguments of `semantic_softmax`.
+    """Semantic Softmax for a fixed set of labels, as a `torch.nn.Module`: the prepared form.
 
-    It keeps no reference to the embeddings, and differentiates the logits only.
+    It computes the weights once, into a sparse table that its `state_dict` holds. It keeps no
+    reference to the embeddings, and differentiates the logits only. `.to()` moves the table, but
+    never casts it.
+
+    Args:
+        output_embeddings: `[V, d]`, the weight of the model's output head.
+        label_token_ids: an id, or a list of ids, for each of the L labels.
+        k, tau, backend: as for `semantic_softmax`.
+
+    Raises:
+        TypeError: an argument has the wrong type or dtype.
+        ValueError: a value is out of range, an embedding is not finite, or a label's is zero.
+
+    Example:
+        >>> import torch, semkernel as sk
+        >>> embeddings = torch.tensor([[1, 0], [0, 1], [0.96, 0.28]])  # joy, anger, thrilled
+        >>> prepared = sk.SemanticSoftmax(embeddings, [0, 1])
+        >>> prepared(torch.tensor([0.1, 0.4, 0.5]).log())
+        tensor([0.5556, 0.4444])
     """
 
     log_peak: Tensor
@@ -65,7 +94,26 @@ class SemanticSoftmax(KernelModule):
         k: int | None = 50,
         backend: str = "auto",
     ) -> Self:
-        """Vote with any non-negative `[V, L]` table. The ids serve rows where nobody votes."""
+        """Vote with a table of your own in place of the cosines.
+
+        Args:
+            weights: `[V, L]`, finite and non-negative.
+            label_token_ids: each label's ids, for rows where nobody votes.
+            k, backend: as for `semantic_softmax`.
+
+        Returns:
+            A `SemanticSoftmax` on the device of `weights`, whose `tau` is None.
+
+        Raises:
+            TypeError: an argument has the wrong type.
+            ValueError: a weight is negative or not finite, or the columns do not match the labels.
+
+        Example:
+            >>> import torch, semkernel as sk
+            >>> weights = torch.tensor([[1, 0], [0, 1], [0.5, 0]])
+            >>> sk.SemanticSoftmax.from_weights(weights, [0, 1])(torch.zeros(3))
+            tensor([0.6000, 0.4000])
+        """
         if not isinstance(weights, Tensor):
             raise TypeError(f"weights must be a torch.Tensor, got {type(weights).__name__}")
         if weights.dim() != 2 or weights.numel() == 0:
@@ -83,22 +131,89 @@ class SemanticSoftmax(KernelModule):
         return prepared
 
     def forward(self, logits: Tensor) -> Tensor:
-        """Float32 probabilities `[..., L]` from logits `[..., V]`."""
+        """The labels' probabilities. Call the module itself, so that its hooks run.
+
+        Args:
+            logits: `[..., V]`, in float32, float16 or bfloat16.
+
+        Returns:
+            Float32 probabilities `[..., L]`.
+
+        Raises:
+            TypeError: `logits` has another dtype.
+            ValueError: it has another width or device, or is past the limits of the backend named.
+            BackendError: the backend named cannot be built or run.
+
+        Example:
+            >>> import torch, semkernel as sk
+            >>> prepared = sk.SemanticSoftmax(torch.randn(1000, 16), [3, [5, 6]])
+            >>> prepared(torch.randn(8, 20, 1000)).shape
+            torch.Size([8, 20, 2])
+        """
         return self._run(logits, with_totals=False).probs
 
     def vote(self, logits: Tensor) -> Vote:
-        """The probabilities and their scale, at the cost of an exponential for each logit."""
+        """The probabilities and their scale, at the cost of an exponential for each logit.
+
+        Args:
+            logits: `[..., V]`, as for `forward`.
+
+        Returns:
+            A `Vote`, in float32.
+
+        Raises:
+            TypeError: `logits` has another dtype.
+            ValueError: it has another width or device, or is past the limits of the backend named.
+            BackendError: the backend named cannot be built or run.
+
+        Example:
+            >>> import torch, semkernel as sk
+            >>> sk.SemanticSoftmax(torch.eye(4), [0, 1]).vote(torch.zeros(4)).logsumexp.exp()
+            tensor(4.)
+        """
         return as_vote(self._run(logits, with_totals=True))
 
     def weights_of(self, token_ids: Tensor) -> Tensor:
-        """w(v, l) as `[..., L]` for the tokens `[...]`."""
+        """Look some tokens up in the table.
+
+        Args:
+            token_ids: integers `[...]`, each below V.
+
+        Returns:
+            w(v, l) as float32 `[..., L]`.
+
+        Example:
+            >>> import torch, semkernel as sk
+            >>> embeddings = torch.tensor([[1, 0], [0, 1], [0.96, 0.28]])  # joy, anger, thrilled
+            >>> sk.SemanticSoftmax(embeddings, [0, 1], tau=0.8).weights_of(torch.tensor(2))
+            tensor([0.1600, 0.0000])
+        """
         return self._table().lookup(self.label_ids)(token_ids).unscaled()
 
     def backend_in_use(self) -> str:
-        """The backend that answers on the module's device, found by running one row."""
+        """The backend that answers on the module's device, found by running one row.
+
+        Returns:
+            `"triton"`, `"cuda"`, `"cpu"` or `"torch"`.
+
+        Example:
+            >>> import torch, semkernel as sk
+            >>> sk.SemanticSoftmax(torch.eye(4), [0, 1]).backend_in_use()
+            'cpu'
+        """
         return dispatch.backend_in_use(self._table(), self.label_ids, self.k, self.backend)
 
     def extra_repr(self) -> str:
+        """The hook behind `print(module)`.
+
+        Returns:
+            The sizes and options.
+
+        Example:
+            >>> import torch, semkernel as sk
+            >>> sk.SemanticSoftmax(torch.eye(4), [0, 1])
+            SemanticSoftmax(vocab=4, labels=2, k=4, tau=0.8, backend='auto')
+        """
         return (
             f"vocab={len(self.log_peak)}, labels={len(self.label_ids)}, "
             f"k={self.k}, tau={self.tau}, backend={self.backend!r}"

@@ -1,8 +1,4 @@
-"""How good probabilities are.
-
-`probs` is `[N, L]`, or for two classes `[N]`, the probability of class 1. `y` holds N class
-numbers. Arrays, tensors and lists all serve.
-"""
+"""How good probabilities are. Arrays, tensors and lists all serve."""
 
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
@@ -17,7 +13,18 @@ Strategy = Literal["width", "mass"]
 
 
 class Reliability(NamedTuple):
-    """For each bin that holds any rows."""
+    """What `reliability` returns, with an entry for each bin that holds any rows.
+
+    Attributes:
+        count: `[bins]`, the rows in it.
+        confidence: `[bins]`, their mean top probability.
+        accuracy: `[bins]`, the share of them whose top label is right.
+
+    Example:
+        >>> import semkernel as sk
+        >>> sk.metrics.reliability([0.75, 0.75, 1.0], [1, 0, 1])
+        Reliability(count=array([2, 1]), confidence=array([0.75, 1.  ]), accuracy=array([0.5, 1. ]))
+    """
 
     count: Ints  # type: ignore[assignment]
     confidence: Floats
@@ -25,25 +32,91 @@ class Reliability(NamedTuple):
 
 
 class Interval(NamedTuple):
+    """What `bootstrap` returns.
+
+    Attributes:
+        value: the metric on all the rows.
+        low, high: the ends of its interval.
+
+    Example:
+        >>> import semkernel as sk
+        >>> sk.metrics.bootstrap(sk.metrics.accuracy, [0.9, 0.1], [1, 0], resamples=20)
+        Interval(value=1.0, low=1.0, high=1.0)
+    """
+
     value: float
     low: float
     high: float
 
 
 def ece(probs: Any, y: Any, *, bins: int = 15, strategy: Strategy = "width") -> float:
-    """Expected calibration error of the top label, in bins of equal `"width"` or `"mass"`."""
+    """Expected calibration error of the top label.
+
+    Args:
+        probs: `[N, L]`, or `[N]` for the second of two classes.
+        y: `[N]` class numbers.
+        bins: how many bins.
+        strategy: whether they have equal `"width"` or equal `"mass"`.
+
+    Returns:
+        The gap between confidence and accuracy in each bin, averaged over the rows.
+
+    Raises:
+        ValueError: the shapes do not match, or a value is out of range.
+
+    Example:
+        >>> import semkernel as sk
+        >>> round(sk.metrics.ece([0.9] * 4, [1, 1, 0, 0]), 3)
+        0.4
+    """
     return _mean_gap(reliability(probs, y, bins=bins, strategy=strategy))
 
 
 def classwise_ece(probs: Any, y: Any, *, bins: int = 15, strategy: Strategy = "width") -> float:
-    """The calibration error of each class's own probability, averaged over the classes."""
+    """The calibration error of each class's own probability.
+
+    Args:
+        probs: `[N, L]`, or `[N]` for the second of two classes.
+        y: `[N]` class numbers.
+        bins: how many bins.
+        strategy: whether they have equal `"width"` or equal `"mass"`.
+
+    Returns:
+        Its mean over the classes.
+
+    Raises:
+        ValueError: the shapes do not match, or a value is out of range.
+
+    Example:
+        >>> import semkernel as sk
+        >>> round(sk.metrics.classwise_ece([[0.5, 0.25, 0.25]] * 2, [0, 1]), 3)
+        0.167
+    """
     probs, y = checked_pair(probs, y)
     binned = (_binned(p, y == label, bins, strategy) for label, p in enumerate(probs.T))
     return float(np.mean([_mean_gap(each) for each in binned]))
 
 
 def reliability(probs: Any, y: Any, *, bins: int = 15, strategy: Strategy = "width") -> Reliability:
-    """What a reliability diagram shows."""
+    """What a reliability diagram shows.
+
+    Args:
+        probs: `[N, L]`, or `[N]` for the second of two classes.
+        y: `[N]` class numbers.
+        bins: how many bins.
+        strategy: whether they have equal `"width"` or equal `"mass"`.
+
+    Returns:
+        A `Reliability`.
+
+    Raises:
+        ValueError: the shapes do not match, or a value is out of range.
+
+    Example:
+        >>> import semkernel as sk
+        >>> sk.metrics.reliability([0.9] * 4, [1, 1, 0, 0]).accuracy
+        array([0.5])
+    """
     probs, y = checked_pair(probs, y)
     return _binned(probs.max(1), probs.argmax(1) == y, bins, strategy)
 
@@ -51,7 +124,26 @@ def reliability(probs: Any, y: Any, *, bins: int = 15, strategy: Strategy = "wid
 def noise_floor(
     probs: Any, *, bins: int = 15, strategy: Strategy = "width", draws: int = 200, seed: int = 0
 ) -> float:
-    """The ECE that these probabilities would show if the answers were drawn from them."""
+    """The ECE that these probabilities would show if the answers were drawn from them.
+
+    Args:
+        probs: `[N, L]`, or `[N]` for the second of two classes.
+        bins: how many bins.
+        strategy: whether they have equal `"width"` or equal `"mass"`.
+        draws: how many sets of answers to draw.
+        seed: for the draws.
+
+    Returns:
+        The mean ECE over the draws. An ECE near it cannot be told from perfect.
+
+    Raises:
+        ValueError: the shapes do not match, or a value is out of range.
+
+    Example:
+        >>> import semkernel as sk
+        >>> round(sk.metrics.noise_floor([0.8] * 100), 2)
+        0.03
+    """
     confidence = checked_probs(probs).max(1)
     rng = np.random.default_rng(seed)
     outcomes = (
@@ -61,31 +153,112 @@ def noise_floor(
 
 
 def brier(probs: Any, y: Any) -> float:
-    """Squared error summed over the classes, so from 0 to 2 even for two classes."""
+    """The Brier score.
+
+    Args:
+        probs: `[N, L]`, or `[N]` for the second of two classes.
+        y: `[N]` class numbers.
+
+    Returns:
+        Squared error summed over the classes, so from 0 to 2 even for two classes.
+
+    Raises:
+        ValueError: the shapes do not match, or a value is out of range.
+
+    Example:
+        >>> import semkernel as sk
+        >>> sk.metrics.brier([0.75, 0.25], [1, 0])
+        0.125
+    """
     probs, y = checked_pair(probs, y)
     labels = range(probs.shape[1])
     return float(sklearn_metrics.brier_score_loss(y, probs, labels=labels, scale_by_half=False))
 
 
 def nll(probs: Any, y: Any) -> float:
-    """Negative log-likelihood in nats. A probability of 0 counts as 2e-16, which costs 36."""
+    """Negative log-likelihood.
+
+    Args:
+        probs: `[N, L]`, or `[N]` for the second of two classes.
+        y: `[N]` class numbers.
+
+    Returns:
+        Its mean in nats. A probability of 0 counts as 2e-16, which costs 36.
+
+    Raises:
+        ValueError: the shapes do not match, or a value is out of range.
+
+    Example:
+        >>> import semkernel as sk
+        >>> round(sk.metrics.nll([0.5, 0.5], [1, 0]), 3)
+        0.693
+    """
     probs, y = checked_pair(probs, y)
     return float(sklearn_metrics.log_loss(y, probs, labels=range(probs.shape[1])))
 
 
 def accuracy(probs: Any, y: Any) -> float:
+    """How often the top label is right.
+
+    Args:
+        probs: `[N, L]`, or `[N]` for the second of two classes.
+        y: `[N]` class numbers.
+
+    Returns:
+        The share of rows, from 0 to 1.
+
+    Raises:
+        ValueError: the shapes do not match, or a value is out of range.
+
+    Example:
+        >>> import semkernel as sk
+        >>> sk.metrics.accuracy([[0.9, 0.1], [0.6, 0.4]], [0, 1])
+        0.5
+    """
     probs, y = checked_pair(probs, y)
     return float(sklearn_metrics.accuracy_score(y, probs.argmax(1)))
 
 
 def macro_f1(probs: Any, y: Any) -> float:
-    """Averaged over the classes that occur as an answer or as a prediction."""
+    """The F1 score of the top label.
+
+    Args:
+        probs: `[N, L]`, or `[N]` for the second of two classes.
+        y: `[N]` class numbers.
+
+    Returns:
+        Its mean over the classes that occur as an answer or as a prediction.
+
+    Raises:
+        ValueError: the shapes do not match, or a value is out of range.
+
+    Example:
+        >>> import semkernel as sk
+        >>> round(sk.metrics.macro_f1([0.9, 0.8], [1, 0]), 3)
+        0.333
+    """
     probs, y = checked_pair(probs, y)
     return float(sklearn_metrics.f1_score(y, probs.argmax(1), average="macro", zero_division=0))
 
 
 def auroc(probs: Any, y: Any) -> float:
-    """One against the rest, averaged over the classes in `y`; NaN if there is only one."""
+    """The area under the ROC curve, for each class against the rest.
+
+    Args:
+        probs: `[N, L]`, or `[N]` for the second of two classes.
+        y: `[N]` class numbers.
+
+    Returns:
+        Its mean over the classes in `y`; NaN if there is only one.
+
+    Raises:
+        ValueError: the shapes do not match, or a value is out of range.
+
+    Example:
+        >>> import semkernel as sk
+        >>> sk.metrics.auroc([0.9, 0.6, 0.7, 0.2], [1, 1, 0, 0])
+        0.75
+    """
     probs, y = checked_pair(probs, y)
     if len(present := np.unique(y)) < 2:
         return float("nan")
@@ -93,7 +266,23 @@ def auroc(probs: Any, y: Any) -> float:
 
 
 def rater_distance(probs: Any, shares: Any) -> float:
-    """Mean total variation distance to the raters' shares; for two classes, `|p - share|`."""
+    """How far the probabilities lie from the shares of raters who chose each class.
+
+    Args:
+        probs: `[N, L]`, or `[N]` for the second of two classes.
+        shares: in the same shape.
+
+    Returns:
+        The mean total variation distance, which for two classes is that of `|p - share|`.
+
+    Raises:
+        ValueError: the shapes do not match, or a value is out of range.
+
+    Example:
+        >>> import semkernel as sk
+        >>> sk.metrics.rater_distance([0.75], [0.5])
+        0.25
+    """
     probs, shares = checked_probs(probs), checked_probs(shares, "shares")
     if probs.shape != shares.shape:
         raise ValueError(f"shares must have the shape of probs, {probs.shape}, got {shares.shape}")
@@ -109,7 +298,29 @@ def bootstrap(
     level: float = 0.95,
     seed: int = 0,
 ) -> Interval:
-    """`metric(probs, y)` with its percentile interval over rows drawn with replacement."""
+    """A metric with its percentile interval, over rows drawn with replacement.
+
+    Args:
+        metric: a function of `probs` and `y`, such as `brier`.
+        probs: `[N, L]`, or `[N]` for the second of two classes.
+        y: what `metric` takes: `[N]` class numbers, or raters' shares.
+        resamples: how many times to draw N rows.
+        level: the interval's coverage, between 0 and 1.
+        seed: for the draws.
+
+    Returns:
+        An `Interval`. Resampling inflates ECE, so its interval sits high.
+
+    Raises:
+        ValueError: the shapes do not match, or a value is out of range.
+
+    Example:
+        >>> import semkernel as sk
+        >>> probs, y = [0.9, 0.6, 0.7, 0.2] * 10, [1, 1, 0, 0] * 10
+        >>> value, low, high = sk.metrics.bootstrap(sk.metrics.accuracy, probs, y, resamples=100)
+        >>> value, low < value < high
+        (0.75, True)
+    """
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, got {level}")
     probs, y = checked_probs(probs), arrays.as_floats("y", y)

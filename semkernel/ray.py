@@ -19,7 +19,20 @@ from semkernel.files.parquet import as_arrays
 class ClassifierStage:
     """For `Dataset.map_batches`: each worker loads a classifier once, and adds its columns.
 
-    Give `model` and `labels`, or the file `saved`. Other options go to `Classifier`.
+    Args:
+        model, labels: as for `Classifier`.
+        saved: in their place, a file that `Classifier.save` wrote.
+        text_column: the column that holds the texts.
+        options: go to `Classifier`, or to `Classifier.load`.
+
+    Raises:
+        ValueError: as `Classifier` and `Classifier.load` do.
+
+    Example:
+        >>> from semkernel.ray import ClassifierStage
+        >>> stage = ClassifierStage("google/flan-t5-small", ["positive", "negative"])
+        >>> list(stage({"text": ["A wonderful film."]}))[:4]
+        ['text', 'prediction', 'confidence', 'label_mass']
     """
 
     def __init__(
@@ -39,7 +52,23 @@ class ClassifierStage:
         self._text_column = text_column
 
     def __call__(self, batch: Any) -> Any:
-        """Takes and returns any of Ray's batch formats."""
+        """Classify one batch. Ray calls this.
+
+        Args:
+            batch: a dict of columns, a pandas DataFrame or an Arrow table.
+
+        Returns:
+            The batch in the same format, with the columns that the command line adds.
+
+        Raises:
+            ValueError: it has no column `text_column`.
+
+        Example:
+            >>> from semkernel.ray import ClassifierStage
+            >>> stage = ClassifierStage("google/flan-t5-small", ["yes", "no"], text_column="body")
+            >>> stage({"body": [""]})["prediction_note"].tolist()
+            ['empty text']
+        """
         is_arrow = isinstance(batch, pa.Table)
         names = batch.column_names if is_arrow else list(batch)
         if self._text_column not in names:

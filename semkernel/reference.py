@@ -4,7 +4,7 @@
     s(l)     = sum of P(v) * w(v, l) over the K most likely tokens v
     P_sem(l) = s(l) / sum of s over the labels
 
-Half-precision inputs are computed, and returned, in float32.
+Half-precision inputs are computed, and returned, in float32. Arguments are not checked.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,21 @@ MAX_GAP = 700.0
 
 
 def constrained_softmax(logits: Tensor, label_token_ids: LabelTokenIds) -> Tensor:
-    """Keep the labels' own tokens and renormalise: `[..., V]` to `[..., L]`."""
+    """Keep the labels' own tokens and renormalise.
+
+    Args:
+        logits: `[..., V]`.
+        label_token_ids: an id, or a list of ids, for each of the L labels.
+
+    Returns:
+        Probabilities `[..., L]`; NaN for a row that holds NaN or `+inf`.
+
+    Example:
+        >>> import torch, semkernel as sk
+        >>> logits = torch.tensor([0.1, 0.4, 0.5]).log()
+        >>> sk.reference.constrained_softmax(logits, [0, 1])
+        tensor([0.2000, 0.8000])
+    """
     logits = _widen(logits)
     scores = [logits[..., ids].logsumexp(-1) for ids in _id_lists(label_token_ids)]
     broken = (logits.isnan() | logits.isposinf()).any(-1, keepdim=True)
@@ -35,7 +49,25 @@ def semantic_softmax(
     k: int | None = 50,
     tau: float = 0.8,
 ) -> Tensor:
-    """Let the `k` most likely tokens vote for the labels they resemble."""
+    """Let the `k` most likely tokens vote for the labels they resemble.
+
+    Args:
+        logits: `[..., V]`, in any float type.
+        output_embeddings: `[V, d]`.
+        label_token_ids: an id, or a list of ids, for each of the L labels.
+        k: how many tokens may vote; `None` for the whole vocabulary.
+        tau: the cosine that a token must exceed to vote for a label.
+
+    Returns:
+        Probabilities `[..., L]`.
+
+    Example:
+        >>> import torch, semkernel as sk
+        >>> embeddings = torch.tensor([[1, 0], [0, 1], [0.96, 0.28]])  # joy, anger, thrilled
+        >>> logits = torch.tensor([0.1, 0.4, 0.5]).log()
+        >>> sk.reference.semantic_softmax(logits, embeddings, [0, 1])
+        tensor([0.5556, 0.4444])
+    """
     embeddings = output_embeddings.to(torch.promote_types(logits.dtype, output_embeddings.dtype))
     weights = semantic_weights(embeddings, label_token_ids, tau=tau)
     return weighted_vote(logits, weights, label_token_ids, k=k)
@@ -44,7 +76,24 @@ def semantic_softmax(
 def semantic_weights(
     output_embeddings: Tensor, label_token_ids: LabelTokenIds, *, tau: float = 0.8
 ) -> Tensor:
-    """The `[V, L]` table w(v, l). A label of several tokens takes the nearest of them."""
+    """The table w(v, l). A label of several tokens takes the nearest of them.
+
+    Args:
+        output_embeddings: `[V, d]`.
+        label_token_ids: an id, or a list of ids, for each of the L labels.
+        tau: the cosine that a token must exceed to vote for a label.
+
+    Returns:
+        Weights `[V, L]`.
+
+    Example:
+        >>> import torch, semkernel as sk
+        >>> embeddings = torch.tensor([[1, 0], [0, 1], [0.96, 0.28]])  # joy, anger, thrilled
+        >>> sk.reference.semantic_weights(embeddings, [0, 1])
+        tensor([[0.2000, 0.0000],
+                [0.0000, 0.2000],
+                [0.1600, 0.0000]])
+    """
     embeddings = _widen(output_embeddings)
     norms = embeddings.norm(dim=-1, keepdim=True)
     directions = embeddings / norms.where(norms > 0, torch.inf)
@@ -58,7 +107,23 @@ def semantic_weights(
 def weighted_vote(
     logits: Tensor, weights: Tensor, label_token_ids: LabelTokenIds, *, k: int | None = 50
 ) -> Tensor:
-    """P_sem(l) for a given `[V, L]` table. A row without voters gets the constrained softmax."""
+    """P_sem(l) for a given table.
+
+    Args:
+        logits: `[..., V]`.
+        weights: `[V, L]`, non-negative.
+        label_token_ids: each label's ids. A row without voters gets their constrained softmax.
+        k: how many tokens may vote; `None` for the whole vocabulary.
+
+    Returns:
+        Probabilities `[..., L]`.
+
+    Example:
+        >>> import torch, semkernel as sk
+        >>> weights = torch.tensor([[1, 0], [0, 1], [0.5, 0]])
+        >>> sk.reference.weighted_vote(torch.zeros(3), weights, [0, 1])
+        tensor([0.6000, 0.4000])
+    """
     logits = _widen(logits).to(torch.promote_types(logits.dtype, _widen(weights).dtype))
     top = logits.argsort(dim=-1, descending=True, stable=True)[..., :k]
     in_top = torch.zeros_like(logits, dtype=torch.bool).scatter(-1, top, True)

@@ -10,11 +10,41 @@ from semkernel._utils.arrays import Floats, Ints, checked_pair, checked_probs
 
 
 class Calibrator(BaseEstimator, ABC):
-    """Options are the constructor's arguments. What is fitted ends in an underscore."""
+    """The base of the calibrators, which are scikit-learn estimators.
+
+    Options are the constructor's arguments, so `clone` and `set_params` work. What is fitted ends
+    in an underscore.
+
+    Attributes:
+        n_classes_: L, once it is fitted.
+
+    Example:
+        >>> from semkernel.calibration import Histogram
+        >>> from sklearn.base import clone
+        >>> clone(Histogram()).set_params(bins=5)
+        Histogram(bins=5)
+    """
 
     n_classes_: int
 
     def fit(self, probs: Any, y: Any) -> Self:
+        """Learn from rows that the model was not trained on.
+
+        Args:
+            probs: `[N, L]`, or `[N]` for the second of two classes.
+            y: `[N]` class numbers.
+
+        Returns:
+            The calibrator itself.
+
+        Raises:
+            ValueError: the shapes do not match, or a value is out of range.
+
+        Example:
+            >>> from semkernel.calibration import Temperature
+            >>> Temperature().fit([0.9, 0.9, 0.2], [1, 0, 0]).n_classes_
+            2
+        """
         type(self)(
             **self.get_params()
         )  # the constructor checks the options, and set_params does not
@@ -24,7 +54,23 @@ class Calibrator(BaseEstimator, ABC):
         return self
 
     def transform(self, probs: Any) -> Floats:
-        """Calibrated probabilities, in the shape of `probs`."""
+        """Calibrate.
+
+        Args:
+            probs: `[N, L]`, or `[N]` for the second of two classes.
+
+        Returns:
+            Float64 probabilities in the shape of `probs`. Rows sum to 1.
+
+        Raises:
+            ValueError: it is not fitted, or `probs` are not probabilities of as many classes.
+
+        Example:
+            >>> from semkernel.calibration import Temperature
+            >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
+            >>> Temperature().fit(probs, y).transform([[0.99, 0.01]]).round(2)
+            array([[0.75, 0.25]])
+        """
         if not hasattr(self, "n_classes_"):
             raise ValueError(f"this {type(self).__name__} is not fitted: call fit first")
         checked = checked_probs(probs)
@@ -36,12 +82,38 @@ class Calibrator(BaseEstimator, ABC):
         return result[:, 1] if np.ndim(probs) == 1 else result
 
     def to_dict(self) -> dict[str, Any]:
+        """A form that JSON can hold.
+
+        Returns:
+            Its `kind`, its `options` and what is `fitted`.
+
+        Example:
+            >>> from semkernel.calibration import Platt
+            >>> Platt().to_dict()
+            {'kind': 'Platt', 'options': {'top_label': False}, 'fitted': {}}
+        """
         fitted = {name: _plain(value) for name, value in vars(self).items() if name.endswith("_")}
         options = _plain(self.get_params())
         return {"kind": type(self).__name__, "options": options, "fitted": fitted}
 
     @staticmethod
     def from_dict(saved: dict[str, Any]) -> "Calibrator":
+        """The inverse of `to_dict`.
+
+        Args:
+            saved: what `to_dict` returned.
+
+        Returns:
+            A calibrator of the saved kind, fitted if that one was.
+
+        Raises:
+            KeyError: the kind is unknown, or a part is missing.
+
+        Example:
+            >>> from semkernel.calibration import Calibrator, Histogram
+            >>> Calibrator.from_dict(Histogram(bins=5).to_dict())
+            Histogram(bins=5)
+        """
         kinds = {kind.__name__: kind for kind in _descendants(Calibrator)}
         calibrator: Calibrator = kinds[saved["kind"]](**saved["options"])
         calibrator.__dict__.update({k: v for k, v in saved["fitted"].items() if k.endswith("_")})

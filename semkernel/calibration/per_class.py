@@ -66,28 +66,80 @@ class _BinningCalibrator(_CurveCalibrator):
 
 
 class Platt(_CurveCalibrator):
-    """`sigmoid(a * logit(p) + b)`, by maximum likelihood."""
+    """`sigmoid(a * logit(p) + b)`, by maximum likelihood with Platt's smoothed targets.
+
+    Args:
+        top_label: fit one curve to the top probability, which keeps the prediction, in place of one
+            for each class.
+
+    Example:
+        >>> from semkernel.calibration import Platt
+        >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
+        >>> Platt().fit(probs, y).transform([0.99]).round(2)
+        array([0.67])
+    """
 
     def _fit_curve(self, scores: Floats, outcomes: Floats) -> Curve:
         return curves.platt(scores, outcomes)
 
 
 class Isotonic(_CurveCalibrator):
-    """The best curve that never falls. It needs about a thousand rows."""
+    """The best curve that never falls. It needs about a thousand rows.
+
+    Args:
+        top_label: fit one curve to the top probability, which keeps the prediction, in place of one
+            for each class.
+
+    Example:
+        >>> from semkernel.calibration import Isotonic
+        >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
+        >>> Isotonic().fit(probs, y).transform([0.99]).round(2)
+        array([0.75])
+    """
 
     def _fit_curve(self, scores: Floats, outcomes: Floats) -> Curve:
         return curves.isotonic(scores, outcomes)
 
 
 class Histogram(_BinningCalibrator):
-    """The observed share in each of `bins` bins of equal mass."""
+    """The observed share in each bin.
+
+    Args:
+        bins: how many bins of equal mass.
+        top_label: fit one curve to the top probability, which keeps the prediction, in place of one
+            for each class.
+
+    Raises:
+        ValueError: `bins` is not a whole number of at least 1.
+
+    Example:
+        >>> from semkernel.calibration import Histogram
+        >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
+        >>> Histogram(bins=2).fit(probs, y).transform([0.8]).round(2)
+        array([0.75])
+    """
 
     def _fit_curve(self, scores: Floats, outcomes: Floats) -> Curve:
         return curves.histogram(scores, outcomes, self.bins)
 
 
 class PlattBinning(_BinningCalibrator):
-    """A sigmoid, then its mean in each of `bins` bins (Kumar, Liang and Ma, 2019)."""
+    """A sigmoid, then its mean in each bin (Kumar, Liang and Ma, 2019).
+
+    Args:
+        bins: how many bins of equal mass.
+        top_label: fit one curve to the top probability, which keeps the prediction, in place of one
+            for each class.
+
+    Raises:
+        ValueError: `bins` is not a whole number of at least 1.
+
+    Example:
+        >>> from semkernel.calibration import PlattBinning
+        >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
+        >>> PlattBinning(bins=2).fit(probs, y).transform([0.8]).round(2)
+        array([0.75])
+    """
 
     def _fit_curve(self, scores: Floats, outcomes: Floats) -> Curve:
         return curves.platt_binning(scores, outcomes, self.bins)

@@ -14,7 +14,17 @@ _SMALLEST_SPREAD = 0.2  # rows that hardly differ must not have their noise magn
 
 
 class Temperature(Calibrator):
-    """Divides the log-probabilities by the one number of greatest likelihood."""
+    """Divides the log-probabilities by the one number of greatest likelihood.
+
+    Attributes:
+        temperature_: that number, from 0.02 to 1,000. Above 1 it softens.
+
+    Example:
+        >>> from semkernel.calibration import Temperature
+        >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
+        >>> round(Temperature().fit(probs, y).temperature_, 1)
+        4.2
+    """
 
     temperature_: float
 
@@ -33,8 +43,19 @@ class Temperature(Calibrator):
 class Dirichlet(Calibrator):
     """A temperature, a bias for each class, and what each class says of the others.
 
-    After Kull et al. (2019). `penalty` holds the last part toward zero, for few rows; `None`
-    leaves it out.
+    After Kull et al. (2019).
+
+    Args:
+        penalty: holds the last part toward zero, for few rows; `None` leaves that part out.
+
+    Raises:
+        ValueError: `penalty` is not positive.
+
+    Example:
+        >>> from semkernel.calibration import Dirichlet
+        >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
+        >>> Dirichlet().fit(probs, y).transform([0.99]).round(2)
+        array([0.75])
     """
 
     weights_: Floats
@@ -78,9 +99,21 @@ class Dirichlet(Calibrator):
 class PriorCorrection(Calibrator):
     """Takes out a bias toward some classes, with no answers (after Zhou et al., 2023).
 
-    It divides by each class's mean probability and multiplies by `class_shares`, which are
-    **even unless given**. With `rescale` it also sets a temperature, from how far the
-    log-probabilities vary between rows: little is sharpened, and much is softened.
+    It divides by each class's mean probability, and multiplies by its share.
+
+    Args:
+        class_shares: `[L]`, how common each class is, in any unit. They are **even unless given**.
+        rescale: also set a temperature, from how far the log-probabilities vary between rows.
+            Little is sharpened, and much is softened.
+
+    Raises:
+        ValueError: a share is not positive.
+
+    Example:
+        >>> from semkernel.calibration import PriorCorrection
+        >>> correction = PriorCorrection(class_shares=[1, 3]).fit([[0.9, 0.1], [0.7, 0.3]])
+        >>> correction.transform([[0.8, 0.2]]).round(2)  # the mean row
+        array([[0.25, 0.75]])
     """
 
     biases_: Floats
@@ -94,7 +127,23 @@ class PriorCorrection(Calibrator):
         self.class_shares, self.rescale = class_shares, rescale
 
     def fit(self, probs: Any, y: Any = None) -> Self:
-        """`y` is ignored."""
+        """Learn the bias.
+
+        Args:
+            probs: `[N, L]`, or `[N]` for the second of two classes.
+            y: ignored.
+
+        Returns:
+            The calibrator itself.
+
+        Raises:
+            ValueError: `probs` are not probabilities, or `class_shares` has another length.
+
+        Example:
+            >>> from semkernel.calibration import PriorCorrection
+            >>> PriorCorrection().fit([0.9, 0.7]).transform([0.8]).round(2)
+            array([0.5])
+        """
         probs = checked_probs(probs)
         return super().fit(probs, np.zeros(len(probs)))
 

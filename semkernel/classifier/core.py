@@ -31,8 +31,9 @@ class Classifier:
     """Zero-shot classification with a causal or encoder-decoder language model.
 
     Args:
-        model: a name on the Hub, a folder, or a loaded model together with `tokenizer`.
-        labels: names, or a mapping from each name to the words that stand for it.
+        model: a name on the Hub, a folder, or a loaded model.
+        labels: L names, or a mapping from each name to the words that stand for it.
+        tokenizer: a fast tokenizer or its name; by default the one under the model's name.
         method, k, tau, prune, backend: as for `SemanticLogitsProcessor.from_model`.
         question: replaces the default prompt's question.
         template: replaces the prompt. It holds `{text}`, and may hold `{labels}`, `{question}`,
@@ -49,6 +50,18 @@ class Classifier:
         server: the URL of an OpenAI-compatible server that runs `model`.
         server_model: the server's name for it, if that is another.
         timeout: seconds to wait for one reply from the server.
+
+    Raises:
+        TypeError: an argument has the wrong type.
+        ValueError: an option is out of range, the model cannot be loaded or does not generate
+            text, a label cannot be spelled, or the prompt leaves no room for a text.
+        ServerError: the server cannot be reached, or runs another model.
+
+    Example:
+        >>> import semkernel as sk
+        >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+        >>> clf.predict(["A wonderful film.", "A dull waste of time."]).tolist()
+        ['positive', 'negative']
     """
 
     def __init__(
@@ -116,16 +129,51 @@ class Classifier:
 
     @property
     def classes_(self) -> Any:
-        """The labels, in the order of `predict_proba`'s columns."""
+        """The labels as an array `[L]`, in the order of `predict_proba`'s columns.
+
+        Example:
+            >>> import semkernel as sk
+            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+            >>> clf.classes_.tolist()
+            ['positive', 'negative']
+        """
         return np.array(list(self._words), dtype=object)
 
     @property
     def recipe(self) -> Recipe:
-        """What `method` resolved to, or what `fit` chose."""
+        """What `method` resolved to, or what `fit` chose.
+
+        It has the fields `k`, `tau`, `centred` and `softening`.
+
+        Example:
+            >>> import semkernel as sk
+            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+            >>> clf.recipe.k
+            50
+        """
         return self._scorer.recipe
 
     def classify(self, texts: Texts, *, progress: Progress | None = None) -> Predictions:
-        """Probabilities, predictions, label mass and notes. `progress` is told of texts done."""
+        """Everything that is known of each text. It gives notes where the others give warnings.
+
+        Args:
+            texts: N strings. None and NaN count as empty texts.
+            progress: called now and then with the number of further texts that are done.
+
+        Returns:
+            `Predictions` for N rows.
+
+        Raises:
+            TypeError: `texts` is one string, or holds something else than strings.
+            ServerError: a server fails to answer.
+
+        Example:
+            >>> import semkernel as sk
+            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+            >>> result = clf.classify(["A wonderful film.", ""])
+            >>> result.prediction.tolist(), result.notes[1] == ["empty text"]
+            (['positive', None], True)
+        """
         found = self.reader.read(checked_texts(texts), [self._scorer], progress)
         return Predictions(
             list(self._words),
@@ -138,15 +186,66 @@ class Classifier:
         )
 
     def predict_proba(self, texts: Texts) -> Floats:
-        """`[texts, labels]`. An empty text gets NaN."""
+        """The labels' probabilities. It warns of low label mass, and of texts that were cut.
+
+        Args:
+            texts: N strings. None and NaN count as empty texts.
+
+        Returns:
+            A float64 array `[N, L]`. An empty text gets NaN.
+
+        Raises:
+            TypeError: `texts` is one string, or holds something else than strings.
+            ServerError: a server fails to answer.
+
+        Example:
+            >>> import semkernel as sk
+            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+            >>> clf.predict_proba(["A wonderful film."]).round()
+            array([[1., 0.]])
+        """
         return _with_warnings(self.classify(texts)).probs
 
     def predict(self, texts: Texts) -> Any:
-        """A label for each text, a list with `multi_label`, or None below `min_confidence`."""
+        """The likeliest label of each text. It warns as `predict_proba` does.
+
+        Args:
+            texts: N strings. None and NaN count as empty texts.
+
+        Returns:
+            An object array `[N]` of labels, or with `multi_label` of lists of them. It holds None
+            for an empty text, and below `min_confidence`.
+
+        Raises:
+            TypeError: `texts` is one string, or holds something else than strings.
+            ServerError: a server fails to answer.
+
+        Example:
+            >>> import semkernel as sk
+            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+            >>> clf.predict(["A dull waste of time.", None]).tolist()
+            ['negative', None]
+        """
         return _with_warnings(self.classify(texts)).prediction
 
     def explain(self, text: str) -> Explanation:
-        """Which tokens voted for which label."""
+        """Which tokens voted for which label.
+
+        Args:
+            text: one string.
+
+        Returns:
+            An `Explanation`, which prints as a table.
+
+        Raises:
+            ValueError: the text is empty.
+
+        Example:
+            >>> import semkernel as sk
+            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+            >>> clf.explain("A wonderful film.").votes[0].token
+            'positive'
+        """
         [text], reader = checked_texts([text]), self.reader
         if not text.strip():
             raise ValueError("the text is empty")
@@ -163,7 +262,26 @@ class Classifier:
         return Explanation(result.prediction[0], probs, float(result.label_mass[0]), votes)
 
     def prompt(self, text: str, *, label: str | None = None) -> str:
-        """The prompt that the model gets. With `multi_label` it asks about `label`."""
+        """The prompt that the model gets.
+
+        Args:
+            text: one string.
+            label: with `multi_label`, the label to ask about; by default the first.
+
+        Returns:
+            The prompt, with the chat template applied and the text cut to fit.
+
+        Raises:
+            ValueError: `label` is not one of the labels.
+
+        Example:
+            >>> import semkernel as sk
+            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+            >>> print(clf.prompt("A wonderful film."))
+            Which label fits the text best? Answer with one of these labels: positive, negative.
+            <BLANKLINE>
+            Text: A wonderful film.
+        """
         index = 0 if label is None else index_of_label(label, list(self._words))
         return self.reader.prompt.render(checked_texts([text])[0], self.reader.shown[index])
 
@@ -179,6 +297,27 @@ class Classifier:
 
         With texts alone this takes out the prompt's bias, and **assumes even classes** unless
         given `class_shares`. With answers it chooses tau and a calibrator by cross-validation.
+
+        Args:
+            texts: N strings, of which at least 10 differ. 200 is a good number.
+            answers: N labels or class numbers; with `multi_label`, a list of labels for each text.
+            class_shares: without answers, how common each label is, by name or in their order.
+            progress: called now and then with the number of further texts that are done.
+
+        Returns:
+            The classifier itself.
+
+        Raises:
+            ValueError: there are too few texts, an answer is not a label, every answer is the same,
+                or both `answers` and `class_shares` are given. The classifier is left as it was.
+
+        Example:
+            >>> import semkernel as sk
+            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+            >>> words = "great dull superb awful lovely boring fine bad moving poor".split()
+            >>> clf = clf.fit([f"It is {word}." for word in words], ["positive", "negative"] * 5)
+            >>> clf.predict(["It is dreadful."]).tolist()
+            ['negative']
         """
         texts, names, multi_label = checked_texts(texts), list(self._words), self.reader.multi_label
         if answers is None:
@@ -204,12 +343,37 @@ class Classifier:
         return self
 
     def candidate_recipes(self) -> list[Recipe]:
-        """What `fit` chooses among, given answers."""
+        """What `fit` chooses among, given answers.
+
+        Returns:
+            Recipes that differ in `tau`. There is only one if `tau` was given, for
+            `method="constrained"`, and with `multi_label`.
+
+        Example:
+            >>> import semkernel as sk
+            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+            >>> len(clf.candidate_recipes()) > 1
+            True
+        """
         recipe = self._unfitted_recipe.for_fitting()
         return recipe.with_other_taus() if self._may_choose_tau else [recipe]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the prompt, labels, recipe and correction as JSON. The model is only named."""
+        """Write the prompt, labels, recipe and correction as JSON. The model is only named.
+
+        Args:
+            path: the file. It is replaced all at once, or not at all.
+
+        Raises:
+            OSError: it cannot be written.
+
+        Example:
+            >>> import semkernel as sk
+            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+            >>> clf.save("reviews.json")
+            >>> sk.Classifier.load("reviews.json")
+            Classifier('google/flan-t5-small', ['positive', 'negative'], method='auto')
+        """
         persistence.describe(self).write(path)
 
     @classmethod
@@ -221,11 +385,28 @@ class Classifier:
         strict: bool = True,
         **options: Any,
     ) -> Self:
-        """Open what `save` wrote.
+        """Open what `save` wrote, in this release or an earlier one.
 
-        `model` says where the same model is now, and `options` are the constructor's, such as
-        `device`, `server` or `min_confidence`. If the model, prompt or labels differ from those
-        saved, this raises; with `strict=False` it warns.
+        Args:
+            path: the file.
+            model: where the same model is now; by default under its saved name.
+            strict: if False, only warn when the model, prompt or labels differ from those saved.
+            options: the constructor's, such as `device`, `server` or `min_confidence`.
+
+        Returns:
+            A classifier that gives the probabilities of the one that was saved.
+
+        Raises:
+            OSError: the file cannot be read.
+            ValueError: it is damaged, is from a later release or does not fit the model; or
+                `options` holds `method`, `k`, `tau` or `multi_label`, which the file fixes.
+
+        Example:
+            >>> import semkernel as sk
+            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+            >>> clf.save("reviews.json")
+            >>> sk.Classifier.load("reviews.json", min_confidence=0.7).min_confidence
+            0.7
         """
         opened = persistence.Opened(path, model, options)
         classifier = cls(opened.model, **opened.options)
@@ -235,7 +416,16 @@ class Classifier:
         return classifier
 
     def backend_in_use(self) -> str:
-        """The backend that counts the votes, found by running one row."""
+        """The backend that counts the votes, found by running one row.
+
+        Returns:
+            `"triton"`, `"cuda"`, `"cpu"` or `"torch"`.
+
+        Example:
+            >>> import semkernel as sk
+            >>> sk.Classifier("google/flan-t5-small", ["yes", "no"], device="cpu").backend_in_use()
+            'cpu'
+        """
         return self._scorer.backend_in_use()
 
     def __repr__(self) -> str:

@@ -13,24 +13,40 @@ _SMALLEST_SHOWN = 5e-4  # a smaller share would print as 0.0%
 
 
 class Ballot(NamedTuple):
+    """A row of `Explanation.votes`."""
+
     token: str | None
-    """None stands for all of the label's spellings of several tokens."""
     label: str
     probability: float
-    """What the model gave the token."""
     weight: float
-    """1 for a label's own token, less for a neighbour."""
     share: float
-    """Of all votes, before any softening or calibration."""
 
 
 @dataclass
 class Explanation:
+    """What `Classifier.explain` returns. It prints as a table.
+
+    Attributes:
+        prediction: as `Classifier.predict` gives it.
+        probs: each label's probability, by name.
+        label_mass: the probability that the model put on the labels' own spellings.
+        votes: named tuples, largest share first, of `token` (None for all of a label's spellings
+            of several tokens), `label` (with `multi_label`, such as "joy: yes"), the token's
+            `probability`, its `weight` (1 for an own token), and its `share` of all the votes
+            before any softening or calibration.
+
+    Example:
+        >>> import semkernel as sk
+        >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+        >>> found = clf.explain("A wonderful film.")
+        >>> found.prediction, found.votes[0].weight
+        ('positive', 1.0)
+    """
+
     prediction: Any
     probs: dict[str, float]
     label_mass: float
     votes: list[Ballot]
-    """Largest share first. With `multi_label` a ballot's label reads "joy: yes"."""
 
     def __str__(self) -> str:
         lines = [f"{self.prediction}  (label mass {self.label_mass:.2f})"]

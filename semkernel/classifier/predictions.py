@@ -24,11 +24,28 @@ class Note(StrEnum):
 
 @dataclass
 class Predictions:
+    """What `Classifier.classify` returns for N texts.
+
+    Attributes:
+        labels: the L names.
+        probs: `[N, L]`; NaN where the text is empty or no token voted.
+        label_mass: `[N]`, the probability that the model put on the labels' own spellings.
+        empty: `[N]`, whether the text was empty.
+        truncated: `[N]`, whether it was cut to fit the model.
+        multi_label: whether each label was asked about on its own.
+        min_confidence: below this there is no prediction.
+
+    Example:
+        >>> import semkernel as sk
+        >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+        >>> result = clf.classify(["A wonderful film."])
+        >>> result.probs.shape, result.truncated.tolist()
+        ((1, 2), [False])
+    """
+
     labels: list[str]
     probs: Floats
-    """`[N, L]`; NaN where the text is empty or no token voted."""
     label_mass: Floats
-    """`[N]`, the probability that the model put on the labels' own spellings."""
     empty: Any
     truncated: Any
     multi_label: bool = False
@@ -36,14 +53,30 @@ class Predictions:
 
     @property
     def confidence(self) -> Floats:
-        """The top probability; with `multi_label`, that of the least certain yes or no."""
+        """`[N]`, the top probability; with `multi_label`, that of the least certain yes or no.
+
+        Example:
+            >>> import numpy as np, semkernel as sk
+            >>> probs, mass, no = np.array([[0.9, 0.1], [0.4, 0.6]]), np.ones(2), np.zeros(2, bool)
+            >>> result = sk.Predictions(["joy", "fear"], probs, mass, no, no, min_confidence=0.7)
+            >>> result.confidence
+            array([0.9, 0.6])
+        """
         if self.multi_label:
             return np.maximum(self.probs, 1 - self.probs).min(1)
         return self.probs.max(1)
 
     @property
     def prediction(self) -> Any:
-        """A label for each row, or with `multi_label` a list of them; None if there is none."""
+        """`[N]`, a label, or with `multi_label` a list of them; None where there is none.
+
+        Example:
+            >>> import numpy as np, semkernel as sk
+            >>> probs, mass, no = np.array([[0.9, 0.1], [0.4, 0.6]]), np.ones(2), np.zeros(2, bool)
+            >>> result = sk.Predictions(["joy", "fear"], probs, mass, no, no, min_confidence=0.7)
+            >>> result.prediction.tolist()
+            ['joy', None]
+        """
         names, result = np.array(self.labels, dtype=object), np.full(len(self.probs), None)
         for row in np.flatnonzero(self.confidence >= self.min_confidence):
             probs = self.probs[row]
@@ -52,13 +85,34 @@ class Predictions:
 
     @property
     def notes(self) -> list[list[Note]]:
+        """For each row, any of "empty text", "no votes", "abstained" and "truncated".
+
+        Example:
+            >>> import numpy as np, semkernel as sk
+            >>> probs, mass, no = np.array([[0.9, 0.1], [0.4, 0.6]]), np.ones(2), np.zeros(2, bool)
+            >>> result = sk.Predictions(["joy", "fear"], probs, mass, no, no, min_confidence=0.7)
+            >>> result.notes == [[], ["abstained"]]
+            True
+        """
         confidence = self.confidence
         no_votes, abstained = np.isnan(confidence) & ~self.empty, confidence < self.min_confidence
         flags = zip(self.empty, no_votes, abstained, self.truncated, strict=True)
         return [[note for note, on in zip(Note, row, strict=True) if on] for row in flags]
 
     def records(self) -> list[list[Any]]:
-        """For each row, the values of `result_columns`. None stands for a missing one."""
+        """The cells that the command line adds to each row.
+
+        Returns:
+            For each row: the prediction, the confidence, the label mass, L probabilities and the
+            notes. Numbers have six digits, and None stands for a missing value.
+
+        Example:
+            >>> import numpy as np, semkernel as sk
+            >>> probs, mass, no = np.array([[0.9, 0.1], [0.4, 0.6]]), np.ones(2), np.zeros(2, bool)
+            >>> result = sk.Predictions(["joy", "fear"], probs, mass, no, no, min_confidence=0.7)
+            >>> result.records()[1]
+            [None, 0.6, 1.0, 0.4, 0.6, 'abstained']
+        """
         numbers = np.column_stack([self.confidence, self.label_mass, self.probs]).tolist()
         return [
             [

@@ -31,6 +31,24 @@ class SemanticLogitsProcessor(LogitsProcessor):
     """Makes `generate` emit one whole label and stop. Build it with `from_model`.
 
     It may be reused from call to call, but serves one call at a time.
+
+    Args:
+        model, scorer, eos_token_ids, phrase, prune: what `from_model` puts together.
+
+    Attributes:
+        labels: the L names, in the order of `label_probs`' columns.
+        max_new_tokens: enough steps for any label and the end of the sequence.
+
+    Example:
+        >>> import semkernel as sk, transformers as hf
+        >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+        >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+        >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
+        >>> inputs = tokenizer("Ice: yes. Snow: yes. Frost:", return_tensors="pt")
+        >>> steps = processor.max_new_tokens
+        >>> out = model.generate(**inputs, logits_processor=[processor], max_new_tokens=steps)
+        >>> tokenizer.decode(out[0], skip_special_tokens=True)
+        'Ice: yes. Snow: yes. Frost: yes'
     """
 
     def __init__(
@@ -43,7 +61,6 @@ class SemanticLogitsProcessor(LogitsProcessor):
     ) -> None:
         self.labels: list[str] = list(scorer.spellings.names)
         self.max_new_tokens: int = scorer.spellings.longest + 1
-        """Enough steps for any label and the end of the sequence."""
         self._model, self._scorer, self._prune = model, scorer, prune
         self._steering = Steering(scorer, eos_token_ids[0])
         self._tracker = RowTracker(scorer.spellings.root, phrase, eos_token_ids)
@@ -67,6 +84,8 @@ class SemanticLogitsProcessor(LogitsProcessor):
         """Read the model's head and spell the labels.
 
         Args:
+            model: a causal or encoder-decoder transformers model.
+            tokenizer: its fast tokenizer.
             labels: names, or a mapping from each name to the words that stand for it.
             method: `"constrained"`, `"semantic"` (the published equations) or `"auto"`.
             k: how many tokens may vote; `None` for the whole vocabulary.
@@ -77,6 +96,22 @@ class SemanticLogitsProcessor(LogitsProcessor):
             eos_token_id: needed only if `generate` is given another than the model's.
             prune: a spelling of several tokens is not followed once it holds no more than this
                 share of the labels' probability. 0 follows them all.
+
+        Returns:
+            The processor, for `generate`'s `logits_processor`.
+
+        Raises:
+            TypeError: the labels are not strings, or the tokenizer is not a fast one.
+            ValueError: an option is out of range, the head cannot be read, a word has no tokens, or
+                two labels tokenise alike.
+
+        Example:
+            >>> import semkernel as sk, transformers as hf
+            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+            >>> labels = {"good": ["good", "great"], "bad": "bad"}
+            >>> sk.SemanticLogitsProcessor.from_model(model, tokenizer, labels).labels
+            ['good', 'bad']
         """
         recipe, prune = Recipe.resolve(method, k, tau), checked_prune(prune)
         phrase = None if after is None else Phrase(after, tokenizer)
@@ -86,6 +121,29 @@ class SemanticLogitsProcessor(LogitsProcessor):
         return cls(model, scorer, _eos_token_ids(eos_token_id, model, tokenizer), phrase, prune)
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        """One step. `generate` calls this.
+
+        Args:
+            input_ids: `[rows, length]`, the tokens so far.
+            scores: `[rows, V]`, for the next token. It is not changed.
+
+        Returns:
+            `[rows, V]`: log-probabilities of the tokens that lead on to a label, and `-inf` for the
+            rest. A row that has not yet written `after` keeps its scores.
+
+        Raises:
+            ValueError: `scores` is not as wide as the model's head.
+
+        Example:
+            >>> import semkernel as sk, transformers as hf
+            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+            >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
+            >>> inputs = tokenizer("Ice: yes. Snow: yes. Frost:", return_tensors="pt")
+            >>> steered = processor(inputs.input_ids, model(**inputs).logits[:, -1])
+            >>> tokenizer.decode(steered.argmax(-1))
+            ' yes'
+        """
         self._scorer.check_width(scores)
         rows_in: dict[State, list[int]] = defaultdict(list)
         for row, state in enumerate(self._tracker.states(input_ids)):
@@ -109,25 +167,90 @@ class SemanticLogitsProcessor(LogitsProcessor):
         return steered
 
     def label_probs(self, output: Any, inputs: Mapping[str, Any] | Tensor | None = None) -> Tensor:
-        """Probabilities `[sequences, labels]` from the raw logits, whatever the sampling settings.
+        """Probabilities from the raw logits, whatever the sampling settings.
 
-        `output` and `inputs` are what `generate` returned and was given. A sequence that never
-        reached its label gets NaN.
+        Args:
+            output: what `generate` returned, with `output_logits` and `return_dict_in_generate` on.
+            inputs: what it was given. Needed where a spelling has several tokens.
+
+        Returns:
+            Float32 `[sequences, L]`. A sequence that never reached its label gets NaN.
+
+        Raises:
+            ValueError: `output` holds no logits, or `inputs` is needed and is missing or not text.
+
+        Example:
+            >>> import semkernel as sk, transformers as hf
+            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+            >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
+            >>> inputs = tokenizer("Ice: yes. Snow: yes. Frost:", return_tensors="pt")
+            >>> keep = dict(max_new_tokens=1, output_logits=True, return_dict_in_generate=True)
+            >>> out = model.generate(**inputs, logits_processor=[processor], **keep)
+            >>> processor.label_probs(out, inputs) > 0.5
+            tensor([[ True, False]])
         """
         evidence = self._evidence(output, inputs)
         warn_of_low_mass(self._scorer.label_mass(evidence).nanmean().item())
         return self._scorer.probabilities(evidence)
 
     def label_mass(self, output: Any, inputs: Mapping[str, Any] | Tensor | None = None) -> Tensor:
-        """For each sequence, the probability that the model put on the labels' own spellings."""
+        """The probability that the model put on the labels' own spellings.
+
+        Args:
+            output: what `generate` returned, with `output_logits` and `return_dict_in_generate` on.
+            inputs: what it was given. Needed where a spelling has several tokens.
+
+        Returns:
+            Float32 `[sequences]`. It is low if the prompt does not lead to the labels.
+
+        Raises:
+            ValueError: `output` holds no logits, or `inputs` is needed and is missing or not text.
+
+        Example:
+            >>> import semkernel as sk, transformers as hf
+            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+            >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
+            >>> inputs = tokenizer("Ice: yes. Snow: yes. Frost:", return_tensors="pt")
+            >>> keep = dict(max_new_tokens=1, output_logits=True, return_dict_in_generate=True)
+            >>> out = model.generate(**inputs, logits_processor=[processor], **keep)
+            >>> processor.label_mass(out, inputs) > 0.5
+            tensor([True])
+        """
         return self._scorer.label_mass(self._evidence(output, inputs))
 
     def backend_in_use(self) -> str:
-        """The backend that counts the votes, found by running one row."""
+        """The backend that counts the votes, found by running one row.
+
+        Returns:
+            `"triton"`, `"cuda"`, `"cpu"` or `"torch"`.
+
+        Example:
+            >>> import semkernel as sk, transformers as hf
+            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+            >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
+            >>> processor.backend_in_use()
+            'cpu'
+        """
         return self._scorer.backend_in_use()
 
     def reset(self) -> None:
-        """Call this before a prompt that equals the last output, and so looks like its sequel."""
+        """Call this before a prompt that equals the last output, and so looks like its sequel.
+
+        Example:
+            >>> import semkernel as sk, transformers as hf
+            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+            >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
+            >>> inputs = tokenizer("Ice: yes. Snow: yes. Frost:", return_tensors="pt")
+            >>> once = model.generate(**inputs, logits_processor=[processor], max_new_tokens=1)
+            >>> processor.reset()
+            >>> twice = model.generate(once, logits_processor=[processor], max_new_tokens=1)
+            >>> tokenizer.decode(twice[0, -1]).strip().lower() in processor.labels
+            True
+        """
         self._tracker.reset()
 
     @torch.no_grad()

@@ -15,18 +15,36 @@ def semantic_softmax(
     tau: float = 0.8,
     backend: str = "auto",
 ) -> Tensor:
-    """Let the `k` most likely tokens vote for the labels they resemble.
+    """Let the `k` most likely tokens vote for the labels they resemble, in fused kernels.
+
+    It reads the voters' embeddings at each call, and differentiates both tensors. For a fixed set
+    of labels `SemanticSoftmax` is faster.
 
     Args:
         logits: `[..., V]`, in float32, float16 or bfloat16.
-        output_embeddings: `[V, d]`, the weight of the model's output head.
-        label_token_ids: an id, or a list of ids, for each of the L labels.
+        output_embeddings: `[V, d]`, the weight of the model's output head, on the same device.
+        label_token_ids: an id, or a list of ids, for each of the L labels; or an integer tensor
+            `[L]` or `[L, T]`.
         k: how many tokens may vote; `None` for the whole vocabulary.
-        tau: the cosine that a token must exceed to vote for a label.
+        tau: the cosine that a token must exceed to vote for a label, in `[0, 1)`.
         backend: `"auto"`, `"triton"`, `"cuda"`, `"cpu"` or `"torch"`.
 
     Returns:
-        Float32 probabilities `[..., L]`. For a fixed set of labels `SemanticSoftmax` is faster.
+        Float32 probabilities `[..., L]`. A row where nobody votes gets the constrained softmax, and
+        one that holds NaN or `+inf` gets NaN.
+
+    Raises:
+        TypeError: an argument has the wrong type or dtype.
+        ValueError: shapes or devices do not match, a value is out of range, a label's embedding is
+            zero, or the call is past the limits of the backend named.
+        BackendError: the backend named cannot be built or run.
+
+    Example:
+        >>> import torch, semkernel as sk
+        >>> embeddings = torch.tensor([[1, 0], [0, 1], [0.96, 0.28]])  # joy, anger, thrilled
+        >>> logits = torch.tensor([0.1, 0.4, 0.5]).log()
+        >>> sk.semantic_softmax(logits, embeddings, [0, 1])
+        tensor([0.5556, 0.4444])
     """
     validation.check_embeddings(output_embeddings)
     validation.check_logits(logits, output_embeddings, "output_embeddings")

@@ -26,10 +26,25 @@ class CalibrationLoss(torch.nn.Module):
     Args:
         method: `"platt_binning"`, `"platt_binning_top"` or `"poscal"`.
         weight: the paper's lambda.
+        bins: how many bins the targets have.
         distance: `"squared"`, or `"kl"` for the Bernoulli divergence KL(q || p). That pulls much
             harder, and at a weight of 1 can ruin a model: see docs/training.md.
         refresh_every: optimiser steps between refreshes; None for once an epoch.
         refresh_rows: how many training rows a refresh scores; None for all.
+
+    Raises:
+        ValueError: an option is unknown or out of range.
+
+    Example:
+        >>> import torch
+        >>> from semkernel.training import CalibrationLoss
+        >>> logits, y = torch.tensor([[0.25, 0.75]] * 4).log(), torch.tensor([1, 1, 0, 0])
+        >>> loss = CalibrationLoss("poscal")
+        >>> loss(logits, y)  # the cross-entropy alone
+        tensor(0.8370)
+        >>> loss.refresh(logits, y)
+        >>> loss(logits, y)
+        tensor(0.9620)
     """
 
     def __init__(
@@ -57,17 +72,66 @@ class CalibrationLoss(torch.nn.Module):
         self.reset()
 
     def reset(self) -> None:
+        """Forget the targets and the schedule, before training another model.
+
+        Example:
+            >>> import torch
+            >>> from semkernel.training import CalibrationLoss
+            >>> logits, y = torch.tensor([[0.25, 0.75]] * 4).log(), torch.tensor([1, 1, 0, 0])
+            >>> loss = CalibrationLoss("poscal")
+            >>> loss.refresh(logits, y)
+            >>> loss.reset()
+            >>> loss.penalty(logits)
+            tensor(0.)
+        """
         # Not buffers: their sizes come with the first refresh, and `.half()` must pass them by.
         self._curves: dict[str, Tensor] = {}
         self._last_period = 0
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """From logits `[B, C]` and class numbers `[B]`, of which -100 is ignored."""
+        """The loss. Call the module itself, so that its hooks run.
+
+        Args:
+            logits: `[B, C]`, with C above 1.
+            labels: `[B]` class numbers. Rows with -100 are ignored.
+
+        Returns:
+            A scalar, in at least float32.
+
+        Raises:
+            ValueError: `logits` has another shape, or other classes than at the last refresh.
+
+        Example:
+            >>> import torch
+            >>> from semkernel.training import CalibrationLoss
+            >>> CalibrationLoss()(torch.zeros(1, 2), torch.tensor([0]))
+            tensor(0.6931)
+        """
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         return cross_entropy(logits, labels) + self.penalty(logits, labels)
 
     def penalty(self, logits: Tensor, labels: Tensor | None = None) -> Tensor:
-        """The weighted calibration term alone, to add to a loss of your own."""
+        """The weighted calibration term alone, to add to a loss of your own.
+
+        Args:
+            logits: `[B, C]`, with C above 1.
+            labels: `[B]`, read only to ignore the rows with -100.
+
+        Returns:
+            A scalar. It is 0 before the first refresh.
+
+        Raises:
+            ValueError: `logits` has another shape, or other classes than at the last refresh.
+
+        Example:
+            >>> import torch
+            >>> from semkernel.training import CalibrationLoss
+            >>> logits, y = torch.tensor([[0.25, 0.75]] * 4).log(), torch.tensor([1, 1, 0, 0])
+            >>> loss = CalibrationLoss("poscal")
+            >>> loss.refresh(logits, y)
+            >>> loss.penalty(logits)  # 0.25 squared, for each of two classes
+            tensor(0.1250)
+        """
         if logits.dim() != 2 or logits.shape[1] < 2:
             raise ValueError(f"logits must have shape [B, C], C > 1, got {tuple(logits.shape)}")
         if not self._curves or self.weight == 0:
@@ -90,7 +154,26 @@ class CalibrationLoss(torch.nn.Module):
         return self.weight * (per_row * counted).sum() / counted.sum().clamp(min=1)
 
     def targets(self, scores: Tensor) -> Tensor:
-        """q for `[B, C]` probabilities, or `[B, 1]` top ones; NaN in an empty bin."""
+        """The targets q, once there has been a refresh.
+
+        Args:
+            scores: probabilities `[B, C]`, or for `"platt_binning_top"` the top ones, `[B, 1]`.
+
+        Returns:
+            q in the same shape; NaN in an empty bin.
+
+        Raises:
+            ValueError: the last refresh had another number of classes.
+
+        Example:
+            >>> import torch
+            >>> from semkernel.training import CalibrationLoss
+            >>> logits, y = torch.tensor([[0.25, 0.75]] * 4).log(), torch.tensor([1, 1, 0, 0])
+            >>> loss = CalibrationLoss("poscal")
+            >>> loss.refresh(logits, y)
+            >>> loss.targets(torch.tensor([[0.5, 0.5]]))
+            tensor([[nan, nan]])
+        """
         if scores.shape[1] != len(self._curves["values"]):
             raise ValueError(
                 f"refreshed on {len(self._curves['values'])} classes, got {scores.shape[1]}"
@@ -106,7 +189,24 @@ class CalibrationLoss(torch.nn.Module):
         return fitted["values"].gather(1, bins).T.to(scores.dtype)
 
     def refresh(self, logits: Tensor, labels: Tensor) -> None:
-        """Refit the targets to the model's logits, in eval mode, on training rows."""
+        """Refit the targets.
+
+        Args:
+            logits: `[N, C]`, the model's on training rows, in eval mode.
+            labels: `[N]` class numbers. Rows with -100 are ignored.
+
+        Raises:
+            ValueError: a logit is NaN, or a label is out of range.
+
+        Example:
+            >>> import torch
+            >>> from semkernel.training import CalibrationLoss
+            >>> logits, y = torch.tensor([[0.25, 0.75]] * 4).log(), torch.tensor([1, 1, 0, 0])
+            >>> loss = CalibrationLoss("poscal")
+            >>> loss.refresh(logits, y)
+            >>> loss.targets(logits.softmax(-1))[0]  # half of the rows have each class
+            tensor([0.5000, 0.5000])
+        """
         logits, labels = torch.as_tensor(logits).detach().cpu(), torch.as_tensor(labels).cpu()
         counted = labels != IGNORE_INDEX
         probs, y = checked_pair(logits[counted].double().softmax(-1), labels[counted])
@@ -122,27 +222,88 @@ class CalibrationLoss(torch.nn.Module):
         }
 
     def is_due(self, step: int, epoch: float) -> bool:
-        """True once at the start of each period. Give the steps and epochs completed."""
+        """Whether to refresh now, in a training loop of your own.
+
+        Args:
+            step: the optimiser steps completed.
+            epoch: the epochs completed, with their fraction.
+
+        Returns:
+            True once at the start of each period but the first. With a weight of 0, never.
+
+        Example:
+            >>> from semkernel.training import CalibrationLoss
+            >>> loss = CalibrationLoss(refresh_every=2)
+            >>> [loss.is_due(step, 0) for step in range(5)]
+            [False, False, True, False, True]
+        """
         period = int(epoch + 1e-9) if self.refresh_every is None else step // self.refresh_every
         due, self._last_period = period > self._last_period, period
         return due and self.weight > 0
 
     def rows_to_refresh(self, n_rows: int, seed: int = 0) -> list[int]:
-        """All of them, or a sample that is new in each period and the same in every process."""
+        """Which training rows the next refresh should score.
+
+        Args:
+            n_rows: how many there are.
+            seed: for the sample.
+
+        Returns:
+            Sorted row numbers: all of them, or `refresh_rows` that are new in each period and the
+            same in every process.
+
+        Example:
+            >>> from semkernel.training import CalibrationLoss
+            >>> len(CalibrationLoss(refresh_rows=10).rows_to_refresh(1000))
+            10
+        """
         if self.refresh_rows is None or self.refresh_rows >= n_rows:
             return list(range(n_rows))
         rng = np.random.default_rng([seed, self._last_period])
         return sorted(rng.choice(n_rows, self.refresh_rows, replace=False).tolist())
 
     def get_extra_state(self) -> dict[str, Any]:
+        """The hook behind `state_dict`.
+
+        Returns:
+            The method, the fitted targets and the period.
+
+        Example:
+            >>> from semkernel.training import CalibrationLoss
+            >>> CalibrationLoss().get_extra_state()
+            {'method': 'platt_binning', 'curves': {}, 'period': 0}
+        """
         return {"method": self.method, "curves": self._curves, "period": self._last_period}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
+        """The hook behind `load_state_dict`.
+
+        Args:
+            state: what `get_extra_state` returned.
+
+        Raises:
+            ValueError: it is of another method.
+
+        Example:
+            >>> from semkernel.training import CalibrationLoss
+            >>> CalibrationLoss().load_state_dict(CalibrationLoss().state_dict())
+            <All keys matched successfully>
+        """
         if state["method"] != self.method:
             raise ValueError(f"the state is of {state['method']!r}, not {self.method!r}")
         self._curves, self._last_period = dict(state["curves"]), state["period"]
 
     def extra_repr(self) -> str:
+        """The hook behind `print(loss)`.
+
+        Returns:
+            The options.
+
+        Example:
+            >>> from semkernel.training import CalibrationLoss
+            >>> CalibrationLoss()
+            CalibrationLoss('platt_binning', weight=1.0, bins=10, distance='squared')
+        """
         return (
             f"{self.method!r}, weight={self.weight}, bins={self.bins}, distance={self.distance!r}"
         )

@@ -24,10 +24,25 @@ class _Scored(NamedTuple):
 
 
 class CalibratedTrainer(TrainerInternals, Trainer):
-    """Takes `Trainer`'s arguments, and `calibration`: a method's name or a `CalibrationLoss`.
+    """A transformers `Trainer` that adds the calibration penalty, and refreshes its targets.
 
     The penalty is added to whatever loss `Trainer` would use, in training only, so `eval_loss`
-    stays comparable with a plain run's.
+    stays comparable with a plain run's. Checkpoints hold the targets.
+
+    Args:
+        args, kwargs: `Trainer`'s.
+        calibration: a `CalibrationLoss`, or the name of its method.
+
+    Raises:
+        ValueError: the data set is a stream, and `refresh_rows` or `refresh_every` is not set.
+
+    Example:
+        >>> import transformers as hf
+        >>> from semkernel.training import CalibratedTrainer
+        >>> config = hf.BertConfig(vocab_size=9, hidden_size=12, num_hidden_layers=1)
+        >>> model = hf.BertForSequenceClassification(config)
+        >>> CalibratedTrainer(model, hf.TrainingArguments("out"), calibration="poscal").calibration
+        CalibrationLoss('poscal', weight=1.0, bins=10, distance='squared')
     """
 
     model: Any
@@ -50,6 +65,29 @@ class CalibratedTrainer(TrainerInternals, Trainer):
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
+        """`Trainer`'s loss, plus the penalty if the model is training. `Trainer` calls this.
+
+        Args:
+            model: one that gives logits `[B, C]`.
+            inputs: a batch, with `labels` `[B]`.
+            return_outputs, num_items_in_batch: as for `Trainer.compute_loss`.
+
+        Returns:
+            The scalar loss, or with `return_outputs` that and the model's outputs.
+
+        Raises:
+            ValueError: in training, `labels` is not one class number for each row.
+
+        Example:
+            >>> import torch, transformers as hf
+            >>> from semkernel.training import CalibratedTrainer
+            >>> config = hf.BertConfig(vocab_size=9, hidden_size=12, num_hidden_layers=1)
+            >>> model = hf.BertForSequenceClassification(config)
+            >>> trainer = CalibratedTrainer(model, hf.TrainingArguments("out", use_cpu=True))
+            >>> batch = {"input_ids": torch.tensor([[1, 2]]), "labels": torch.tensor([0])}
+            >>> trainer.compute_loss(model, batch).shape
+            torch.Size([])
+        """
         labels = inputs.get("labels")
         loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
         if model.training:
@@ -110,6 +148,26 @@ class CalibratedTrainer(TrainerInternals, Trainer):
             self.calibration.load_state_dict(torch.load(path, "cpu", weights_only=True))
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
+        """Train, with no targets but those of a checkpoint that is resumed.
+
+        Args:
+            args, kwargs: as for `Trainer.train`, such as `resume_from_checkpoint`.
+
+        Returns:
+            `Trainer`'s `TrainOutput`.
+
+        Example:
+            >>> import transformers as hf
+            >>> from semkernel.training import CalibratedTrainer
+            >>> config = hf.BertConfig(vocab_size=9, hidden_size=12, num_hidden_layers=1)
+            >>> model = hf.BertForSequenceClassification(config)
+            >>> rows = [{"input_ids": [i], "labels": i % 2} for i in range(8)]
+            >>> arguments = hf.TrainingArguments("out", num_train_epochs=2, save_strategy="no")
+            >>> trainer = CalibratedTrainer(model, arguments, train_dataset=rows)
+            >>> trainer.remove_callback(hf.ProgressCallback)
+            >>> trainer.train().global_step
+            2
+        """
         self.calibration.reset()  # targets from an earlier run are of another model
         return super().train(*args, **kwargs)
 

@@ -5,26 +5,8 @@ from importlib import import_module
 
 import typer.main
 
+from scripts.api_reference import MODULES, exported
 from semkernel.cli.app import app
-
-MODULES = [
-    "semkernel",
-    "semkernel.calibration",
-    "semkernel.metrics",
-    "semkernel.ray",
-    "semkernel.reference",
-    "semkernel.training",
-]
-
-
-def exported(module):
-    """`__all__`, or without one the functions and classes that the module defines."""
-    names = getattr(module, "__all__", None) or [
-        name
-        for name, value in vars(module).items()
-        if not name.startswith("_") and getattr(value, "__module__", None) == module.__name__
-    ]
-    return {name: getattr(module, name) for name in names}
 
 
 def parameters(function):
