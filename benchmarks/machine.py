@@ -3,6 +3,7 @@
 import json
 import platform
 import re
+import subprocess
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ def describe(device: str = "cpu") -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "python": platform.python_version(),
         **{name: installed.get(name) for name in ("torch", "triton", "transformers")},
+        "commit": _commit(),
     }
 
 
@@ -33,6 +35,12 @@ def save(path: Path, results: dict[str, Any]) -> None:
 def markdown_table(header: list[str], rows: list[list[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _commit() -> str | None:
+    """None outside a checkout."""
+    status, output = subprocess.getstatusoutput("git describe --always --dirty")
+    return None if status else output
 
 
 def _processor() -> str:
