@@ -1,6 +1,7 @@
 """Every example in the README and the docs runs, page by page, in an empty folder."""
 
 import contextlib
+import doctest
 import re
 import runpy
 import shlex
@@ -56,6 +57,15 @@ def test_examples_run(page, cli, request):  # noqa: F811
                     assert line.startswith(RUN_ELSEWHERE)
 
 
+@pytest.mark.hub
+def test_the_worked_example_gives_what_it_shows():
+    text = (ROOT / "docs/how-it-works.md").read_text().replace("```", "")
+    results = doctest.DocTestRunner(verbose=False).run(
+        doctest.DocTestParser().get_doctest(text, {}, "how-it-works.md", None, 0)
+    )
+    assert (results.failed, results.attempted > 0) == (0, True)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_benchmark_commands_exist(page):
     text = page.read_text()
@@ -63,3 +73,5 @@ def test_links_and_benchmark_commands_exist(page):
         assert (page.parent / target).exists(), target
     for module in re.findall(r"python -m (benchmarks[\w.]*)", text):
         assert find_spec(module), module
+    for path in re.findall(r"`((?:semkernel|csrc|tests)/[\w/.-]*)`", text):
+        assert (ROOT / path).exists(), path
