@@ -3,6 +3,7 @@
 import inspect
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
@@ -103,12 +104,16 @@ def render() -> str:
 
 
 def _contents(everything: list[Entry]) -> str:
-    lines = ["| Module | Names |", "| --- | --- |"]
-    for module in MODULES:
-        own = [entry for entry in everything if entry.module == module and "." not in entry.name]
-        links = (f"[`{each.name}`](#{each.title.lower().replace('.', '')})" for each in own)
-        lines.append(f"| `{module}` | {', '.join(links)} |")
-    return "\n".join(lines)
+    links: dict[str, list[str]] = {module: [] for module in MODULES}
+    seen: Counter[str] = Counter()
+    for entry in everything:
+        anchor = entry.title.lower().replace(".", "")
+        number = f"-{seen[anchor]}" if seen[anchor] else ""  # as GitHub tells equal ones apart
+        seen[anchor] += 1
+        if "." not in entry.name:
+            links[entry.module].append(f"[`{entry.name}`](#{anchor}{number})")
+    rows = (f"| `{module}` | {', '.join(each)} |" for module, each in links.items())
+    return "\n".join(["| Module | Names |", "| --- | --- |", *rows])
 
 
 def _of(entry: Entry) -> Iterator[str]:
