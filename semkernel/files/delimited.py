@@ -6,12 +6,21 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from semkernel.files import decoding, grid
 from semkernel.files.table import MAX_CELL, ReadOptions, Row, Table
 
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\x1f"  # a delimiter that does not occur
+
+
+class _Merit(NamedTuple):
+    """Of a delimiter, weightiest first."""
+
+    names_the_text: bool
+    splits_the_header: bool
+    share_of_matching_rows: float
 
 
 def read(path: Path, format: str, encoding: str, options: ReadOptions) -> Table:
@@ -43,10 +52,10 @@ def _detect(path: Path, encoding: str, format: str, options: ReadOptions) -> str
         ]
         header = next(iter(sample[grid.find_header(sample, options) or 0 :]), [])
         matching = sum(len(cells) == len(header) for cells in sample) / max(len(sample), 1)
-        merits[delimiter] = options.names_the_text(header), len(header) > 1, matching
+        merits[delimiter] = _Merit(options.names_the_text(header), len(header) > 1, matching)
     best = [delimiter for delimiter, merit in merits.items() if merit == max(merits.values())]
     usual = "\t" if format == "tsv" else ","
-    if not merits[best[0]][1]:
+    if not merits[best[0]].splits_the_header:
         return _ONE_COLUMN
     if len(best) > 1 and usual not in best:
         raise ValueError(f"its cells may be separated by any of {best}; set --delimiter")

@@ -96,10 +96,10 @@ def _choose_sheet(path: Path, options: ReadOptions) -> str:
 def _records(path: Path, name: str) -> Iterator[Row]:
     """A formula gives its stored result, or its text if no program has computed it yet."""
     with _workbook(path) as results, _workbook(path, data_only=False) as formulas:
-        sheets = results[name], formulas[name]
-        for sheet in sheets:
+        computed, written = results[name], formulas[name]
+        for sheet in (computed, written):
             sheet.reset_dimensions()  # some writers state wrong ones
-        for cells, raw in zip(sheets[0].rows, sheets[1].values, strict=True):
+        for cells, raw in zip(computed.rows, written.values, strict=True):
             yield Row([_value(cell, formula) for cell, formula in zip(cells, raw, strict=True)])
 
 

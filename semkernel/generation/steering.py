@@ -35,8 +35,9 @@ class Steering:
     def _first_step(self, scores: Tensor) -> Choices:
         """A label's votes go to the likeliest of its own tokens; a path stands for itself."""
         own, device = self._scorer.own, scores.device
-        votes = self._scorer.first_token_scores(scores)[:, own.labels].to(device)
-        likeliest, path_ids = own.likeliest(scores).to(device), self._path_ids.to(device)
+        moved = scores.to(own.device, torch.float32)  # the head may be on another device
+        votes = self._scorer.first_token_scores(moved)[:, own.labels].to(device)
+        likeliest, path_ids = own.likeliest(moved).to(device), self._path_ids.to(device)
         tokens = torch.cat([likeliest, path_ids.expand(len(scores), -1)], 1)
         paths = scores[:, path_ids] + self._discounts.to(device)
         return Choices(tokens, _normalise(torch.cat([votes, paths], 1)))

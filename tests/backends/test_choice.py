@@ -25,7 +25,7 @@ def broken(monkeypatch):
 
 
 def chosen(name="auto", device=GPU, call=lambda backend: None):
-    return backends.run(name, device, 1000, 50, 3, call)[0]
+    return backends.run(name, device, 1000, 50, 3, call).backend
 
 
 def test_order_of_preference(broken):

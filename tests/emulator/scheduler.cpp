@@ -1,4 +1,4 @@
-// Runs a grid on fibres: blocks in shuffled order, and within a block whichever thread chance
+// Runs a grid on fibres: blocks in shuffled order, and within a block whichever thread rng
 // picks, favouring one warp at a time so that warps drift as far apart as the barriers allow.
 //
 // This file is compiled without sanitizers and tells them what happens. ThreadSanitizer sees each
@@ -59,7 +59,7 @@ Position current;
 unsigned n_finished;
 char block_start, block_end;
 const std::function<void()>* kernel;
-std::minstd_rand chance(20260101);
+std::minstd_rand rng(20260101);
 
 void switch_context(Context& from, Context& to) {
 #ifdef WITH_THREAD_SANITIZER
@@ -146,14 +146,14 @@ void run_block(unsigned n_threads) {
   wake(0, n_threads);
   __tsan_release(&block_start);
   while (n_finished < n_threads) {
-    unsigned index = chance() % n_warps;
+    unsigned index = rng() % n_warps;
     for (unsigned tried = 0; warps[index].n_runnable == 0; index = (index + 1) % n_warps) {
       if (++tried <= n_warps) continue;
       fprintf(stderr, "emulator: deadlock in block %u\n", current.block.x);
       abort();
     }
     for (Warp& warp = warps[index]; warp.n_runnable > 0;) {
-      unsigned& picked = warp.runnable[chance() % warp.n_runnable];
+      unsigned& picked = warp.runnable[rng() % warp.n_runnable];
       current.thread = picked;
       picked = warp.runnable[--warp.n_runnable];
       switch_context(host, fibres[current.thread.x]);
@@ -183,7 +183,7 @@ void run_grid(unsigned n_blocks, unsigned n_threads, const std::function<void()>
   }
   std::vector<unsigned> order(n_blocks);
   std::iota(order.begin(), order.end(), 0);
-  std::shuffle(order.begin(), order.end(), chance);
+  std::shuffle(order.begin(), order.end(), rng);
   kernel = &body;
   blockDim = n_threads;
   for (unsigned block : order) {

@@ -42,7 +42,7 @@ def generate(name, processor, inputs, first=(), **options):
     start = 1 if name == T5 else inputs["input_ids"].shape[1] if "input_ids" in inputs else 0
     assert (out.sequences[:, start:] == tokenizer.eos_token_id).any(
         -1
-    ).all() or processor._progress._phrase
+    ).all() or processor._tracker._phrase
     texts = tokenizer.batch_decode(out.sequences[:, start:], skip_special_tokens=True)
     return out, [text.strip().lower() for text in texts]
 
