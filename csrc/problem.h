@@ -1,4 +1,5 @@
 // One call of the operator. `Problem` is mirrored in semkernel/backends/native.py.
+// By "the default sizes" the kernels' comments mean V 151,936, d 2,048, k 50 and 28 labels.
 #pragma once
 
 #include <cstdint>

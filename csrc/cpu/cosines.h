@@ -1,4 +1,4 @@
-// The fused form's weights: w(v, l) from the embeddings of a row's voters and of the labels.
+// The fused form's weights: w(v, l) from the embeddings of a row's top k and of the labels.
 //
 // Bytes, for a row: k embeddings of d elements, gathered from memory, which is most of this form's
 // time. The labels' embeddings are converted once for each call, and then stay in cache.

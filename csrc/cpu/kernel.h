@@ -1,7 +1,8 @@
 // The whole operator on a CPU: scan, select and vote, shared out among threads.
 //
 // One thread takes a row through all three passes, so the maxima and the logits that are read again
-// are still in its cache. Rows are scheduled dynamically, by an atomic counter.
+// are still in its cache. Rows are scheduled dynamically, by an atomic counter. With fewer rows
+// than threads, several share each row's scan.
 //
 // avx2.cpp and portable.cpp each include this after defining `Floats`, `Ints`, `load`, `max`,
 // `sum_lanes`, `group_max`, `group_above` and `keys_above`.

@@ -1,7 +1,8 @@
 // Pass 1, the scan: the maximum of each group of 64 logits and, if wanted, their logsumexp.
 //
-// Bytes, for a row: all V logits are read, once, and V / 64 keys are written. Nothing else reads a
-// whole row, so this pass is bound by memory bandwidth and sets the operator's time.
+// Bytes, for a row: all V logits are read, once, and V / 64 keys are written. Unless k is the whole
+// vocabulary, nothing else reads a whole row. The pass is bound by memory bandwidth, and at large
+// batches is most of the prepared form's time.
 //
 // Maxima are taken with SIMD on integer keys, so half types are never converted, behind a software
 // prefetch. The logsumexp is an online softmax that skips groups too far down to matter.

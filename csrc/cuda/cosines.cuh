@@ -1,4 +1,4 @@
-// The fused form's weights: w(v, l) from the embeddings of 4 voters and 8 labels for each warp.
+// The fused form's weights: w(v, l) from the embeddings of 4 tokens and 8 labels for each warp.
 //
 // Bytes, for each such block: 12 rows of d elements, once for each id that a label may have. The
 // labels' rows are the same for every block, so they come from L2.
@@ -64,16 +64,16 @@ __device__ float cosine_of_pair(const Problem& problem, int token, int label_tok
 // The partial of label `block * 8 + lane % 8`; NaN if one of its ids is out of range or has a zero
 // row.
 template <typename E, typename Load>
-__device__ ExpSum partial_from_embeddings(const Problem& problem, const Voters& voters, int block,
+__device__ ExpSum partial_from_embeddings(const Problem& problem, const TopTokens& top, int block,
                                           int part, int n_parts) {
   const int label =
       min(block * kLabelBlock + lane_index() % kLabelBlock, int(problem.n_labels) - 1);
-  const int n_tokens = voters.state.n_tokens;
+  const int n_tokens = top.state.n_tokens;
   ExpSum partial = ExpSum::zero();
   for (int first = part * kTokenBlock; first < n_tokens; first += n_parts * kTokenBlock) {
     const int slot = first + lane_index() / kLabelBlock;
-    const int token = voters.token(min(slot, n_tokens - 1));
-    const float gap = voters.gap(problem, token);
+    const int token = top.token(min(slot, n_tokens - 1));
+    const float gap = top.gap(problem, token);
     float weight = 0;
     for (int i = 0; i < problem.ids_per_label; ++i) {
       const int64_t id = problem.label_ids[label * problem.ids_per_label + i];

@@ -1,7 +1,7 @@
 // The kernels that follow the scan, put together from select.cuh, vote.cuh and cosines.cuh.
 //
 // `select_kernel` finds each row's top k. With a prepared table of up to 32 labels it goes on to
-// vote, and is the last launch. Otherwise a third kernel splits each row's voters and labels over
+// vote, and is the last launch. Otherwise a third kernel splits each row's tokens and labels over
 // warps, as split-K does a matrix product, and the last warp to arrive reduces them.
 //
 // Bytes between the two, for a row: 16 of state, k token ids, and 8 for each label and part.
@@ -75,8 +75,8 @@ __device__ void vote(const Problem& problem, const Plan& plan, PartialOf partial
 
   RowState& stored = plan.rows[row];
   const RowState state{stored.largest, stored.log_sum, stored.n_tokens, 0};
-  const Voters voters{row, state, plan.every_token ? nullptr : plan.tokens + row * problem.k};
-  const ExpSum partial = partial_of(voters, block, part);
+  const TopTokens top{row, state, plan.every_token ? nullptr : plan.tokens + row * problem.k};
+  const ExpSum partial = partial_of(top, block, part);
 
   ExpSum* partials = plan.partials + row * plan.n_parts * problem.n_labels;
   const int label = block * kLabelsPerWarp + lane_index();
@@ -93,8 +93,8 @@ __device__ void vote(const Problem& problem, const Plan& plan, PartialOf partial
 }
 
 __global__ void __launch_bounds__(kVoteThreads) table_vote_kernel(Problem problem, Plan plan) {
-  vote<kLabelTile>(problem, plan, [&](const Voters& voters, int tile, int part) {
-    return partial_from_table(problem, plan.n_tiles, voters, tile, part, plan.n_parts);
+  vote<kLabelTile>(problem, plan, [&](const TopTokens& top, int tile, int part) {
+    return partial_from_table(problem, plan.n_tiles, top, tile, part, plan.n_parts);
   });
 }
 
@@ -102,8 +102,8 @@ __global__ void __launch_bounds__(kVoteThreads) table_vote_kernel(Problem proble
 // packets.
 template <typename E, typename Load>
 __global__ void __launch_bounds__(kVoteThreads, 3) fused_vote_kernel(Problem problem, Plan plan) {
-  vote<kLabelBlock>(problem, plan, [&](const Voters& voters, int block, int part) {
-    return partial_from_embeddings<E, Load>(problem, voters, block, part, plan.n_parts);
+  vote<kLabelBlock>(problem, plan, [&](const TopTokens& top, int block, int part) {
+    return partial_from_embeddings<E, Load>(problem, top, block, part, plan.n_parts);
   });
 }
 

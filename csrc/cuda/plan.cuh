@@ -10,8 +10,8 @@
 
 namespace semkernel {
 
-// Selection is compiled for two sizes of shared memory: 2 KB, which never limits occupancy, and
-// 36 KB, the most that a power of two can take without opting in to more.
+// Selection is compiled for two sizes of shared memory: 4 KB, which never limits occupancy, and
+// 38 KB, the most that a power of two can take without opting in to more.
 constexpr int kSmallK = 128;
 constexpr int kMaxK = 2048;
 constexpr int kScanThreads = 256;    // its warps are independent, so this hardly matters
@@ -71,8 +71,8 @@ inline Plan make_plan(const Problem& problem, int multiprocessors, void* scratch
   plan.n_tiles = ceil_div(problem.n_labels, kLabelTile);
   plan.vote_in_select = !fused && !plan.every_token && plan.n_tiles == 1;
   plan.label_blocks = fused ? ceil_div(problem.n_labels, kLabelBlock) : plan.n_tiles;
-  // As many parts as there are voters for, up to four waves of 64 warps on each multiprocessor,
-  // and few enough for one warp to merge.
+  // As many parts as there are tokens for, up to 256 warps for each multiprocessor, which fills it
+  // several times over, and few enough for one warp to merge.
   plan.n_parts = std::min({ceil_div(problem.k, fused ? kTokenBlock : kWarp),
                            ceil_div(256 * multiprocessors, problem.batch * plan.label_blocks),
                            ceil_div(256, plan.n_tiles)});

@@ -1,7 +1,8 @@
 // Pass 1, the scan: the maximum of each group of neighbouring logits.
 //
-// Bytes, for a row: all V logits are read, once, and a float is written for each group. Nothing
-// else reads a whole row, so this pass is bound by memory bandwidth and sets the operator's time.
+// Bytes, for a row: all V logits are read, once, and a float is written for each group. Unless k is
+// the whole vocabulary, nothing else reads a whole row. The pass is bound by memory bandwidth, and
+// at large batches is most of the prepared form's time.
 //
 // Loads are 16 bytes wide and coalesced, with several in flight for each thread, and groups are
 // reduced by warp shuffles: there is no shared memory and no barrier. If the logsumexp is wanted,

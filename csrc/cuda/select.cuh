@@ -3,9 +3,9 @@
 // Bytes, for a row: its maxima, and the logits of k to 1.25 k groups, which at the default sizes is
 // 4% of what the scan reads. Each step of a bisection reads them again, from cache.
 //
-// Nothing is sorted. One block bisects for a threshold that k values reach, on order-preserving
+// No row is sorted. One block bisects for a threshold that k values reach, on order-preserving
 // integer keys as a radix select does, and compacts those into shared memory with a prefix sum, in
-// an order that is the same on every run.
+// an order that is the same on every run. Only the last few candidates are ranked, pair by pair.
 #pragma once
 
 #include <climits>
@@ -153,7 +153,7 @@ template <typename T, int kLargestK>
 __device__ int select_tokens(Block& block, Lists<kLargestK>& lists, const Problem& problem,
                              const Plan& plan, int64_t row, float largest, float smallest) {
   const int k = problem.k;
-  // One lower than the limit, for rounding; `Voters::gap` makes the exact cut.
+  // One lower than the limit, for rounding; `TopTokens::gap` makes the exact cut.
   const float floor = fmaxf(largest - float(kMaxGap + 1), -FLT_MAX);
   const auto store_id = [&](int slot, float, int id) { lists.ids[slot] = id; };
 

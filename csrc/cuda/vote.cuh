@@ -1,7 +1,7 @@
 // Pass 3, a warp's share of the vote: s(l) = sum of exp(z_v - max z) * w(v, l).
 //
-// Bytes, for each voter and tile of the prepared table: its logit, 8 bytes of scale and index, and
-// one coalesced 128-byte tile. For each row, L probabilities are written.
+// Bytes, for each top token and tile of the prepared table: its logit, 8 bytes of scale and index,
+// and one coalesced 128-byte tile. For each row, L probabilities are written.
 //
 // Each partial sum is an online softmax, held relative to its own best voter so that none
 // underflows. They are merged in a fixed order, so a call gives the same bits every time.
@@ -21,7 +21,7 @@ __device__ inline float logit_at(const Problem& problem, int64_t row, int64_t to
 }
 
 // One row's top tokens.
-struct Voters {
+struct TopTokens {
   int64_t row;
   RowState state;
   const int* tokens;  // null for the whole vocabulary
@@ -37,17 +37,17 @@ struct Voters {
 
 // The prepared form. Each lane looks one token up, then gathers the votes for one label.
 __device__ inline ExpSum partial_from_table(const Problem& problem, int n_tiles,
-                                            const Voters& voters, int tile, int part, int n_parts) {
+                                            const TopTokens& top, int tile, int part, int n_parts) {
   constexpr int kLoads = 8;  // tiles in flight, to hide the latency of the gather
-  const int n_tokens = voters.state.n_tokens;
+  const int n_tokens = top.state.n_tokens;
   ExpSum partial = ExpSum::zero();
   for (int first = part; first < n_tokens; first += n_parts * kWarp) {
     float score = -INFINITY;
     int index = 0;
     if (const int slot = first + lane_index() * n_parts; slot < n_tokens) {
-      const int token = voters.token(slot);
+      const int token = top.token(slot);
       index = problem.tile_index[int64_t{token} * n_tiles + tile];
-      score = problem.log_peak[token] + voters.gap(problem, token);
+      score = problem.log_peak[token] + top.gap(problem, token);
     }
     // The table is sparse: at the default tau most top tokens vote for nothing.
     const unsigned has_weights = __ballot_sync(kAllLanes, index != 0);

@@ -63,7 +63,7 @@ def ballots(scorer: Scorer, evidence: Evidence, tokenizer: Any, prefix: str = ""
     """For the first row of `evidence`."""
     log_probs, names = evidence.log_probs[:1], scorer.spellings.names
     top = top_tokens(log_probs, min(scorer.recipe.k or log_probs.shape[1], log_probs.shape[1]))[0]
-    tokens, weights = scorer.voters(top)
+    tokens, weights = scorer.terms(top)
     probs = log_probs[0].cpu()[tokens.cpu()].double().exp().tolist()
     found = [
         Ballot(

@@ -15,7 +15,7 @@ from semkernel.scoring.recipe import Recipe
 from semkernel.scoring.spellings import Spellings
 
 
-class Voters(NamedTuple):
+class Terms(NamedTuple):
     tokens: Tensor  # [N]
     weights: Tensor  # [N, L]: what each token's probability counts for with each label
 
@@ -72,14 +72,14 @@ class Scorer:
         nobody_votes = votes.isneginf().all(-1, keepdim=True)
         return votes.logaddexp(own.where(self._adds_own_tokens(nobody_votes), -math.inf))
 
-    def voters(self, top: Tensor) -> Voters:
+    def terms(self, top: Tensor) -> Terms:
         """The terms of `first_token_scores` for one row, given its top tokens."""
         if self._neighbours is None:
-            return Voters(self.own.all, self.own.weights())
+            return Terms(self.own.all, self.own.weights())
         top = top.to(self.own.device)
         votes = self._for_every_label(self._neighbours.weights_of(top), 0.0)
         own = self.own.weights() * self._adds_own_tokens(~votes.any())
-        return Voters(torch.cat([self.own.all, top]), torch.cat([own, votes]))
+        return Terms(torch.cat([self.own.all, top]), torch.cat([own, votes]))
 
     def backend_in_use(self) -> str:
         # Without neighbours there is no kernel.

@@ -1,4 +1,7 @@
-"""The Triton backend: launching the kernels that `plan.py` chooses."""
+"""The Triton backend: launching the kernels that `plan.py` chooses.
+
+By "the default sizes" the kernels' comments mean V 151,936, d 2,048, k 50 and 28 labels.
+"""
 
 import functools
 import math

@@ -1,11 +1,11 @@
-"""The fused form's weights: w(v, l) from the embeddings of some voters and a tile of labels.
+"""The fused form's weights: w(v, l) from the embeddings of some tokens and a tile of labels.
 
-Bytes, for a block of voters: their rows and the tile's 32 label rows, d elements each, once for
+Bytes, for a block of tokens: their rows and the tile's 32 label rows, d elements each, once for
 each id that a label may have. The labels' rows are the same for every block, so they come from L2.
 
 This is a gather fused into a matrix product: dot products and both norms come from one sweep over
 d, and no `[k, d]` copy exists. Blocks use tensor cores, with 3xTF32 for float32 and Kahan
-summation between steps. A lone voter uses plain multiply-adds.
+summation between steps. A lone token uses plain multiply-adds.
 """
 
 import triton
@@ -36,6 +36,7 @@ def sweep_one_token(
     dots = tl.zeros((LABEL_TILE, BLOCK_DIM), tl.float32)
     token_squares = tl.zeros((1, BLOCK_DIM), tl.float32)
     label_squares = tl.zeros_like(dots)
+    # With no `tl.dot` the loop is not pipelined, so unrolling keeps two steps' loads in flight.
     for start in tl.range(0, DIM, BLOCK_DIM, loop_unroll_factor=2):
         a = widen(load_columns(token_rows, has_token, start, DIM, BLOCK_DIM))
         b = widen(load_columns(label_rows, has_label, start, DIM, BLOCK_DIM))

@@ -1,7 +1,7 @@
 """The two kernels that follow the scan, put together from `select`, `vote` and `cosines`.
 
 `select_kernel` finds each row's top k. With a prepared table of up to 32 labels it goes on to
-vote, and is the last launch. Otherwise `vote_kernel` splits each row's voters and labels over many
+vote, and is the last launch. Otherwise `vote_kernel` splits each row's tokens and labels over many
 programs, as split-K does a matrix product, and the last program to arrive reduces them.
 
 Bytes between the two, for a row: a 64-byte header, k token ids, and 33 floats for each program.

@@ -82,9 +82,11 @@ class Plan:
 def make_plan(shape: Shape, gpu: DeviceProperties) -> Plan:
     batch, vocab, n_labels = shape.batch, shape.vocab, shape.n_labels
     fused, every_token = shape.embeddings_dtype is not None, shape.k == vocab
+    # Every k up to 16 shares one size of block.
     block_k = 16 if every_token else max(16, next_power_of_2(shape.k))
     group = _group_size(vocab, block_k)
-    # Tuned: 16 KB of logits for each program, or less where that would leave the GPU idle.
+    # Tuned: 16 KB of logits for each program, or less where that would leave the GPU idle, but
+    # always 16 groups, so that their maxima fill a 32-byte sector.
     few_rows = batch * vocab < 8192 * gpu.multiprocessors
     chunk = max(2048 if few_rows else 16384 // shape.logits_dtype.itemsize, 16 * group)
     n_chunks = cdiv(vocab, chunk)
@@ -105,7 +107,7 @@ def make_plan(shape: Shape, gpu: DeviceProperties) -> Plan:
         "GROUP": group,
         "CHUNK": chunk,
         "BLOCK_GROUPS": next_power_of_2(n_groups),
-        "BLOCK_CHUNKS": max(32, next_power_of_2(n_chunks)),
+        "BLOCK_CHUNKS": max(32, next_power_of_2(n_chunks)),  # at least a warp's width
         "BLOCK_K": block_k,
         "EVERY_TOKEN": every_token,
         "VOTE_HERE": vote_here,
@@ -126,7 +128,7 @@ def make_plan(shape: Shape, gpu: DeviceProperties) -> Plan:
     held_per_warp = 1024 if batch > gpu.multiprocessors else 512
     select_warps = min(max(held // held_per_warp, 4), 16)
     # Left to itself, ptxas spills a few bytes to reach a round number of registers. 128 is all
-    # that 16 warps can have. Both caps come from the compiler's report, and are not timed.
+    # that 16 warps can have. This cap and the vote's come from its report, and are not timed.
     select_options = {"num_warps": select_warps, "num_stages": 1, "maxnreg": 128}
     launches = [
         # Tuned: four warps make 128 bytes of a full chunk for each thread.
@@ -143,6 +145,7 @@ def make_plan(shape: Shape, gpu: DeviceProperties) -> Plan:
 
     n_tiles = count_tiles(n_labels)
     block_labels = next_power_of_2(n_tiles) * LABEL_TILE
+    # 64 parts are enough for each of the default k tokens to have its own.
     block_parts = min(64, MAX_LABELS // block_labels)
     blocks = _vote_blocks(shape, gpu, batch * n_tiles)
     # Tuned: three stages of software pipelining.

@@ -1,7 +1,8 @@
 """Pass 1, the scan: the maximum of each group of GROUP neighbouring logits.
 
-Bytes, for a row: all V logits are read, once, and V / GROUP maxima are written. Nothing else reads
-a whole row, so this pass is bound by memory bandwidth and sets the operator's time.
+Bytes, for a row: all V logits are read, once, and V / GROUP maxima are written. Unless k is the
+whole vocabulary, nothing else reads a whole row. The pass is bound by memory bandwidth, and at
+large batches is most of the prepared form's time.
 
 If the logsumexp is wanted, each chunk also leaves the (maximum, sum) pair of an online softmax.
 With programmatic dependent launch (PDL), on Hopper and later, the next kernel is set up while

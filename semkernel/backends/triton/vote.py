@@ -1,6 +1,6 @@
 """Pass 3, the vote: s(l) = sum of exp(z_v - max z) * w(v, l), for a tile of 32 labels.
 
-Bytes, for each voter and tile of the prepared table: its logit, 8 bytes of scale and index, and
+Bytes, for each top token and tile of the prepared table: its logit, 8 bytes of scale and index, and
 one 128-byte tile. For each row, L probabilities are written.
 
 The sum is an online softmax. It is held as `votes * exp(shift)`, and the shift follows the best
