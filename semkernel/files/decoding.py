@@ -13,7 +13,7 @@ UTF_8 = "utf-8-sig"  # reads a file with a byte-order mark or without
 # Bytes. Few, since one damaged row in the sample makes a UTF-8 file pass for Windows-1252.
 _BLOCK = 2048
 _MAX_LINE = 16 * MAX_CELL
-_DOCUMENTED = ("utf-8", UTF_8, "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_DOCUMENTED = ("ascii", "utf-8", UTF_8, "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -34,8 +34,8 @@ def _detect(path: Path) -> str:
         sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
         sample += next(blocks, b"")  # the block may have ended inside that character
     found = chardet.detect(sample, include_encodings=_DOCUMENTED, no_match_encoding="utf-8")
-    # None is for a text that begins like a binary file, as "BMW" does like a bitmap.
-    return found["encoding"] or UTF_8
+    # ASCII is UTF-8. None is for a text that begins like a binary file, as "BMW" like a bitmap.
+    return UTF_8 if (name := found["encoding"]) is None or name == "ascii" else name
 
 
 def open_text(path: Path, encoding: str) -> TextIO:

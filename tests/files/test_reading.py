@@ -108,6 +108,11 @@ def test_the_first_accent_may_lie_across_the_end_of_a_block(encoding, tmp_path):
         assert read(tmp_path, "a.txt", text.encode(encoding))[1] == [text]
 
 
+def test_a_nul_long_before_the_first_accent(tmp_path):
+    texts = ["padded\0", *["plain text"] * 1000, "été"]
+    assert read(tmp_path, "a.txt", "\n".join(texts))[1] == texts
+
+
 def test_a_damaged_row_further_into_a_utf_8_file_is_marked(tmp_path):
     content = ("text\n" + "été\n" * 1000).encode() + b"caf\xe9\nlast\n"
     rows, texts = read(tmp_path, "a.csv", content)
