@@ -66,7 +66,7 @@ def test_a_local_ray_stays_on_loopback():
                 sockets = process.net_connections("tcp")
                 addresses |= {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}
                 commands += process.cmdline()
-    assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
+    assert {address.removeprefix("::ffff:") for address in addresses} - {"::1"} == {"127.0.0.1"}
     # The API server is what queries cloud metadata addresses.
     programs = {os.path.basename(word) for word in commands}
     assert programs & {"raylet", "dashboard.py"} == {"raylet"}
