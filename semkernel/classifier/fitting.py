@@ -32,7 +32,8 @@ class Correction:
 
     def __str__(self) -> str:
         described = (" then ".join(map(repr, chain)) for chain in self.chains)
-        return ", ".join(dict.fromkeys(described)) or "none"
+        # scikit-learn wraps a long repr, and this goes on one line.
+        return " ".join(", ".join(dict.fromkeys(described)).split()) or "none"
 
 
 class Fit(NamedTuple):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import semkernel as sk
+from semkernel.classifier.fitting import Correction
 from tests.classifier.test_classifier import make
 from tests.conftest import GPT2, SMOL, T5, load_model
 from tests.samples import ANSWERS, LABELS, TEXTS
@@ -38,6 +39,11 @@ def test_known_shares_and_a_fixed_tau_are_kept_to():
     classifier.fit(TEXTS[:12], class_shares={"fear": 0.9, "joy": 0.05, "anger": 0.05})
     assert classifier.predict_proba(TEXTS[:12])[:, 2].mean() > 0.7
     assert classifier.fit(TEXTS[:12], Y[:12]).recipe.tau == 0.33
+
+
+def test_a_correction_prints_on_one_line():
+    prior = sk.calibration.PriorCorrection(class_shares=[0.125] * 12)
+    assert str(Correction([[prior]])) == f"PriorCorrection(class_shares={[0.125] * 12})"
 
 
 def test_multi_label_fit_and_round_trip(tmp_path):
