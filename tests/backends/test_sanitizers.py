@@ -26,7 +26,7 @@ def run_suite(sanitizer, selection, csrc=CSRC):
     require(Path(paths[0]).exists(), runtimes[0])
     environment = {
         "LD_PRELOAD": " ".join(paths),
-        "ASAN_OPTIONS": "detect_leaks=0",
+        "ASAN_OPTIONS": "detect_leaks=0:redzone=512",
         "TSAN_OPTIONS": "halt_on_error=1:ignore_noninstrumented_modules=1",
         "OMP_NUM_THREADS": "1",
         "SEMKERNEL_TEST_TARGETS": "cuda",
@@ -64,6 +64,8 @@ def test_a_removed_safeguard_is_caught(sanitizer, file, removed, report, tmp_pat
     source = (csrc / "cuda" / file).read_text()
     assert source.count(removed) == 1
     (csrc / "cuda" / file).write_text(source.replace(removed, ""))
-    result = run_suite(sanitizer, EVERY_PATH, csrc)
+    # Rows of five logits keep a stray read inside the red zone. Further out it could land in any
+    # block, and be reported as another fault or not at all.
+    result = run_suite(sanitizer, "nobody_votes" if sanitizer == "address" else EVERY_PATH, csrc)
     assert result.returncode != 0
     assert report in result.stderr
