@@ -45,9 +45,6 @@ class Calibrator(BaseEstimator, ABC):
             >>> Temperature().fit([0.9, 0.9, 0.2], [1, 0, 0]).n_classes_
             2
         """
-        type(self)(
-            **self.get_params()
-        )  # the constructor checks the options, and set_params does not
         probs, y = checked_pair(probs, y)
         self._fit(probs, y)
         self.n_classes_ = probs.shape[1]
@@ -80,6 +77,26 @@ class Calibrator(BaseEstimator, ABC):
             )
         result = self._transform(checked)
         return result[:, 1] if np.ndim(probs) == 1 else result
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn, but the options are checked as the constructor checks them.
+
+        Args:
+            params: new values for some of the options.
+
+        Returns:
+            The calibrator itself.
+
+        Raises:
+            ValueError: an option is unknown or out of range.
+
+        Example:
+            >>> from semkernel.calibration import Dirichlet
+            >>> Dirichlet().set_params(penalty=None)
+            Dirichlet(penalty=None)
+        """
+        type(self)(**{name: params.get(name, old) for name, old in self.get_params().items()})
+        return super().set_params(**params)
 
     def to_dict(self) -> dict[str, Any]:
         """A form that JSON can hold.

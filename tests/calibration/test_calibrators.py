@@ -65,6 +65,16 @@ def test_a_clone_has_the_options_but_not_the_fit(calibrator):
     assert json.dumps(twin.fit(probs, y).to_dict()) == json.dumps(calibrator.to_dict())
 
 
+def test_a_subclass_need_not_keep_its_arguments_to_be_fitted():
+    class Coarse(c.Histogram):
+        def __init__(self, halves=1):
+            super().__init__(bins=2 * halves)
+
+    probs, y = sample(0)
+    expected = c.Histogram(bins=2).fit(probs, y).transform(probs)
+    np.testing.assert_array_equal(Coarse().fit(probs, y).transform(probs), expected)
+
+
 def test_a_grid_search_sets_the_options():
     def score(calibrator, probs, y):
         return -metrics.brier(calibrator.transform(probs), y)
