@@ -12,7 +12,7 @@ class Span(NamedTuple):
 
 class Tokenised(NamedTuple):
     ids: list[int]
-    offsets: list[Span]  # in characters
+    offsets: list[tuple[int, int]]  # each token's start and end, as the tokenizer gives them
 
 
 class TextEncoder:
@@ -59,4 +59,4 @@ class TextEncoder:
         encoding = self.tokenizer(
             string, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )
-        return Tokenised(encoding["input_ids"], list(map(Span._make, encoding["offset_mapping"])))
+        return Tokenised(encoding["input_ids"], encoding["offset_mapping"])
