@@ -1,5 +1,7 @@
 """Small things done to tensors at several layers."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -22,3 +24,12 @@ def row_blocks(
     if not isinstance(rows.shape[0], int):  # splitting would fix a symbolic batch size
         return (rows,)
     return rows.split(max(1, most_elements // elements_per_row))
+
+
+def numbered_blocks(
+    matrix: Tensor, n_columns: int, most_elements: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Row numbers with their rows, in blocks that stay small when mapped to `n_columns`."""
+    width = max(matrix.shape[1], n_columns)
+    numbers = torch.arange(len(matrix), device=matrix.device)
+    return zip(*(row_blocks(each, width, most_elements) for each in (numbers, matrix)), strict=True)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from semkernel._utils.tensors import row_blocks, unit_stride, widest_float
+from semkernel._utils.tensors import numbered_blocks, row_blocks, unit_stride, widest_float
 from semkernel.backends.base import Lookup, ScaledWeights
 
 # For each temporary while preparing: 8 MB in float64, so that the table is the largest thing held.
@@ -74,9 +74,7 @@ def round_to_float32(value: float) -> float:
 def blocks_from_embeddings(embeddings: Tensor, label_ids: Tensor, tau: float) -> Iterator[Tensor]:
     """The `[V, L]` weights, some rows at a time, for `WeightTable.pack`."""
     labels, tau = directions(embeddings[label_ids]), round_to_float32(tau)
-    size = max(1, _BLOCK_ELEMENTS // max(embeddings.shape[1], label_ids.numel()))
-    all_tokens = torch.arange(len(embeddings), device=embeddings.device)
-    for rows, tokens in zip(embeddings.split(size), all_tokens.split(size), strict=True):
+    for tokens, rows in numbered_blocks(embeddings, label_ids.numel(), _BLOCK_ELEMENTS):
         weights = cosine_weights(rows, tokens, labels, label_ids, tau)
         if weights.sum().isnan():
             token = int(embeddings.isfinite().all(-1).logical_not().nonzero()[0])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from semkernel._utils.tensors import numbered_blocks, row_blocks
 from semkernel.ops import validation
 from semkernel.ops.weights import cosine_weights, directions
 
@@ -49,13 +50,11 @@ def with_stand_ins(embeddings: Tensor, own_tokens: list[list[int]]) -> WithStand
 
 
 def _mean(embeddings: Tensor) -> Tensor:
-    blocks = embeddings.split(max(1, _BLOCK_ELEMENTS // embeddings.shape[1]))
+    blocks = row_blocks(embeddings, embeddings.shape[1], _BLOCK_ELEMENTS)
     return torch.stack([block.float().sum(0) for block in blocks]).sum(0) / len(embeddings)
 
 
 def _blocks(embeddings: Tensor, mean: Tensor, n_columns: int) -> Iterator[tuple[Tensor, Tensor]]:
     """Token ids with their centred rows. The zero rows of a padded vocabulary stay zero."""
-    size = max(1, _BLOCK_ELEMENTS // max(embeddings.shape[1], n_columns))
-    tokens = torch.arange(len(embeddings), device=embeddings.device)
-    for ids, rows in zip(tokens.split(size), embeddings.split(size), strict=True):
+    for ids, rows in numbered_blocks(embeddings, n_columns, _BLOCK_ELEMENTS):
         yield ids, (rows - mean) * rows.any(-1, keepdim=True)
