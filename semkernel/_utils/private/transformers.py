@@ -8,9 +8,9 @@ from transformers.utils import cached_file
 
 def takes_any_mask(model: Any) -> bool:
     """Whether the model hands a 4D attention mask to an attention function that obeys it."""
-    return getattr(
-        model, "_supports_attention_backend", False
-    ) and model.config.get_text_config()._attn_implementation in ("sdpa", "eager")
+    if not getattr(model, "_supports_attention_backend", False):
+        return False
+    return model.config.get_text_config()._attn_implementation in ("sdpa", "eager")
 
 
 def is_marked_recurrent(model: Any) -> bool:
