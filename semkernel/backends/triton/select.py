@@ -121,9 +121,8 @@ def select_tokens(
     # One lower than the limit, for rounding; `gaps_below` makes the exact cut.
     floor = tl.maximum(row_max - (MAX_GAP + 1), LOWEST)
     low = floor
-    if (
-        groups.numel >= BLOCK_K
-    ):  # each column has a group that reaches this threshold, so k of them do
+    if groups.numel >= BLOCK_K:
+        # Each column has a group that reaches this threshold, so k of them do.
         columns = tl.reshape(group_max, groups.numel // BLOCK_K, BLOCK_K)
         low = tl.maximum(floor, tl.min(tl.max(columns, 0), 0))
     # Spare groups fill lanes that would otherwise idle, and save bisection steps.
