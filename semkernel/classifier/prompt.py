@@ -140,8 +140,8 @@ class Prompt:
     def _fitting(self, text: str, label: str) -> _Fitted:
         """Cut the end off the text, and nothing else, until the prompt fits."""
         while (excess := len(ids := self._ids(text, label)) - self._limit) > 0 and text:
-            starts = [start for start, _ in self._encoder.with_offsets(text).offsets]
-            end = starts[-excess] if excess < len(starts) else len(text) // 2
+            offsets = self._encoder.with_offsets(text).offsets
+            end = Span(*offsets[-excess]).start if excess < len(offsets) else len(text) // 2
             text = text[: min(end, len(text) - 1)]
         return _Fitted(text, ids)
 
