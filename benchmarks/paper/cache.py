@@ -1,4 +1,4 @@
-"""Each prompt's evidence on disk, so that a run resumes and trying an idea takes seconds."""
+"""Each prompt's evidence and hidden state on disk, so that trying an idea takes seconds."""
 
 import hashlib
 import json
@@ -16,6 +16,8 @@ _ROWS_AT_ONCE = 200
 
 
 class CachedModel:
+    reveals_hidden = True
+
     def __init__(self, model: Source, name: str, folder: Path) -> None:
         self._model, self._name, self._folder = model, name, folder
         self.config, self.batch_size, self.max_k = model.config, model.batch_size, model.max_k
@@ -26,19 +28,23 @@ class CachedModel:
         return self._model.output_embeddings()
 
     def evidence(
-        self, prompts: Sequence[list[int]], spellings: Spellings, prune: float
+        self,
+        prompts: Sequence[list[int]],
+        spellings: Spellings,
+        prune: float,
+        with_hidden: bool = False,
     ) -> Iterator[Batch]:
         keys = [json.dumps([self._name, spellings.words, prune, prompt]) for prompt in prompts]
         paths = [self._folder / hashlib.sha256(key.encode()).hexdigest()[:24] for key in keys]
         missing = [row for row, path in enumerate(paths) if not path.exists()]
-        for rows, found in self._model.evidence([prompts[i] for i in missing], spellings, prune):
+        unseen = [prompts[row] for row in missing]
+        for rows, found, hidden in self._model.evidence(unseen, spellings, prune, True):
             for position, row in enumerate(rows):
                 path = paths[missing[row]]
-                torch.save(
-                    [part[position].cpu().clone() for part in found], path.with_suffix(".part")
-                )
+                parts = [part[position].cpu().clone() for part in (*found, hidden)]
+                torch.save(parts, path.with_suffix(".part"))
                 path.with_suffix(".part").replace(path)
         for start in range(0, len(paths), _ROWS_AT_ONCE):
             saved = [torch.load(path) for path in paths[start : start + _ROWS_AT_ONCE]]
-            columns = (torch.stack(column) for column in zip(*saved, strict=True))
-            yield Batch(list(range(start, start + len(saved))), Evidence(*columns))
+            *found, hidden = (torch.stack(column) for column in zip(*saved, strict=True))
+            yield Batch(list(range(start, start + len(saved))), Evidence(*found), hidden)

@@ -78,7 +78,7 @@ class Reader:
             encoded = [self.prompt.encode(texts[row], asked[i]) for row, i in part]
             np.logical_or.at(truncated, part[:, 0], [each.truncated for each in encoded])
             prompts = [each.ids for each in encoded]
-            for done, evidence in self.source.evidence(prompts, self.spellings, self.prune):
+            for done, evidence, _ in self.source.evidence(prompts, self.spellings, self.prune):
                 rows, columns = part[done].T
                 found = np.stack([s.probabilities(evidence).cpu().numpy() for s in scorers])
                 if self.multi_label:

@@ -16,6 +16,8 @@ _TOKENS_PER_ROW = 256  # a batch of longer prompts gets fewer rows
 
 
 class LocalModel:
+    reveals_hidden = True
+
     def __init__(self, model: Any, batch_size: int | None, private: bool) -> None:
         """`private`: nobody else holds the model, so what it computed once stays true."""
         self.model = model
@@ -30,7 +32,11 @@ class LocalModel:
         """Any will do."""
 
     def evidence(
-        self, prompts: Sequence[list[int]], spellings: Spellings, prune: float
+        self,
+        prompts: Sequence[list[int]],
+        spellings: Spellings,
+        prune: float,
+        with_hidden: bool = False,
     ) -> Iterator[Batch]:
         prefix = self._prefix or runs.PrefixCache()
         # Longest first, so that a batch too large for memory shows at once.
@@ -41,22 +47,29 @@ class LocalModel:
             )
             rows = waiting[: max(size, 1)]
             try:
-                found = self._run([prompts[row] for row in rows], spellings, prune, prefix)
+                batch = [prompts[row] for row in rows]
+                found, hidden = self._run(batch, spellings, prune, prefix, with_hidden)
             except (RuntimeError, MemoryError) as error:
                 if len(rows) == 1 or not _is_out_of_memory(error):
                     raise
                 self.batch_size = max(1, self.batch_size // 2)
                 continue
             del waiting[: len(rows)]
-            yield Batch(rows, found)
+            yield Batch(rows, found, hidden)
 
     @torch.no_grad()
     def _run(
-        self, prompts: list[list[int]], spellings: Spellings, prune: float, prefix: runs.PrefixCache
-    ) -> Evidence:
+        self,
+        prompts: list[list[int]],
+        spellings: Spellings,
+        prune: float,
+        prefix: runs.PrefixCache,
+        with_hidden: bool,
+    ) -> tuple[Evidence, Tensor | None]:
         with runs.without_dropout(self.model):
-            run = runs.start_run(self.model, prompts, spellings.longest, prefix)
-            return Evidence.gather(spellings, run.logits(), run.extend, prune)
+            run = runs.start_run(self.model, prompts, spellings.longest, prefix, with_hidden)
+            logits, hidden = run.first()
+            return Evidence.gather(spellings, logits, run.extend, prune), hidden
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -21,7 +21,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
 from semkernel._utils.private.transformers import is_marked_recurrent, takes_any_mask
-from semkernel.models.forward import LayerCache, accepts, layers_of, with_cache
+from semkernel.models.forward import LayerCache, Output, accepts, call, layers_of, with_cache
 from semkernel.models.output_head import input_device
 from semkernel.scoring.paths import Request
 
@@ -45,7 +45,13 @@ class PrefixCache:
 class BranchingRun:
     """A shared prefix is computed once, and a branch of the label trie costs one token."""
 
-    def __init__(self, model: Any, prompts: Sequence[list[int]], prefix: PrefixCache) -> None:
+    def __init__(
+        self,
+        model: Any,
+        prompts: Sequence[list[int]],
+        prefix: PrefixCache,
+        with_hidden: bool = False,
+    ) -> None:
         self._model, self._device = model, input_device(model)
         self._lengths = [len(prompt) for prompt in prompts]
         self._slots: dict[Request, int] = {}
@@ -69,12 +75,11 @@ class BranchingRun:
         # Who may see each cached token: a row's number plus one, 0 for padding, or _EVERYONE.
         self._owners = torch.nn.functional.pad(owners, (shared, 0), value=_EVERYONE)
         earlier = torch.ones(owners.shape[1], self._owners.shape[1], dtype=torch.bool).tril(shared)
-        logits = self._forward(
-            ids, positions, self._seen_by(owners) & earlier, max(map(len, packs))
-        )
+        visible = self._seen_by(owners) & earlier
+        output = self._forward(ids, positions, visible, max(map(len, packs)), with_hidden)
         place = {row: i - len(rows) for rows in packs for i, row in enumerate(rows)}
         rows = range(len(prompts))
-        self._logits = logits[[self._pack_of[row] for row in rows], [place[row] for row in rows]]
+        self._first = output.at([self._pack_of[row] for row in rows], [place[row] for row in rows])
 
         # The first prompt stays in the cache, for the next batch to share its start.
         pack, own = self._pack_of[0], self._seen_by(owners.new_ones(len(packs), 1))
@@ -85,8 +90,8 @@ class BranchingRun:
         ]
         prefix.entry = Prefix(prompts[0], first)
 
-    def logits(self) -> Tensor:
-        return self._logits
+    def first(self) -> Output:
+        return self._first
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
         """A request must come in a later call than the one that is a token shorter."""
@@ -105,7 +110,7 @@ class BranchingRun:
                 ancestry = [self._slots[Request(row, tokens[:n])] for n in range(1, len(tokens))]
                 visible[pack, column, ancestry] = True
         visible[..., : self._owners.shape[1]] = self._seen_by(owners)
-        logits = self._forward(ids, positions, visible, width)
+        logits = self._forward(ids, positions, visible, width).logits
         packs = [self._pack_of[row] for row, _ in requests]
         return logits[packs, [self._slots[request] - start for request in requests]]
 
@@ -114,17 +119,25 @@ class BranchingRun:
         cached = self._owners[:, None]
         return (cached == owners[..., None]) | (cached == _EVERYONE)
 
-    def _forward(self, ids: Tensor, positions: Tensor, visible: Tensor, n_logits: int) -> Tensor:
-        dtype, hidden = self._model.dtype, ~visible.to(self._device)[:, None]
-        mask = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min)
-        logits: Tensor = self._model(
+    def _forward(
+        self,
+        ids: Tensor,
+        positions: Tensor,
+        visible: Tensor,
+        n_logits: int,
+        with_hidden: bool = False,
+    ) -> Output:
+        dtype, unseen = self._model.dtype, ~visible.to(self._device)[:, None]
+        mask = torch.zeros_like(unseen, dtype=dtype).masked_fill_(unseen, torch.finfo(dtype).min)
+        return call(
+            self._model,
+            with_hidden,
             input_ids=ids.to(self._device),
             position_ids=positions.to(self._device),
             attention_mask=mask,
             logits_to_keep=n_logits,
             **with_cache(self._model, self._cache),
-        ).logits
-        return logits
+        )
 
 
 def _assign(lengths: Sequence[int]) -> list[list[int]]:

@@ -14,7 +14,7 @@ from transformers import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from semkernel._utils.iteration import chunks
-from semkernel.models.forward import accepts, layers_of, with_cache
+from semkernel.models.forward import Output, accepts, call, layers_of, with_cache
 from semkernel.models.output_head import input_device
 from semkernel.models.packing import BranchingRun, PrefixCache, can_branch
 from semkernel.scoring.paths import Request
@@ -23,24 +23,29 @@ _SMALLEST_PASS = 8  # continuations run as many at once as there are prompts, or
 
 
 class Run(Protocol):
-    def logits(self) -> Tensor:
-        """`[B, V]`, after each prompt."""
+    def first(self) -> Output:
+        """`[B, V]` and `[B, d]`, after each prompt."""
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
         """`[requests, V]`, after each request's prompt and tokens."""
 
 
 def start_run(
-    model: Any, prompts: Sequence[list[int]], longest_path: int, prefix: PrefixCache | None = None
+    model: Any,
+    prompts: Sequence[list[int]],
+    longest_path: int,
+    prefix: PrefixCache | None = None,
+    with_hidden: bool = False,
 ) -> Run:
     if model.config.is_encoder_decoder:
         device = input_device(model)
         ids, mask = _pad_right([torch.tensor(prompt, device=device) for prompt in prompts])
         start = [[model.generation_config.decoder_start_token_id]] * len(ids)
-        return EncoderDecoderRun(model, {"input_ids": ids, "attention_mask": mask}, start)
+        inputs = {"input_ids": ids, "attention_mask": mask}
+        return EncoderDecoderRun(model, inputs, start, with_hidden)
     if can_branch(model, max(map(len, prompts)) + longest_path):
-        return BranchingRun(model, prompts, prefix or PrefixCache())
-    return PlainRun(model, prompts)
+        return BranchingRun(model, prompts, prefix or PrefixCache(), with_hidden)
+    return PlainRun(model, prompts, with_hidden=with_hidden)
 
 
 @contextlib.contextmanager
@@ -58,15 +63,22 @@ def without_dropout(model: Any) -> Iterator[None]:
 class EncoderDecoderRun:
     """The encoder runs once, and so does each layer's projection of its states."""
 
-    def __init__(self, model: Any, inputs: dict[str, Tensor], decoded: Sequence[list[int]]) -> None:
+    def __init__(
+        self,
+        model: Any,
+        inputs: dict[str, Tensor],
+        decoded: Sequence[list[int]],
+        with_hidden: bool = False,
+    ) -> None:
         """`inputs` go to the encoder, and `decoded` is what the decoder has so far."""
         self._model, self._mask, self._decoded = model, inputs["attention_mask"], decoded
         self._states = model.get_encoder()(**inputs).last_hidden_state
         self._cross = DynamicCache()
-        self._logits = self._forward([Request(row, ()) for row in range(len(decoded))], self._cross)
+        requests = [Request(row, ()) for row in range(len(decoded))]
+        self._first = self._forward(requests, self._cross, with_hidden)
 
-    def logits(self) -> Tensor:
-        return self._logits
+    def first(self) -> Output:
+        return self._first
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
         parts = []
@@ -74,19 +86,23 @@ class EncoderDecoderRun:
             rows, cross = [request.row for request in part], DynamicCache()
             for index, layer in enumerate(layers_of(self._cross)):
                 cross.update(layer.keys[rows], layer.values[rows], index)
-            parts.append(self._forward(part, cross))
+            parts.append(self._forward(part, cross).logits)
         return torch.cat(parts)
 
-    def _forward(self, requests: Sequence[Request], cross: DynamicCache) -> Tensor:
+    def _forward(
+        self, requests: Sequence[Request], cross: DynamicCache, with_hidden: bool = False
+    ) -> Output:
         rows = [request.row for request in requests]
         ids = [torch.tensor([*self._decoded[row], *tokens]) for row, tokens in requests]
-        logits: Tensor = self._model(
+        output = call(
+            self._model,
+            with_hidden,
             encoder_outputs=BaseModelOutput(last_hidden_state=self._states[rows]),
             attention_mask=self._mask[rows],
             decoder_input_ids=_pad_right(ids).rows.to(self._mask.device),
             **with_cache(self._model, EncoderDecoderCache(DynamicCache(), cross)),
-        ).logits
-        return logits[range(len(ids)), [len(each) - 1 for each in ids]]
+        )
+        return output.at(range(len(ids)), [len(each) - 1 for each in ids])
 
 
 class PlainRun:
@@ -96,18 +112,24 @@ class PlainRun:
     """
 
     def __init__(
-        self, model: Any, prompts: Sequence[list[int]], vectors: Sequence[Tensor] | None = None
+        self,
+        model: Any,
+        prompts: Sequence[list[int]],
+        vectors: Sequence[Tensor] | None = None,
+        with_hidden: bool = False,
     ) -> None:
         self._model, self._prompts, self._vectors = model, prompts, vectors
+        self._with_hidden = with_hidden
 
-    def logits(self) -> Tensor:
-        return self.extend([Request(row, ()) for row in range(len(self._prompts))])
+    def first(self) -> Output:
+        requests = [Request(row, ()) for row in range(len(self._prompts))]
+        return self._forward(requests, self._with_hidden)
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
         parts = chunks(requests, max(len(self._prompts), _SMALLEST_PASS))
-        return torch.cat([self._forward(part) for part in parts])
+        return torch.cat([self._forward(part).logits for part in parts])
 
-    def _forward(self, requests: Sequence[Request]) -> Tensor:
+    def _forward(self, requests: Sequence[Request], with_hidden: bool = False) -> Output:
         model, device = self._model, input_device(self._model)
         rows = [
             torch.tensor([*self._prompts[row], *tokens], dtype=torch.int64, device=device)
@@ -124,11 +146,13 @@ class PlainRun:
             inputs["input_ids"], inputs["attention_mask"] = _pad_right(rows)
 
         last = torch.tensor([len(row) - 1 for row in rows])
+        kept = last
         if accepts(model, "logits_to_keep"):
-            positions, last = last.unique(return_inverse=True)
+            positions, kept = last.unique(return_inverse=True)
             inputs["logits_to_keep"] = positions.to(device)
-        logits: Tensor = model(**inputs).logits
-        return logits[torch.arange(len(rows)), last]
+        logits, hidden = call(model, with_hidden, **inputs)
+        each = torch.arange(len(rows))
+        return Output(logits[each, kept], None if hidden is None else hidden[each, last])
 
 
 class _Padded(NamedTuple):

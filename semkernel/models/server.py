@@ -38,6 +38,8 @@ class _TopToken(NamedTuple):
 
 
 class ServedModel:
+    reveals_hidden = False
+
     def __init__(
         self,
         client: Client,
@@ -68,7 +70,11 @@ class ServedModel:
             )
 
     def evidence(
-        self, prompts: Sequence[list[int]], spellings: Spellings, prune: float
+        self,
+        prompts: Sequence[list[int]],
+        spellings: Spellings,
+        prune: float,
+        with_hidden: bool = False,
     ) -> Iterator[Batch]:
         pool = ThreadPoolExecutor(self._client.concurrency)
         try:

@@ -12,6 +12,7 @@ from semkernel.scoring.spellings import Spellings
 class Batch(NamedTuple):
     rows: list[int]  # positions among the prompts that were given
     evidence: Evidence
+    hidden: Tensor | None = None  # [B, d], the last hidden state, if it was asked for
 
 
 class Source(Protocol):
@@ -20,12 +21,17 @@ class Source(Protocol):
     config: Any
     batch_size: int
     max_k: int  # how many of the top tokens it reveals
+    reveals_hidden: bool
 
     def output_embeddings(self) -> Tensor: ...
 
     def check_labels(self, spellings: Spellings) -> None: ...
 
     def evidence(
-        self, prompts: Sequence[list[int]], spellings: Spellings, prune: float
+        self,
+        prompts: Sequence[list[int]],
+        spellings: Spellings,
+        prune: float,
+        with_hidden: bool = False,
     ) -> Iterator[Batch]:
         """In any order, until every prompt is done."""

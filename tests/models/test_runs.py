@@ -32,14 +32,14 @@ def test_batches_and_branches_match_single_whole_passes(kind):
         [[*shared[:7], 6], shared],
         [[3], [4, 5]],
     ):
-        run = runs.start_run(model, prompts, 2, prefix)
+        run = runs.start_run(model, prompts, 2, prefix, with_hidden=True)
         assert (
             isinstance(run, runs.BranchingRun) == (kind in ("llama", "gpt2"))
             or len(prompts[0]) == 1
         )
-        torch.testing.assert_close(
-            run.logits(), torch.stack([*map(alone, prompts)]), atol=1e-4, rtol=0
-        )
+        logits, hidden = run.first()
+        torch.testing.assert_close(logits, torch.stack([*map(alone, prompts)]), atol=1e-4, rtol=0)
+        torch.testing.assert_close(model.lm_head(hidden), logits, atol=1e-4, rtol=0)
         for pairs in ([(0, (7,)), (0, (8,)), (1, (8,))], [(0, (8, 2))]):
             asked = [Request(*pair) for pair in pairs]
             expected = torch.stack([alone([*prompts[row], *tokens]) for row, tokens in asked])
@@ -58,6 +58,6 @@ def test_packs_may_be_longer_than_the_context(attention):
     run = runs.start_run(model, prompts, 2)
     for tokens in [(), (7,), (7, 3)]:
         rows = range(0, len(prompts), max(len(tokens), 1))
-        found = run.extend([Request(row, tokens) for row in rows]) if tokens else run.logits()
+        found = run.extend([Request(row, tokens) for row in rows]) if tokens else run.first().logits
         expected = [model(torch.tensor([[*prompts[row], *tokens]])).logits[0, -1] for row in rows]
         torch.testing.assert_close(found, torch.stack(expected), atol=1e-5, rtol=0)
