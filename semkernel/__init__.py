@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from semkernel.head import SemanticSoftmax, Vote
     from semkernel.ops import semantic_softmax
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BackendError",
     "Classifier",

@@ -74,7 +74,8 @@ class ClassifierStage:
         if self._text_column not in names:
             raise ValueError(f"no column {self._text_column!r} among {names}; set text_column")
         texts = batch[self._text_column]
-        records = self.classifier.classify(texts.to_pylist() if is_arrow else texts).records()
+        texts = texts.to_pylist() if is_arrow else texts
+        records = self.classifier.classify(texts, warn=False).records()
         columns = result_columns(self.classifier.classes_, names)
         added = dict(zip(columns, as_arrays(records, columns.values()), strict=True))
         if is_arrow:

@@ -67,7 +67,7 @@ class Dirichlet(Calibrator):
         self.penalty = penalty
 
     def _fit(self, probs: Floats, y: Ints) -> None:
-        n, logs = probs.shape[1], _centred_logs(probs)
+        n, logs = probs.shape[1], centred_logs(probs)
         mean = logs.mean(0)
         spread = max((logs - mean).std(), 1e-6)  # in these units one penalty suits every model
         features, wanted = (logs - mean) / spread, np.eye(n)[y]
@@ -93,7 +93,7 @@ class Dirichlet(Calibrator):
         self.biases_ = biases - mean @ self.weights_
 
     def _transform(self, probs: Floats) -> Floats:
-        return softmax(_centred_logs(probs) @ self.weights_ + self.biases_, 1)
+        return softmax(centred_logs(probs) @ self.weights_ + self.biases_, 1)
 
 
 class PriorCorrection(Calibrator):
@@ -152,7 +152,7 @@ class PriorCorrection(Calibrator):
         shares = np.ones(n) if self.class_shares is None else as_floats("shares", self.class_shares)
         if len(shares) != n:
             raise ValueError(f"class_shares has {len(shares)} classes, but probs has {n}")
-        logs = _centred_logs(probs)
+        logs = centred_logs(probs)
         spread = max((logs - logs.mean(0)).std(), _SMALLEST_SPREAD)
         # Both numbers were chosen on the fitting rows of `python -m benchmarks.paper`.
         self.temperature_ = 0.9 * spread**0.6 if self.rescale else 1.0
@@ -166,6 +166,6 @@ def _logs(probs: Floats) -> Floats:
     return np.log(probs.clip(min=1e-30))
 
 
-def _centred_logs(probs: Floats) -> Floats:
+def centred_logs(probs: Floats) -> Floats:
     logs = np.log(probs.clip(min=1e-8))  # or one exact zero would outweigh every other row
     return logs - logs.mean(1, keepdims=True)

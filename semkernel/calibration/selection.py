@@ -1,7 +1,8 @@
 """Choosing among ways to score and to calibrate, by cross-validation."""
 
 import copy
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from semkernel._utils.arrays import Floats, Ints
 from semkernel.calibration.base import Calibrator
 from semkernel.calibration.per_class import Isotonic, Platt, PlattBinning
+from semkernel.calibration.probe import PENALTIES, Probe, Regression
 from semkernel.calibration.scaling import Dirichlet, PriorCorrection, Temperature
 
 MIN_ROWS = 10  # two for each fold
@@ -22,6 +24,7 @@ Chain = list[Calibrator]  # applied in turn
 class Choice(NamedTuple):
     variant: int
     chain: Chain
+    probe: Probe | None = None  # in place of the chain
 
 
 class Fold(NamedTuple):
@@ -42,20 +45,22 @@ def apply_chain(chain: Chain, probs: Floats) -> Floats:
     return probs
 
 
-def choose(variants: Floats, y: Ints, groups: Sequence[Hashable]) -> Choice:
+def choose(
+    variants: Floats, y: Ints, groups: Sequence[Hashable], hidden: Floats | None = None
+) -> Choice:
     """The best of `variants`, `[R, N, L]`, with the best calibrator fitted to all of its rows.
 
-    Rows of one group, such as copies of a text, are never on both sides of a split.
+    Given `hidden`, `[N, D]`, a probe competes with the calibrators. Rows of one group, such as
+    copies of a text, are never on both sides of a split.
     """
-    splits = list(folds(y, groups))
+    splits, wanted = list(folds(y, groups)), np.eye(variants.shape[2])[y]
+
+    def brier(predict: Callable[[Ints, Ints], Floats]) -> float:
+        return sum(((predict(fit, held) - wanted[held]) ** 2).sum() for fit, held in splits)
 
     def held_out_brier(probs: Floats, chain: Chain) -> float:
-        wanted = np.eye(probs.shape[1])[y]
-        return sum(
-            (
-                (apply_chain(fit_chain(chain, probs[fit], y[fit]), probs[held]) - wanted[held]) ** 2
-            ).sum()
-            for fit, held in splits
+        return brier(
+            lambda fit, held: apply_chain(fit_chain(chain, probs[fit], y[fit]), probs[held])
         )
 
     # One after the other: few rows cannot tell every pairing apart.
@@ -63,16 +68,29 @@ def choose(variants: Floats, y: Ints, groups: Sequence[Hashable]) -> Choice:
         np.argmin([held_out_brier(probs, [Dirichlet(penalty=None)]) for probs in variants])
     )
     probs = variants[variant]
-    chain = min(_candidates(*probs.shape), key=lambda chain: held_out_brier(probs, chain))
-    return Choice(variant, fit_chain(chain, probs, y))
+    chains = _candidates(*probs.shape)
+    errors = [held_out_brier(probs, chain) for chain in chains]
+    if hidden is not None:
+        regression = Regression(probs, hidden)
+        by_penalty = {p: brier(partial(regression.held_out, y=y, penalty=p)) for p in PENALTIES}
+        penalty = min(by_penalty, key=by_penalty.__getitem__)
+        if by_penalty[penalty] < min(errors):
+            return Choice(variant, [], regression.probe(y, penalty))
+    return Choice(variant, fit_chain(chains[np.argmin(errors)], probs, y))
 
 
-def cross_fitted(variants: Floats, y: Ints, groups: Sequence[Hashable]) -> Floats:
+def cross_fitted(
+    variants: Floats, y: Ints, groups: Sequence[Hashable], hidden: Floats | None = None
+) -> Floats:
     """Each row's probabilities from a choice that was made, and fitted, without it."""
     result = np.empty_like(variants[0])
     for fit, held in folds(y, groups):
-        variant, chain = choose(variants[:, fit], y[fit], [groups[row] for row in fit])
-        result[held] = apply_chain(chain, variants[variant, held])
+        seen = None if hidden is None else hidden[fit]
+        variant, chain, probe = choose(variants[:, fit], y[fit], [groups[i] for i in fit], seen)
+        if probe and hidden is not None:
+            result[held] = probe.transform(variants[variant, held], hidden[held])
+        else:
+            result[held] = apply_chain(chain, variants[variant, held])
     return result
 
 

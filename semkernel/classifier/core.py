@@ -10,11 +10,11 @@ import torch
 
 from semkernel._utils.arrays import Floats, checked_count
 from semkernel.classifier import fitting, persistence
-from semkernel.classifier.explanation import Explanation, ballots
+from semkernel.classifier.explanation import Explanation, ask_each, merged_votes
 from semkernel.classifier.fitting import Correction
 from semkernel.classifier.predictions import Note, Predictions
-from semkernel.classifier.prompt import Wording, check_template
-from semkernel.classifier.reader import Progress, Reader, checked_texts
+from semkernel.classifier.prompt import OneOrMore, Wording, checked_examples, checked_templates
+from semkernel.classifier.reader import TEXTS_AT_ONCE, Progress, Reader, checked_texts
 from semkernel.classifier.saved import Saved
 from semkernel.errors import SemkernelWarning
 from semkernel.models import loading
@@ -30,6 +30,9 @@ Texts = Iterable[str | None]
 class Classifier:
     """Zero-shot classification with a causal or encoder-decoder language model.
 
+    By default it asks twice: with the labels listed, and openly, for one word. Given `question`,
+    `template`, `answer_start` or `examples`, it asks only as it is told to.
+
     Args:
         model: a name on the Hub, a folder, or a loaded model.
         labels: L names, or a mapping from each name to the words that stand for it.
@@ -37,8 +40,9 @@ class Classifier:
         method, k, tau, prune, backend: as for `SemanticLogitsProcessor.from_model`.
         question: replaces the default prompt's question.
         template: replaces the prompt. It holds `{text}`, and may hold `{labels}`, `{question}`,
-            `{examples}` and, with `multi_label`, `{label}`.
-        answer_start: the words that begin the model's answer.
+            `{examples}` and, with `multi_label`, `{label}`. Of a list, each is asked, and their
+            probabilities are averaged.
+        answer_start: the words that begin the model's answer; or a list, one for each template.
         examples: pairs of a text and its label, shown before the text.
         chat: whether to use the chat template; by default, if there is one.
         multi_label: ask yes or no of each label, so that probabilities need not sum to 1.
@@ -74,8 +78,8 @@ class Classifier:
         k: int | None = 50,
         tau: float | None = None,
         question: str | None = None,
-        template: str | None = None,
-        answer_start: str | None = None,
+        template: OneOrMore | None = None,
+        answer_start: OneOrMore | None = None,
         examples: Iterable[tuple[str, str]] | Mapping[str, str] = (),
         chat: bool | None = None,
         multi_label: bool = False,
@@ -97,12 +101,15 @@ class Classifier:
             raise ValueError("give at least two labels, or ask yes or no of one with multi_label")
         if min_confidence is not None and not 0 <= min_confidence <= 1:
             raise ValueError(f"min_confidence must lie in [0, 1], got {min_confidence}")
-        recipe, prune = Recipe.resolve(method, k, tau), checked_prune(prune)
+        shown_examples = checked_examples(examples, self._words, multi_label)
+        given = checked_templates(
+            template, answer_start, question, bool(shown_examples), multi_label
+        )
+        is_default = given == [(None, None)] and question is None and not shown_examples
+        recipe, prune = Recipe.resolve(method, k, tau, is_default), checked_prune(prune)
         validation.check_backend(backend)
         for name, count in (("batch_size", batch_size), ("max_length", max_length)):
             checked_count(name, 1 if count is None else count)
-        shown_examples = self._shown_examples(examples, multi_label)
-        check_template(template, question, bool(shown_examples), multi_label)
         self.method, self.tau, self.min_confidence = method, tau, min_confidence
 
         self.model_name = loading.name_of(model)
@@ -115,12 +122,13 @@ class Classifier:
         if chat and not tokenizer.chat_template:
             raise ValueError("chat=True, but the tokenizer has no chat template")
         chat = bool(tokenizer.chat_template) if chat is None else chat
-        wording = Wording.choose(
-            template, question, answer_start, shown_examples, chat, multi_label
-        )
+        wordings = [
+            Wording.choose(each, question, start, shown_examples, chat, multi_label)
+            for each, start in given
+        ]
         max_length = loading.context_length(source.config, max_length)
         self.reader = Reader(
-            source, tokenizer, self._words, wording,
+            source, tokenizer, self._words, wordings, is_default,
             multi_label, max_length, prune, backend,
         )  # fmt: skip
         self._may_choose_tau = tau is None and method != "constrained" and not multi_label
@@ -143,7 +151,7 @@ class Classifier:
     def recipe(self) -> Recipe:
         """What `method` resolved to, or what `fit` chose.
 
-        It has the fields `k`, `tau`, `centred` and `softening`.
+        It has the fields `k`, `tau`, `centred`, `cap`, `softening` and `open_weight`.
 
         Example:
             >>> import semkernel as sk
@@ -153,12 +161,15 @@ class Classifier:
         """
         return self._scorer.recipe
 
-    def classify(self, texts: Texts, *, progress: Progress | None = None) -> Predictions:
-        """Everything that is known of each text. It gives notes where the others give warnings.
+    def classify(
+        self, texts: Texts, *, progress: Progress | None = None, warn: bool = True
+    ) -> Predictions:
+        """Everything that is known of each text, with notes on the rows to treat with care.
 
         Args:
             texts: N strings. None and NaN count as empty texts.
             progress: called now and then with the number of further texts that are done.
+            warn: besides noting the rows that have next to no label mass, name them in a warning.
 
         Returns:
             `Predictions` for N rows.
@@ -174,16 +185,20 @@ class Classifier:
             >>> result.prediction.tolist(), result.notes[1] == ["empty text"]
             (['positive', None], True)
         """
-        found = self.reader.read(checked_texts(texts), [self._scorer], progress)
+        texts, reader, correction, blocks = checked_texts(texts), self.reader, self.correction, []
+        # In blocks, so that a probe's hidden states are never all held.
+        for start in range(0, len(texts) or 1, TEXTS_AT_ONCE):
+            block = texts[start : start + TEXTS_AT_ONCE]
+            found = reader.read(block, [self._scorer], progress, bool(correction.probe))
+            probs = correction.apply(found.probs[0], reader.multi_label, found.hidden)
+            blocks.append((probs, found.label_mass, found.empty, found.truncated))
+        probs, label_mass, empty, truncated = map(np.concatenate, zip(*blocks, strict=True))
+        if warn:
+            warn_of_low_mass(label_mass.tolist())
         return Predictions(
-            list(self._words),
-            self.correction.apply(found.probs[0], self.reader.multi_label),
-            found.label_mass,
-            found.empty,
-            found.truncated,
-            self.reader.multi_label,
-            self.min_confidence or 0,
-        )
+            list(self._words), probs, label_mass, empty, truncated,
+            reader.multi_label, self.min_confidence or 0,
+        )  # fmt: skip
 
     def predict_proba(self, texts: Texts) -> Floats:
         """The labels' probabilities. It warns of low label mass, and of texts that were cut.
@@ -204,7 +219,7 @@ class Classifier:
             >>> clf.predict_proba(["A wonderful film."]).round()
             array([[1., 0.]])
         """
-        return _with_warnings(self.classify(texts)).probs
+        return _with_warnings(self.classify(texts, warn=False)).probs
 
     def predict(self, texts: Texts) -> Any:
         """The likeliest label of each text. It warns as `predict_proba` does.
@@ -226,10 +241,10 @@ class Classifier:
             >>> clf.predict(["A dull waste of time.", None]).tolist()
             ['negative', None]
         """
-        return _with_warnings(self.classify(texts)).prediction
+        return _with_warnings(self.classify(texts, warn=False)).prediction
 
     def explain(self, text: str) -> Explanation:
-        """Which tokens voted for which label.
+        """Which tokens voted for which label, after each prompt.
 
         Args:
             text: one string.
@@ -246,23 +261,18 @@ class Classifier:
             >>> clf.explain("A wonderful film.").votes[0].token
             'positive'
         """
-        [text], reader = checked_texts([text]), self.reader
+        [text] = checked_texts([text])
         if not text.strip():
             raise ValueError("the text is empty")
-        asked = [(f"{name}: ", words[0]) for name, words in self._words.items()]
-        votes = [
-            ballot
-            for prefix, word in (asked if reader.multi_label else [("", "")])
-            for ballot in ballots(
-                self._scorer, reader.evidence(text, word), reader.tokenizer, prefix
-            )
-        ]
-        result = self.classify([text])
+        asked, result = ask_each(self.reader, self._scorer, text), self.classify([text])
         probs = dict(zip(self._words, result.probs[0].tolist(), strict=True))
-        return Explanation(result.prediction[0], probs, float(result.label_mass[0]), votes)
+        return Explanation(
+            result.prediction[0], probs, float(result.label_mass[0]), merged_votes(asked),
+            asked, str(self.correction) if self.correction.fitted_on else None,
+        )  # fmt: skip
 
     def prompt(self, text: str, *, label: str | None = None) -> str:
-        """The prompt that the model gets.
+        """The first prompt that the model gets. `prompts` gives them all.
 
         Args:
             text: one string.
@@ -282,8 +292,32 @@ class Classifier:
             <BLANKLINE>
             Text: A wonderful film.
         """
+        return self.prompts(text, label=label)[0]
+
+    def prompts(self, text: str, *, label: str | None = None) -> list[str]:
+        """Every prompt that the model gets for a text.
+
+        Args:
+            text: one string.
+            label: with `multi_label`, the label to ask about; by default the first.
+
+        Returns:
+            The prompts, with the chat template applied and the text cut to fit.
+
+        Raises:
+            ValueError: `label` is not one of the labels.
+
+        Example:
+            >>> import semkernel as sk
+            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+            >>> print(clf.prompts("A wonderful film.")[1])
+            What is the sentiment of this text? Answer with one word.
+            <BLANKLINE>
+            Text: A wonderful film.
+        """
         index = 0 if label is None else index_of_label(label, list(self._words))
-        return self.reader.prompt.render(checked_texts([text])[0], self.reader.shown[index])
+        [text], word = checked_texts([text]), self.reader.shown[index]
+        return [each.render(text, word) for each in self.reader.prompts_for(self.recipe)]
 
     def fit(
         self,
@@ -291,17 +325,21 @@ class Classifier:
         answers: Iterable[Any] | None = None,
         *,
         class_shares: Mapping[str, float] | Sequence[float] | None = None,
+        probe: bool = True,
         progress: Progress | None = None,
     ) -> Self:
         """Learn a correction, and freeze it. The model runs over the texts once.
 
         With texts alone this takes out the prompt's bias, and **assumes even classes** unless
-        given `class_shares`. With answers it chooses tau and a calibrator by cross-validation.
+        given `class_shares`. With answers it chooses tau, and a calibrator or a probe, by
+        cross-validation. The model's weights do not change.
 
         Args:
             texts: N strings, of which at least 10 differ. 200 is a good number.
             answers: N labels or class numbers; with `multi_label`, a list of labels for each text.
             class_shares: without answers, how common each label is, by name or in their order.
+            probe: whether `"auto"` may fit a linear map from the last hidden state, which then
+                cannot run behind a server. None is fitted there, or with `multi_label`.
             progress: called now and then with the number of further texts that are done.
 
         Returns:
@@ -330,16 +368,18 @@ class Classifier:
             raise ValueError("give answers or class_shares, not both: answers show the shares")
         fitting.check_enough(len({text.strip() for text in texts} - {""}))
 
-        readings = self.reader.read(texts, self.reader.scorers(recipes), progress)
-        warn_of_low_mass(torch.tensor(readings.label_mass).nanmean().item())
+        probe = probe and answers is not None and self.reader.suits_a_probe(self.method)
+        readings = self.reader.read(texts, self.reader.scorers(recipes), progress, probe)
+        warn_of_low_mass(readings.label_mass.tolist())
         rows = np.flatnonzero(~np.isnan(readings.probs).any((0, 2)))
         fitting.check_enough(len(rows))
         variants, digests = readings.probs[:, rows], [fitting.digest(texts[row]) for row in rows]
         if answers is None:
             fit = fitting.Fit(0, fitting.without_answers(variants[0], shares, multi_label))
         else:
-            fit = fitting.with_answers(variants, y[rows], digests)
-        self._adopt(recipes[fit.variant], Correction(fit.chains, sorted(set(digests))))
+            hidden = None if readings.hidden is None else readings.hidden[rows]
+            fit = fitting.with_answers(variants, y[rows], digests, hidden)
+        self._adopt(recipes[fit.variant], Correction(fit.chains, sorted(set(digests)), fit.probe))
         return self
 
     def candidate_recipes(self) -> list[Recipe]:
@@ -359,7 +399,7 @@ class Classifier:
         return recipe.with_other_taus() if self._may_choose_tau else [recipe]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the prompt, labels, recipe and correction as JSON. The model is only named.
+        """Write the prompts, labels, recipe and correction as JSON. The model is only named.
 
         Args:
             path: the file. It is replaced all at once, or not at all.
@@ -398,8 +438,9 @@ class Classifier:
 
         Raises:
             OSError: the file cannot be read.
-            ValueError: it is damaged, is from a later release or does not fit the model; or
-                `options` holds `method`, `k`, `tau` or `multi_label`, which the file fixes.
+            ValueError: it is damaged, is from a later release or does not fit the model; it holds
+                a probe, and `server` is given; or `options` holds `method`, `k`, `tau` or
+                `multi_label`, which the file fixes.
 
         Example:
             >>> import semkernel as sk
@@ -410,6 +451,8 @@ class Classifier:
         """
         opened = persistence.Opened(path, model, options)
         classifier = cls(opened.model, **opened.options)
+        if opened.open_prompt:
+            classifier.reader.restore_open_prompt(*opened.open_prompt)
         opened.check(classifier.reader, strict)
         classifier._unfitted_recipe = opened.recipe
         classifier._adopt(opened.recipe, opened.correction)
@@ -434,30 +477,12 @@ class Classifier:
     def _adopt(self, recipe: Recipe, correction: Correction) -> None:
         [self._scorer] = self.reader.scorers([recipe])
         self.correction = correction
-
-    def _shown_examples(self, examples: Any, multi_label: bool) -> list[tuple[str, str]]:
-        """Each example with the word that the model should answer with."""
-        pairs = list(examples.items() if isinstance(examples, Mapping) else examples)
-        if pairs and multi_label:
-            raise ValueError("examples do not go with multi_label; write them into the template")
-        if not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in pairs):
-            raise TypeError("examples must be pairs of a text and its label")
-        first_words = [words[0] for words in self._words.values()]
-        names = list(self._words)
-        return [
-            (
-                text,
-                label
-                if label in first_words and label not in names
-                else first_words[index_of_label(label, names)],
-            )
-            for text, label in pairs
-        ]
+        self.reader.prompts_for(recipe)  # now, and not at the first text
 
 
 def _with_warnings(result: Predictions) -> Predictions:
     """For callers who get no notes."""
-    warn_of_low_mass(torch.tensor(result.label_mass).nanmean().item())
+    warn_of_low_mass(result.label_mass.tolist(), stacklevel=4)
     advice = {
         Note.TRUNCATED: "were cut to fit the model's context",
         Note.NO_VOTES: "got no vote for any label, and are NaN",

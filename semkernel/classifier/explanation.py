@@ -1,11 +1,13 @@
 """Which tokens voted for which label, and how much."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 
 from semkernel.backends.pytorch import top_tokens
+from semkernel.classifier.reader import Reader
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.scorer import Scorer
 
@@ -22,6 +24,15 @@ class Ballot(NamedTuple):
     share: float
 
 
+class Asked(NamedTuple):
+    """An entry of `Explanation.prompts`."""
+
+    prompt: str
+    share: float
+    label_mass: float
+    votes: list[Ballot]
+
+
 @dataclass
 class Explanation:
     """What `Classifier.explain` returns. It prints as a table.
@@ -32,14 +43,17 @@ class Explanation:
         label_mass: the probability that the model put on the labels' own spellings.
         votes: named tuples, largest share first, of `token` (None for all of a label's spellings
             of several tokens), `label` (with `multi_label`, such as "joy: yes"), the token's
-            `probability`, its `weight` (1 for an own token), and its `share` of all the votes
-            before any softening or calibration.
+            `probability`, its `weight` (up to 1, for an own token), and its `share` of all the
+            prompts' votes before any softening or correction.
+        prompts: a named tuple for each prompt, of the `prompt`, its `share` of the votes, its
+            `label_mass` and its own `votes`.
+        correction: what `fit` applies after the votes, if anything.
 
     Example:
         >>> import semkernel as sk
         >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
         >>> found = clf.explain("A wonderful film.")
-        >>> found.prediction, found.votes[0].weight
+        >>> found.prediction, found.prompts[0].votes[0].weight
         ('positive', 1.0)
     """
 
@@ -47,36 +61,88 @@ class Explanation:
     probs: dict[str, float]
     label_mass: float
     votes: list[Ballot]
+    prompts: list[Asked] = field(default_factory=list)
+    correction: str | None = None
 
     def __str__(self) -> str:
         lines = [f"{self.prediction}  (label mass {self.label_mass:.2f})"]
-        lines += [
-            f"{vote.share:7.1%}  {vote.token or '(several tokens)'!r:20} -> {vote.label}"
-            f"  (p {vote.probability:.3f}, weight {vote.weight:.2f})"
-            for vote in self.votes
-            if vote.share >= _SMALLEST_SHOWN
-        ]
+        if len(self.prompts) < 2:
+            lines += _table(self.votes)
+        else:
+            for number, asked in enumerate(self.prompts, 1):
+                lines += [f"prompt {number}: {asked.share:.1%} of the votes", *_table(asked.votes)]
+        if self.correction:
+            lines.append(f"then corrected by {self.correction}")
         return "\n".join(lines)
 
 
-def ballots(scorer: Scorer, evidence: Evidence, tokenizer: Any, prefix: str = "") -> list[Ballot]:
-    """For the first row of `evidence`."""
-    log_probs, names = evidence.log_probs[:1], scorer.spellings.names
+def ask_each(reader: Reader, scorer: Scorer, text: str) -> list[Asked]:
+    prompts, names = reader.prompts_for(scorer.recipe), reader.spellings.names
+    questions = [(f"{name}: ", words[0]) for name, words in reader.words.items()]
+    questions = questions if reader.multi_label else [("", "")]
+    votes: list[list[Ballot]] = [[] for _ in prompts]
+    shares, masses = torch.zeros(2, len(prompts), dtype=torch.float64)
+    for prefix, word in questions:
+        heard = [reader.evidence(prompt, text, word) for prompt in prompts]
+        counted = [reader.counted(*pair) for pair in zip(prompts, heard, strict=True)]
+        parts = reader.parts(scorer.recipe, [scorer.scores(each).cpu() for each in counted])
+        parts = parts[:, 0].flatten().softmax(0).view(len(prompts), -1).nan_to_num()
+        shares += parts.sum(1) / len(questions)
+        masses += torch.cat([scorer.label_mass(each).cpu() for each in heard]) / len(questions)
+        for i, part in enumerate(parts.tolist()):
+            found = _ballots(scorer, heard[i], counted[i], reader.tokenizer)
+            votes[i] += _sharing(found, dict(zip(names, part, strict=True)), prefix)
+    return [
+        Asked(prompt.render(text, questions[0][1]), share, mass, _largest_first(each))
+        for prompt, share, mass, each in zip(
+            prompts, shares.tolist(), masses.tolist(), votes, strict=True
+        )
+    ]
+
+
+def merged_votes(asked: list[Asked]) -> list[Ballot]:
+    return _largest_first([vote for each in asked for vote in each.votes])
+
+
+def _ballots(scorer: Scorer, heard: Evidence, counted: Evidence, tokenizer: Any) -> list[Ballot]:
+    """For one row, with no shares yet. What is not counted of a token comes off its weight."""
+    log_probs, names = counted.log_probs, scorer.spellings.names
     top = top_tokens(log_probs, min(scorer.recipe.k or log_probs.shape[1], log_probs.shape[1]))[0]
-    tokens, weights = scorer.terms(top)
-    probs = log_probs[0].cpu()[tokens.cpu()].double().exp().tolist()
+    tokens, weights = (each.cpu() for each in scorer.terms(log_probs[0].exp(), top))
+    probs, kept = (each.log_probs[0].cpu()[tokens].double().exp() for each in (heard, counted))
+    weights = (weights * (kept / probs)[:, None]).nan_to_num()
     found = [
         Ballot(
-            tokenizer.decode([int(tokens[i])]), names[label], probs[i], weights[i, label].item(), 0
+            tokenizer.decode([int(tokens[i])]), names[j], probs[i].item(), weights[i, j].item(), 0
         )
-        for i, label in weights.nonzero().tolist()
+        for i, j in weights.nonzero().tolist()
     ]
-    paths = evidence.log_paths[0].cpu().to(torch.float64).exp().tolist()
-    found += [Ballot(None, name, p, 1.0, 0) for name, p in zip(names, paths, strict=True)]
-    total = sum(each.probability * each.weight for each in found)
-    votes = [
-        each._replace(label=prefix + each.label, share=each.probability * each.weight / total)
-        for each in found
-        if each.probability > 0
+    paths = counted.log_paths[0].cpu().double().exp().tolist()
+    return found + [Ballot(None, n, p, 1.0, 0) for n, p in zip(names, paths, strict=True) if p > 0]
+
+
+def _sharing(ballots: list[Ballot], parts: dict[str, float], prefix: str) -> list[Ballot]:
+    """Each label's part is divided among its ballots."""
+    totals: dict[str, float] = defaultdict(float)
+    for each in ballots:
+        totals[each.label] += each.probability * each.weight
+    return [
+        each._replace(
+            label=prefix + each.label,
+            share=parts[each.label] * each.probability * each.weight / totals[each.label],
+        )
+        for each in ballots
     ]
+
+
+def _largest_first(votes: list[Ballot]) -> list[Ballot]:
     return sorted(votes, key=lambda vote: -vote.share)
+
+
+def _table(votes: list[Ballot]) -> list[str]:
+    return [
+        f"{vote.share:7.1%}  {vote.token or '(several tokens)'!r:20} -> {vote.label}"
+        f"  (p {vote.probability:.3f}, weight {vote.weight:.2f})"
+        for vote in votes
+        if vote.share >= _SMALLEST_SHOWN
+    ]

@@ -9,20 +9,26 @@ import numpy as np
 
 from semkernel._utils.arrays import Floats, Ints
 from semkernel.calibration import PriorCorrection, selection
+from semkernel.calibration.probe import Probe
 from semkernel.calibration.selection import Chain
 from semkernel.scoring.labels import index_of_label
 
 
 @dataclass
 class Correction:
-    """One chain of calibrators; with several labels to a text, one for each label."""
+    """A probe or a chain of calibrators; with several labels to a text, a chain for each label."""
 
     chains: list[Chain] = field(default_factory=list)
     fitted_on: list[str] = field(default_factory=list)  # digests, so that `evaluate` can skip them
+    probe: Probe | None = None
 
-    def apply(self, probs: Floats, multi_label: bool) -> Floats:
+    def apply(self, probs: Floats, multi_label: bool, hidden: Floats | None = None) -> Floats:
         result, known = probs.copy(), ~np.isnan(probs).any(1)
-        if self.chains and known.any():
+        if self.probe and known.any():
+            if hidden is None or hidden.shape[1] != len(self.probe.weights):
+                raise ValueError("the probe was fitted to another model or other prompts")
+            result[known] = self.probe.transform(probs[known], hidden[known])
+        elif self.chains and known.any():
             if multi_label:
                 pairs = zip(self.chains, probs[known].T, strict=True)
                 result[known] = np.stack([selection.apply_chain(*pair) for pair in pairs], 1)
@@ -31,6 +37,8 @@ class Correction:
         return result
 
     def __str__(self) -> str:
+        if self.probe:
+            return repr(self.probe)
         described = (" then ".join(map(repr, chain)) for chain in self.chains)
         # scikit-learn wraps a long repr, and this goes on one line.
         return " ".join(", ".join(dict.fromkeys(described)).split()) or "none"
@@ -39,6 +47,7 @@ class Correction:
 class Fit(NamedTuple):
     variant: int  # which recipe's probabilities were kept
     chains: list[Chain]
+    probe: Probe | None = None
 
 
 def digest(text: str) -> str:
@@ -53,11 +62,11 @@ def without_answers(probs: Floats, shares: list[float] | None, multi_label: bool
     return [[PriorCorrection(class_shares=[1 - share, share]).fit(p)] for share, p in pairs]
 
 
-def with_answers(variants: Floats, y: Ints, texts: Sequence[str]) -> Fit:
+def with_answers(variants: Floats, y: Ints, texts: Sequence[str], hidden: Floats | None) -> Fit:
     """Which of `variants` to keep, and its calibrators. `y` is `[N, L]` for several labels."""
     if y.ndim == 1:
-        variant, chain = selection.choose(variants, y, texts)
-        return Fit(variant, [chain])
+        variant, chain, probe = selection.choose(variants, y, texts, hidden)
+        return Fit(variant, [chain], probe)
     no_or_yes = np.stack([1 - variants[:1], variants[:1]], -1)
     chains = [selection.choose(no_or_yes[:, :, i], y[:, i], texts).chain for i in range(y.shape[1])]
     return Fit(0, chains)

@@ -21,20 +21,21 @@ class Fingerprint(NamedTuple):
     head_shape: list[int]
     head_sample: list[float]  # 32 values along the output embeddings' diagonal
     prompt_digest: str
-    probe: list[float | None]  # the constrained softmax for the test text
+    test_answer: list[float | None]  # the constrained softmax for the test text
 
 
-def fingerprint(reader: Reader) -> Fingerprint:
+def fingerprint(reader: Reader, recipe: Recipe) -> Fingerprint:
     vocab, dim = reader.embeddings.shape
     steps = torch.arange(32)
     sample = reader.embeddings[steps * vocab // 32, steps * dim // 32]
     probs = reader.read([_TEST_TEXT], reader.scorers([Recipe(tau=None)])).probs[0, 0]
-    prompt = reader.prompt.encode("a", reader.shown[0]).ids
+    first, *others = (each.encode("a", reader.shown[0]).ids for each in reader.prompts_for(recipe))
+    labels = list(reader.words), reader.shown, reader.spellings.words
     return Fingerprint(
         head_shape=[vocab, dim],
         head_sample=sample.tolist(),
-        prompt_digest=digest_of(prompt, list(reader.words), reader.shown, reader.spellings.words),
-        probe=[None if np.isnan(p) else round(p, 4) for p in probs.tolist()],
+        prompt_digest=digest_of(first, *labels, *others),
+        test_answer=[None if np.isnan(p) else round(p, 4) for p in probs.tolist()],
     )
 
 
@@ -45,7 +46,7 @@ def difference(saved: Saved, now: Fingerprint) -> str | None:
         return f"the model is not the one that it was saved with, {saved.model!r}"
     if now.prompt_digest != saved.prompt_digest:
         return "the prompt, the labels or the tokenizer have changed since it was saved"
-    gaps = abs(np.array(now.probe, dtype=float) - np.array(saved.probe, dtype=float))
+    gaps = abs(np.array(now.test_answer, dtype=float) - np.array(saved.test_answer, dtype=float))
     if (gaps > _ANSWER_TOLERANCE).any():
         return "the model answers a test text differently than when it was saved"
     return None

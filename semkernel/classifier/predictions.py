@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from semkernel._utils.arrays import Floats
+from semkernel.scoring.labels import LOW_LABEL_MASS
 
 MULTI_LABEL_SEPARATOR = "|"
 
@@ -20,6 +21,7 @@ class Note(StrEnum):
     NO_VOTES = "no votes"
     ABSTAINED = "abstained"
     TRUNCATED = "truncated"
+    LOW_LABEL_MASS = "low label mass"
 
 
 @dataclass
@@ -29,7 +31,8 @@ class Predictions:
     Attributes:
         labels: the L names.
         probs: `[N, L]`; NaN where the text is empty or no token voted.
-        label_mass: `[N]`, the probability that the model put on the labels' own spellings.
+        label_mass: `[N]`, the probability that the model put on the labels' own spellings;
+            with several prompts, the largest.
         empty: `[N]`, whether the text was empty.
         truncated: `[N]`, whether it was cut to fit the model.
         multi_label: whether each label was asked about on its own.
@@ -85,7 +88,9 @@ class Predictions:
 
     @property
     def notes(self) -> list[list[Note]]:
-        """For each row, any of "empty text", "no votes", "abstained" and "truncated".
+        """For each row, what to know before trusting it.
+
+        Any of "empty text", "no votes", "abstained", "truncated" and "low label mass" (under 0.1%).
 
         Example:
             >>> import numpy as np, semkernel as sk
@@ -96,7 +101,8 @@ class Predictions:
         """
         confidence = self.confidence
         no_votes, abstained = np.isnan(confidence) & ~self.empty, confidence < self.min_confidence
-        flags = zip(self.empty, no_votes, abstained, self.truncated, strict=True)
+        low_mass = (self.label_mass < LOW_LABEL_MASS) & ~no_votes
+        flags = zip(self.empty, no_votes, abstained, self.truncated, low_mass, strict=True)
         return [[note for note, on in zip(Note, row, strict=True) if on] for row in flags]
 
     def records(self) -> list[list[Any]]:

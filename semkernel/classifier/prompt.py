@@ -2,11 +2,15 @@
 
 import datetime
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any, NamedTuple
 
+from semkernel.scoring.labels import index_of_label
 from semkernel.scoring.text import Span, TextEncoder
+
+OneOrMore = str | Sequence[str]
 
 DEFAULT_QUESTION = "Which label fits the text best?"
 DEFAULT_TEMPLATE = "{question} Answer with one of these labels: {labels}.\n\n{examples}Text: {text}"
@@ -43,30 +47,75 @@ class Wording:
             # A template that ends in a colon has started the answer itself.
             started = template is not None and not chat and not template.endswith("{text}")
             answer_start = "" if started else "Answer:" if multi_label else "Label:"
-        wording = cls(
+        return cls(
             template=default_template if template is None else template,
             question=question or (MULTI_LABEL_QUESTION if multi_label else DEFAULT_QUESTION),
             answer_start=answer_start,
             examples=tuple(examples),
             chat=chat,
         )
-        check_template(template, question, bool(examples), multi_label)
-        return wording
 
 
-def check_template(
-    template: str | None, question: str | None, has_examples: bool, multi_label: bool
-) -> None:
-    if template is not None:
-        if template.count("{text}") != 1:
-            raise ValueError(f"template must contain {{text}} exactly once, got {template!r}")
-        for field, is_given in (("question", question is not None), ("examples", has_examples)):
-            if is_given and f"{{{field}}}" not in template:
-                raise ValueError(f"{field} given, but the template has no {{{field}}} to hold it")
-    if multi_label:
-        template = template or MULTI_LABEL_TEMPLATE
-        if "{label}" not in template.replace("{question}", question or MULTI_LABEL_QUESTION):
+class Given(NamedTuple):
+    """One of the user's prompts. None stands for the default."""
+
+    template: str | None
+    answer_start: str | None
+
+
+def checked_templates(
+    template: OneOrMore | None,
+    answer_start: OneOrMore | None,
+    question: str | None,
+    has_examples: bool,
+    multi_label: bool,
+) -> list[Given]:
+    templates, starts = _listed("template", template), _listed("answer_start", answer_start)
+    if len(starts) not in (1, len(templates)):
+        raise ValueError(
+            f"give one answer_start, or one for each template; got {len(starts)} for "
+            f"{len(templates)}"
+        )
+    default = MULTI_LABEL_TEMPLATE if multi_label else DEFAULT_TEMPLATE
+    filled = [default if each is None else each for each in templates]
+    for each in filled:
+        if each.count("{text}") != 1:
+            raise ValueError(f"template must contain {{text}} exactly once, got {each!r}")
+        asked = each.replace("{question}", question or MULTI_LABEL_QUESTION)
+        if multi_label and "{label}" not in asked:
             raise ValueError("with multi_label, the question or the template must contain {label}")
+    for field, is_given in (("question", question is not None), ("examples", has_examples)):
+        if is_given and not any(f"{{{field}}}" in each for each in filled):
+            raise ValueError(f"{field} given, but the template has no {{{field}}} to hold it")
+    return [Given(*pair) for pair in zip(templates, cycle(starts))]
+
+
+def checked_examples(
+    examples: Any, words: dict[str, list[str]], multi_label: bool
+) -> list[tuple[str, str]]:
+    """Each example with the word that the model should answer with."""
+    pairs = list(examples.items() if isinstance(examples, Mapping) else examples)
+    if pairs and multi_label:
+        raise ValueError("examples do not go with multi_label; write them into the template")
+    if not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in pairs):
+        raise TypeError("examples must be pairs of a text and its label")
+    names, first_words = list(words), [each[0] for each in words.values()]
+
+    def word_for(label: str) -> str:
+        is_a_word = label in first_words and label not in names
+        return label if is_a_word else first_words[index_of_label(label, names)]
+
+    return [(text, word_for(label)) for text, label in pairs]
+
+
+def _listed(name: str, given: OneOrMore | None) -> Sequence[str | None]:
+    if given is None or isinstance(given, str):
+        return [given]
+    if not isinstance(given, Sequence) or not all(isinstance(each, str) for each in given):
+        raise TypeError(f"{name} must be a string or a list of strings, got {given!r}")
+    if not given:
+        raise ValueError(f"{name} is an empty list")
+    return given
 
 
 class Encoded(NamedTuple):
@@ -93,7 +142,7 @@ class Prompt:
         encoder_decoder: bool,
         limit: int,
     ) -> None:
-        self._encoder, self._limit = TextEncoder(tokenizer), limit
+        self.wording, self._encoder, self._limit = wording, TextEncoder(tokenizer), limit
         self._values = {"labels": ", ".join(words)}
         examples = ""
         for number, (text, answer) in enumerate(wording.examples):

@@ -10,14 +10,15 @@ from typing import Any
 
 from semkernel._utils.atomic import replacing
 
-FORMAT, VERSION = "semkernel classifier", 1
+FORMAT, VERSION = "semkernel classifier", 2
 
 
 @dataclass
 class Saved:
     model: str | None
     labels: dict[str, list[str]]
-    wording: dict[str, Any]
+    wordings: list[dict[str, Any]]
+    open_prompt: dict[str, Any] | None
     multi_label: bool
     max_length: int
     prune: float
@@ -25,12 +26,13 @@ class Saved:
     recipe: dict[str, Any]
     min_confidence: float | None
     chains: list[list[dict[str, Any]]]
+    probe: dict[str, Any] | None
     fitted_on: list[str]
     # What `load` compares, to notice another model, prompt or set of labels.
     head_shape: list[int]
     head_sample: list[float]
     prompt_digest: str
-    probe: list[float | None]
+    test_answer: list[float | None]
 
     def write(self, path: str | os.PathLike[str]) -> None:
         content = {"format": FORMAT, "version": VERSION} | dataclasses.asdict(self)
@@ -46,15 +48,27 @@ class Saved:
             raise ValueError(f"{path} is not a saved classifier: {error}") from error
         if not isinstance(content, dict) or content.get("format") != FORMAT:
             raise ValueError(f"{path} is not a saved classifier")
-        if content.get("version") != VERSION:
+        if content.get("version") == 1:
+            content = _from_version_1(content)
+        elif content.get("version") != VERSION:
             raise ValueError(
                 f"{path} has format version {content.get('version')!r}, and this semkernel reads "
-                f"{VERSION}; upgrade semkernel"
+                f"up to {VERSION}; upgrade semkernel"
             )
         names = [field.name for field in dataclasses.fields(cls)]
         if missing := [name for name in names if name not in content]:
             raise ValueError(f"{path} is damaged: it lacks {missing[0]!r}")
         return cls(**{name: content[name] for name in names})
+
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """It had one prompt, and called the test answer "probe". Its recipe reads as it is."""
+    added: dict[str, Any] = {"open_prompt": None, "probe": None}
+    if "wording" in content:
+        added["wordings"] = [content["wording"]]
+    if "probe" in content:
+        added["test_answer"] = content["probe"]
+    return content | added
 
 
 def digest_of(*parts: object) -> str:

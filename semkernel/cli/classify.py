@@ -52,7 +52,7 @@ def classify(
     resume: Annotated[bool, typer.Option("--resume", help="Finish an interrupted run.")] = False,
     overwrite: Overwrite = False,
     show_prompt: Annotated[
-        bool, typer.Option("--show-prompt", help="Print the first prompt, and stop.")
+        bool, typer.Option("--show-prompt", help="Print the first text's prompts, and stop.")
     ] = False,
     ray: Annotated[
         str | None,
@@ -87,7 +87,7 @@ def classify(
             jobs.append(Job(table, table.text_index(reading.text_column), added, format, target))
         if show_prompt:
             text = next(filter(str.strip, _texts(jobs)), "")
-            print(*map(terminal.printable, setup.load().prompt(text).split("\n")), sep="\n")
+            terminal.show_prompts(setup.load().prompts(text))
             return
         labeller, summary = Labeller(setup, ray, workers), Summary()
         if output is None:

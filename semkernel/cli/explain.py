@@ -1,8 +1,7 @@
 """`semkernel explain`."""
 
-import dataclasses
 import json
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,13 +9,16 @@ from semkernel.cli import terminal
 from semkernel.cli.options import ClassifierOptions
 from semkernel.cli.setup import Setup
 
+if TYPE_CHECKING:
+    from semkernel.classifier.explanation import Ballot
+
 
 def explain(
     text: Annotated[str, typer.Argument(help="The text to classify.")],
     *,
-    top: Annotated[int, typer.Option(help="How many votes to list.", min=1)] = 15,
+    top: Annotated[int, typer.Option(help="How many votes to list for each prompt.", min=1)] = 15,
     as_json: Annotated[bool, typer.Option("--json", help="Print every vote as JSON.")] = False,
-    show_prompt: Annotated[bool, typer.Option("--show-prompt", help="Print it first.")] = False,
+    show_prompt: Annotated[bool, typer.Option("--show-prompt", help="Print the prompts.")] = False,
     options: ClassifierOptions,
 ) -> None:
     """Show which tokens voted for which label, and how much."""
@@ -25,14 +27,29 @@ def explain(
     classifier = Setup(options).load()
     found = classifier.explain(text)
     if as_json:
-        print(json.dumps(dataclasses.asdict(found) | {"votes": [v._asdict() for v in found.votes]}))
+        prompts = [each._asdict() | {"votes": _as_json(each.votes)} for each in found.prompts]
+        print(json.dumps(vars(found) | {"votes": _as_json(found.votes), "prompts": prompts}))
         return
     if show_prompt:
-        print(*map(terminal.printable, classifier.prompt(text).split("\n")), "", sep="\n")
+        terminal.show_prompts([each.prompt for each in found.prompts])
+        print()
     ranked = sorted(found.probs.items(), key=lambda pair: -pair[1])[:top]
     terminal.show_table(["label", "probability"], [(name, f"{p:.3f}") for name, p in ranked])
-    print()
-    votes = sorted(found.votes, key=lambda vote: -vote.share)[:top]
+    for number, asked in enumerate(found.prompts, 1):
+        print()
+        if len(found.prompts) > 1:
+            print(f"prompt {number}: {asked.share:.1%} of the votes")
+        _show_votes(asked.votes[:top])
+    print(f"\nlabel mass {found.label_mass:.2f}")
+    if found.correction:
+        print(f"the votes were then corrected by {terminal.printable(found.correction)}")
+
+
+def _as_json(votes: "list[Ballot]") -> list[dict[str, Any]]:
+    return [vote._asdict() for vote in votes]
+
+
+def _show_votes(votes: "list[Ballot]") -> None:
     terminal.show_table(
         ["token", "votes for", "probability", "weight", "share of votes"],
         [
@@ -46,4 +63,3 @@ def explain(
             for token, label, p, w, share in votes
         ],
     )
-    print(f"\nlabel mass {found.label_mass:.2f}")

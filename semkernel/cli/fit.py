@@ -22,6 +22,9 @@ def fit(
         str | None,
         typer.Option(help="Without answers: how common each label is, as in spam=0.05,ham=0.95."),
     ] = None,
+    no_probe: Annotated[
+        bool, typer.Option("--no-probe", help="Read no hidden states, so that a server will do.")
+    ] = False,
     overwrite: Overwrite = False,
     reading: FileOptions,
     options: ClassifierOptions,
@@ -53,7 +56,7 @@ def fit(
         fitting.checked_answers(answers, setup.names, len(texts), setup.multi_label)
     classifier = setup.load()
     with terminal.progress(len(texts)) as advance:
-        classifier.fit(texts, answers, class_shares=shares, progress=advance)
+        classifier.fit(texts, answers, class_shares=shares, probe=not no_probe, progress=advance)
     classifier.save(output)
 
     given = "texts alone" if answers is None else "texts with answers"

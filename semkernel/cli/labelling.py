@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,8 +13,9 @@ from semkernel._utils import extras
 from semkernel._utils.iteration import chunks
 from semkernel.cli import terminal
 from semkernel.cli.setup import Setup
+from semkernel.errors import SemkernelWarning
 from semkernel.files.table import Table
-from semkernel.scoring.labels import warn_of_low_mass
+from semkernel.scoring.labels import LOW_LABEL_MASS, low_mass_message
 
 Record = list[Any]  # the cells that a row gains, as `Predictions.records` gives them
 
@@ -50,7 +52,7 @@ class Labeller:
         size = _BATCHES_IN_A_BLOCK * classifier.reader.source.batch_size
         with terminal.progress(total, done) as advance:
             for block in chunks(texts, size):
-                yield classifier.classify(block, progress=advance).records()
+                yield classifier.classify(block, progress=advance, warn=False).records()
 
     def _on_ray(self, texts: Iterable[str], total: int, done: int) -> Iterator[list[Record]]:
         from semkernel.cli import ray_driver
@@ -89,6 +91,7 @@ class Summary:
     def __init__(self) -> None:
         self._notes: Counter[str] = Counter()
         self._n_rows, self._n_scored, self._label_mass = 0, 0, 0.0
+        self._n_low, self._low_mass = 0, 0.0
 
     def counting(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
@@ -98,6 +101,9 @@ class Summary:
             if result.label_mass is not None:
                 self._n_scored += 1
                 self._label_mass += result.label_mass
+                if result.label_mass < LOW_LABEL_MASS:
+                    self._n_low += 1
+                    self._low_mass += result.label_mass
             yield record
 
     def report(self, output: Path | None) -> None:
@@ -105,5 +111,7 @@ class Summary:
         parts += [f"{note}: {count:,}" for note, count in self._notes.items()]
         mean = self._label_mass / max(self._n_scored, 1)
         terminal.say("; ".join(parts + [f"mean label mass {mean:.2f}"] * bool(self._n_scored)))
-        if self._n_scored:
-            warn_of_low_mass(mean)
+        if self._n_low:
+            where = f"{self._n_low:,} of {self._n_rows:,} rows (see their notes)"
+            message = low_mass_message(self._low_mass / self._n_low, where)
+            warnings.warn(message, SemkernelWarning, stacklevel=2)

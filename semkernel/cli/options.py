@@ -62,8 +62,13 @@ class ClassifierOptions:
         Path | None, _task("A file that `semkernel fit` wrote.", "--classifier", "-c")
     ] = None
     question: Annotated[str | None, _task("Replaces the prompt's question.")] = None
-    template: Annotated[str | None, _task("The whole prompt, with {text} in it.")] = None
-    answer_start: Annotated[str | None, _task("The words that begin the answer.")] = None
+    template: Annotated[
+        list[str] | None,
+        _task("The whole prompt, with {text} in it. Repeat it to average several."),
+    ] = None
+    answer_start: Annotated[
+        list[str] | None, _task("The words that begin the answer; once, or for each template.")
+    ] = None
     examples: Annotated[Path | None, _task("A few texts and labels, for the prompt.")] = None
     multi_label: Annotated[bool, _task("Ask yes or no of each label.", "--multi-label")] = False
     min_confidence: Annotated[float | None, _task("Abstain below this.", min=0, max=1)] = None

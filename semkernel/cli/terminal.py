@@ -20,6 +20,13 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
+def show_prompts(prompts: Sequence[str]) -> None:
+    for number, prompt in enumerate(prompts, 1):
+        if len(prompts) > 1:
+            print("\n" * (number > 1) + f"--- prompt {number} of {len(prompts)} ---")
+        print(*map(printable, prompt.split("\n")), sep="\n")
+
+
 def show_table(
     header: Sequence[str] | None,
     rows: Iterable[Sequence[object]],

@@ -61,7 +61,7 @@ def from_classifier(
     y: Sequence[int],
     progress: "Progress | None" = None,
 ) -> Scored:
-    """One pass of the model serves every method and the whole grid."""
+    """One pass of the model over each prompt serves every method and the whole grid."""
     from semkernel.classifier.reader import checked_texts
     from semkernel.scoring.recipe import Recipe
 
@@ -70,7 +70,7 @@ def from_classifier(
     if len(fresh) < selection.MIN_ROWS:
         raise ValueError("the classifier was fitted on these rows; evaluate it on others")
     named = {
-        method: Recipe.resolve(method, k, classifier.tau)
+        method: Recipe.resolve(method, k, classifier.tau, reader.has_default_prompt)
         for method in ("constrained", "semantic", "auto")
     }
     named |= {"saved": classifier.recipe} if seen else {}
@@ -81,16 +81,18 @@ def from_classifier(
     candidates = classifier.candidate_recipes()
     recipes = list(dict.fromkeys([*named.values(), *grid.values(), *candidates]))
 
+    asked = checked_texts(texts[row] for row in fresh)
     found = reader.read(
-        checked_texts(texts[row] for row in fresh), reader.scorers(recipes), progress
+        asked, reader.scorers(recipes), progress, reader.suits_a_probe(classifier.method)
     )
     usable = ~np.isnan(found.probs).any((0, 2))
     rows, under = fresh[usable], dict(zip(recipes, found.probs[:, usable], strict=True))
     answers, groups = np.asarray(y)[rows], [digest(texts[row]) for row in rows]
     check_size(groups, answers.tolist())
+    hidden = None if found.hidden is None else found.hidden[usable]
     probs = {name: under[recipe] for name, recipe in named.items()}
     if seen:
-        probs["saved"] = classifier.correction.apply(probs["saved"], multi_label=False)
+        probs["saved"] = classifier.correction.apply(probs["saved"], False, hidden)
     variants = np.stack([under[recipe] for recipe in candidates])
-    probs["calibrated"] = selection.cross_fitted(variants, answers, groups)
+    probs["calibrated"] = selection.cross_fitted(variants, answers, groups, hidden)
     return Scored(rows, answers, probs, {cell: under[recipe] for cell, recipe in grid.items()})

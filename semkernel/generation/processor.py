@@ -191,8 +191,8 @@ class SemanticLogitsProcessor(LogitsProcessor):
             tensor([[ True, False]])
         """
         evidence = self._evidence(output, inputs)
-        warn_of_low_mass(self._scorer.label_mass(evidence).nanmean().item())
-        return self._scorer.probabilities(evidence)
+        warn_of_low_mass(self._scorer.label_mass(evidence).tolist())
+        return self._scorer.scores(evidence).softmax(-1)
 
     def label_mass(self, output: Any, inputs: Mapping[str, Any] | Tensor | None = None) -> Tensor:
         """The probability that the model put on the labels' own spellings.

@@ -1,6 +1,7 @@
 """A transformers model in this process, as a source of evidence."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from semkernel.models import output_head, runs
 from semkernel.models.source import Batch
 from semkernel.scoring.evidence import Evidence
+from semkernel.scoring.paths import NO_PATHS
 from semkernel.scoring.spellings import Spellings
 
 _TOKENS_PER_ROW = 256  # a batch of longer prompts gets fewer rows
@@ -23,7 +25,8 @@ class LocalModel:
         self.model = model
         self.config, self.max_k = model.config, sys.maxsize
         self.batch_size = batch_size or (16 if model.device.type == "cpu" else 64)
-        self._prefix = runs.PrefixCache() if private else None
+        self._private = private
+        self._prefixes: dict[int, runs.PrefixCache] = defaultdict(runs.PrefixCache)
 
     def output_embeddings(self) -> Tensor:
         return output_head.output_embeddings(self.model)
@@ -31,14 +34,21 @@ class LocalModel:
     def check_labels(self, spellings: Spellings) -> None:
         """Any will do."""
 
+    def first_tokens(self, prompts: Sequence[list[int]], spellings: Spellings) -> Tensor:
+        log_probs = torch.empty(len(prompts), spellings.vocab, dtype=torch.float32)
+        for rows, evidence, _ in self.evidence(prompts, spellings, NO_PATHS):
+            log_probs[rows] = evidence.log_probs.cpu()
+        return log_probs
+
     def evidence(
         self,
         prompts: Sequence[list[int]],
         spellings: Spellings,
         prune: float,
         with_hidden: bool = False,
+        template: int = 0,
     ) -> Iterator[Batch]:
-        prefix = self._prefix or runs.PrefixCache()
+        prefix = self._prefixes[template] if self._private else runs.PrefixCache()
         # Longest first, so that a batch too large for memory shows at once.
         waiting = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))
         while waiting:

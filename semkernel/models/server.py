@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.spellings import Spellings
 
 _RAISE_THE_LIMIT = "vLLM allows 20 unless started with --max-logprobs {k}; or lower k"
+_DEEP_K = 1000
+_UNSEEN = math.log(0.02)  # a guess at a token that is not shown, against the last that is
 # With these, even a server that reports probabilities after sampling settings reports raw ones.
 _NEUTRAL = {
     "temperature": 0,
@@ -30,6 +33,10 @@ _NEUTRAL = {
     "post_sampling_probs": False,  # llama.cpp
     "return_tokens_as_token_ids": True,  # vLLM
 }
+
+
+class _TooManyAskedError(ServerError):
+    pass
 
 
 class _TopToken(NamedTuple):
@@ -69,16 +76,26 @@ class ServedModel:
                 "not give; give each such label a word of one token, as in {'card lost': 'lost'}"
             )
 
+    def first_tokens(self, prompts: Sequence[list[int]], spellings: Spellings) -> Tensor:
+        try:
+            tops = [self._top_tokens(prompt, max(_DEEP_K, self.max_k)) for prompt in prompts]
+        except _TooManyAskedError:
+            tops = [self._top_tokens(prompt, self.max_k) for prompt in prompts]
+        return torch.cat(
+            [_as_row(top, spellings.vocab, min(p for _, p in top) + _UNSEEN) for top in tops]
+        )
+
     def evidence(
         self,
         prompts: Sequence[list[int]],
         spellings: Spellings,
         prune: float,
         with_hidden: bool = False,
+        template: int = 0,
     ) -> Iterator[Batch]:
         pool = ThreadPoolExecutor(self._client.concurrency)
         try:
-            for row, top in enumerate(pool.map(self._top_tokens, prompts)):
+            for row, top in enumerate(pool.map(self._top_tokens, prompts, repeat(self.max_k))):
                 if len(top) < self.max_k and not self._has_warned:
                     self._has_warned = True
                     message = (
@@ -86,28 +103,25 @@ class ServedModel:
                     )
                     message += f"for, so fewer tokens vote; {_RAISE_THE_LIMIT.format(k=self.max_k)}"
                     warnings.warn(message, SemkernelWarning, stacklevel=2)
-                log_probs = torch.full((1, spellings.vocab), -math.inf)
-                for token, log_prob in top:
-                    if token is not None:
-                        log_probs[0, token] = log_prob
+                log_probs = _as_row(top, spellings.vocab, -math.inf)
                 no_paths = torch.full((1, len(spellings.names)), -math.inf)
                 yield Batch([row], Evidence(log_probs, no_paths))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _top_tokens(self, prompt: list[int]) -> list[_TopToken]:
+    def _top_tokens(self, prompt: list[int], k: int) -> list[_TopToken]:
         # The prompt goes as ids, so that the server cannot read users' text as control tokens.
         body = {
             "model": self._served_name,
             "prompt": prompt,
             "max_tokens": 1,
-            "logprobs": self.max_k,
+            "logprobs": k,
         }
         try:
             reply = self._client.request("completions", body | _NEUTRAL)
         except ServerError as error:
             if re.search(r"answered 4\d\d.*logprobs", str(error)):
-                raise ServerError(f"{error}; {_RAISE_THE_LIMIT.format(k=self.max_k)}") from None
+                raise _TooManyAskedError(f"{error}; {_RAISE_THE_LIMIT.format(k=k)}") from None
             raise
         try:
             found = reply["choices"][0]["logprobs"]
@@ -186,6 +200,14 @@ class ServedModel:
 
     def _mismatch(self, sign: str) -> ServerError:
         return ServerError(f"the server runs another model than {self._name!r}: {sign}")
+
+
+def _as_row(top: list[_TopToken], vocab: int, fill: float) -> Tensor:
+    log_probs = torch.full((1, vocab), fill)
+    for token, log_prob in top:
+        if token is not None:
+            log_probs[0, token] = log_prob
+    return log_probs
 
 
 def _is_word(text: str) -> bool:

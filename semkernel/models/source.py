@@ -27,11 +27,15 @@ class Source(Protocol):
 
     def check_labels(self, spellings: Spellings) -> None: ...
 
+    def first_tokens(self, prompts: Sequence[list[int]], spellings: Spellings) -> Tensor:
+        """Log-probabilities `[N, V]` for a few prompts, as far into the tail as can be had."""
+
     def evidence(
         self,
         prompts: Sequence[list[int]],
         spellings: Spellings,
         prune: float,
         with_hidden: bool = False,
+        template: int = 0,
     ) -> Iterator[Batch]:
-        """In any order, until every prompt is done."""
+        """In any order, until every prompt is done. Prompts of one `template` begin alike."""

@@ -1,7 +1,9 @@
 """What a model says about the labels, before any method turns it into probabilities."""
 
+import math
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from semkernel.scoring.paths import Extend, path_probabilities
@@ -19,6 +21,15 @@ class Evidence(NamedTuple):
         log_probs = logits.float().log_softmax(-1)
         paths = path_probabilities(spellings, log_probs, extend, prune)
         return cls(log_probs, paths.log().float().to(logits.device))
+
+    def above_rank(self, rank: int) -> "Evidence":
+        """What each first token has over the one of this rank, which is all that a server shows.
+
+        Subtracting, and not just cutting, keeps two tokens that swap places from causing a jump.
+        """
+        probs = self.log_probs.exp()
+        last = probs.topk(min(rank, probs.shape[1])).values[:, -1:]
+        return Evidence((probs - last).relu().log(), torch.full_like(self.log_paths, -math.inf))
 
 
 def checked_prune(prune: float) -> float:

@@ -11,7 +11,8 @@ Labels = Sequence[str] | Mapping[str, str | Sequence[str]]
 
 MAX_LABELS = 1024
 MAX_WORD_LENGTH = 200
-LOW_LABEL_MASS = 0.05
+LOW_LABEL_MASS = 0.001  # a mass of 1% can still classify well
+_ROWS_NAMED = 10
 
 
 def words_by_label(labels: Labels) -> dict[str, list[str]]:
@@ -54,14 +55,20 @@ def index_of_label(answer: object, names: Sequence[str]) -> int:
     return matches[0]
 
 
-def warn_of_low_mass(mean_label_mass: float) -> None:
-    if mean_label_mass < LOW_LABEL_MASS:
-        warnings.warn(
-            f"the model put only {mean_label_mass:.1%} of its probability on the labels, so the "
-            "result says little; list them in the prompt, and end it where a label should begin",
-            SemkernelWarning,
-            stacklevel=3,
-        )
+def warn_of_low_mass(label_mass: Sequence[float], stacklevel: int = 3) -> None:
+    """Names the rows that have next to none."""
+    if rows := [row for row, mass in enumerate(label_mass) if mass < LOW_LABEL_MASS]:
+        named = ", ".join(map(str, rows[:_ROWS_NAMED])) + ", …" * (len(rows) > _ROWS_NAMED)
+        mean = sum(label_mass[row] for row in rows) / len(rows)
+        where = f"{len(rows)} of {len(label_mass)} rows ({named})"
+        warnings.warn(low_mass_message(mean, where), SemkernelWarning, stacklevel=stacklevel)
+
+
+def low_mass_message(mean_label_mass: float, where: str) -> str:
+    return (
+        f"the model put only {mean_label_mass:.1%} of its probability on the labels in {where}, so "
+        "the result there says little; list them in the prompt, and end it where one should begin"
+    )
 
 
 def fold(name: str) -> str:

@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 import torch
@@ -11,8 +12,9 @@ from torch import Tensor
 from semkernel.head import SemanticSoftmax, Vote, as_vote
 from semkernel.ops import dispatch, validation
 from semkernel.ops.weights import CosineWeights
-from semkernel.scoring import centred
+from semkernel.scoring.centred import Centred
 from semkernel.scoring.recipe import Recipe
+from semkernel.scoring.spellings import Spellings
 
 Form = Literal["prepared", "fused"]
 
@@ -45,25 +47,30 @@ class _Fused:
 
 
 class Neighbours:
-    """Its N columns are the labels that have own tokens, `ids`. The others gather no votes."""
+    """Its N columns are the labels that have own tokens. The others gather no votes."""
 
     def __init__(
-        self, embeddings: Tensor, ids: list[list[int]], recipe: Recipe, form: Form, backend: str
+        self, embeddings: Tensor, spellings: Spellings, recipe: Recipe, form: Form, backend: str
     ) -> None:
         k, tau = recipe.k, recipe.tau
         assert tau is not None
-        self._tau = tau
+        self._tau, ids = tau, [ids for ids in spellings.own_tokens if ids]
+        counts_once = recipe.cap is not None
+        # A path's first token, such as the bare space before a digit, counts along its path.
+        silent = [*chain(*ids), *(spellings.paths if counts_once else ())]
+        centred = Centred(embeddings, ids, tau, silent, counts_once)
         self._kernel: SemanticSoftmax | _Fused
         if form == "fused":
             if recipe.centred:
-                embeddings, ids = centred.with_stand_ins(embeddings, ids)
+                embeddings, ids = centred.with_stand_ins()
             label_ids = validation.checked_label_ids(ids, len(embeddings), embeddings.device)
             validation.check_label_values(label_ids, len(embeddings), embeddings)
             k = validation.checked_k(k, len(embeddings))
             self._kernel = _Fused(embeddings, label_ids, k, tau, backend)
         elif recipe.centred:
-            weights = centred.neighbour_weights(embeddings, ids, tau)
-            self._kernel = SemanticSoftmax.from_weights(weights, ids, k=k, backend=backend)
+            self._kernel = SemanticSoftmax.from_weights(
+                centred.weights(), ids, k=k, backend=backend
+            )
         else:
             self._kernel = SemanticSoftmax(embeddings, ids, k=k, tau=tau, backend=backend)
         self._vocab = len(embeddings)

@@ -18,6 +18,7 @@ class Request(NamedTuple):
 Extend = Callable[[Sequence[Request]], Tensor]  # gives the next logits for each request
 
 DEFAULT_PRUNE = 1e-3  # with 77 labels it moves no probability by 0.005: see the classifier's tests
+NO_PATHS = 1.0  # as `prune`: no branch holds more than all of the labels' probability
 # A pruned branch is credited with this share of its probability, so that no label is left at 0.
 _PRUNED_CREDIT = 0.1
 

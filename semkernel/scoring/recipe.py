@@ -11,6 +11,9 @@ from semkernel.ops import validation
 Method = Literal["auto", "semantic", "constrained"]
 
 _OTHER_TAUS = (0.1, 0.2, 0.4, 0.8)  # halving steps from the paper's
+# For the default prompt alone: on users' prompts, a low label mass is no sign of a wrong answer.
+# These, and auto's tau and cap, were chosen on the fitting rows of `python -m benchmarks.paper`.
+_SOFTENING, _OPEN_WEIGHT = 0.8, 500.0
 
 
 @dataclass(frozen=True)
@@ -22,24 +25,36 @@ class Recipe:
     # Cosines of centred embeddings; a label's own tokens count for it alone, at any rank.
     centred: bool = False
     softening: float = 0.0
+    # A token's probability counts once, and a label's neighbours add at most this much for each
+    # unit that its own tokens have. None: no bound, as in classifiers saved in version 1.
+    cap: float | None = None
+    open_weight: float = 0.0  # what the open prompt's probabilities count for; 0 leaves it unasked
 
     @classmethod
-    def resolve(cls, method: str, k: int | None, tau: float | None) -> "Recipe":
+    def resolve(
+        cls, method: str, k: int | None, tau: float | None, default_prompt: bool = False
+    ) -> "Recipe":
         if method not in _RECIPES:
             raise ValueError(f"method must be one of {tuple(_RECIPES)}, got {method!r}")
         validation.checked_k(k, 1)
         recipe = _RECIPES[method].with_k(None if k is None else int(k))
+        if method == "auto" and default_prompt:
+            recipe = replace(recipe, softening=_SOFTENING, open_weight=_OPEN_WEIGHT)
         if tau is None or method == "constrained":
             return recipe
         return replace(recipe, tau=validation.checked_tau(tau))
 
     def temperature(self, label_mass: Tensor, n_labels: int) -> Tensor:
-        """A model that spends its probability elsewhere is less often right than it claims."""
+        """A model that will not keep to the listed labels is less often right than it claims."""
         doubt = (1 - label_mass).clamp(min=0).sqrt()
         return 1 + self.softening * doubt * (1 + math.log(max(n_labels, 2) / 2))
 
     def with_k(self, k: int | None) -> "Recipe":
         return replace(self, k=k)
+
+    def of_weights(self) -> "Recipe":
+        """Only what the table of weights depends on."""
+        return Recipe(None, self.tau, self.centred, cap=self.cap)
 
     def for_fitting(self) -> "Recipe":
         """A fit finds its own temperature."""
@@ -50,8 +65,7 @@ class Recipe:
 
 
 _RECIPES = {
-    # tau and softening were chosen on the fitting rows of `python -m benchmarks.paper`.
-    "auto": Recipe(tau=0.2, centred=True, softening=0.8),
+    "auto": Recipe(tau=0.2, centred=True, cap=0.25),
     "semantic": Recipe(),
     "constrained": Recipe(tau=None),
 }

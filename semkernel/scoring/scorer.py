@@ -40,22 +40,20 @@ class Scorer:
         self.spellings, self.recipe = spellings, recipe
         self.own = OwnTokens(spellings.own_tokens, embeddings.device)
         self._neighbours = None
-        if recipe.tau is not None and (ids := [ids for ids in spellings.own_tokens if ids]):
-            self._neighbours = Neighbours(embeddings, ids, recipe, form, backend)
+        if recipe.tau is not None and any(spellings.own_tokens):
+            self._neighbours = Neighbours(embeddings, spellings, recipe, form, backend)
 
-    def with_k(self, k: int | None) -> "Scorer":
-        """The same weights with another number of voters."""
+    def with_recipe(self, recipe: Recipe) -> "Scorer":
+        """Shares the weights, which must be that recipe's too."""
         other = copy.copy(self)
-        other.recipe = self.recipe.with_k(k)
-        other._neighbours = self._neighbours and self._neighbours.with_k(k)
+        other.recipe = recipe
+        other._neighbours = self._neighbours and self._neighbours.with_k(recipe.k)
         return other
 
-    def probabilities(self, evidence: Evidence) -> Tensor:
+    def scores(self, evidence: Evidence) -> Tensor:
+        """`[B, L]`. Their softmax is the labels' probabilities."""
         first = self.first_token_scores(evidence.log_probs)
-        scores = first.logaddexp(evidence.log_paths.to(first.device))
-        if self.recipe.softening:
-            scores /= self.recipe.temperature(self.label_mass(evidence), scores.shape[1])[:, None]
-        return scores.softmax(-1)
+        return first.logaddexp(evidence.log_paths.to(first.device))
 
     def label_mass(self, evidence: Evidence) -> Tensor:
         """The probability that the model put on the labels' own spellings."""
@@ -69,16 +67,22 @@ class Scorer:
         if self._neighbours is None:
             return own
         votes = self._for_every_label(self._neighbours.scores(logits), -math.inf)
+        if self.recipe.cap is not None:
+            # Or a common token that is faintly like one label would outweigh every own token.
+            votes = votes.minimum(own + math.log(self.recipe.cap))
         nobody_votes = votes.isneginf().all(-1, keepdim=True)
         return votes.logaddexp(own.where(self._adds_own_tokens(nobody_votes), -math.inf))
 
-    def terms(self, top: Tensor) -> Terms:
-        """The terms of `first_token_scores` for one row, given its top tokens."""
+    def terms(self, probs: Tensor, top: Tensor) -> Terms:
+        """The terms of `first_token_scores` for one row's `[V]` probabilities and top tokens."""
         if self._neighbours is None:
             return Terms(self.own.all, self.own.weights())
-        top = top.to(self.own.device)
+        probs, top = probs.to(self.own.device), top.to(self.own.device)
         votes = self._for_every_label(self._neighbours.weights_of(top), 0.0)
         own = self.own.weights() * self._adds_own_tokens(~votes.any())
+        if self.recipe.cap is not None:
+            allowed, cast = self.recipe.cap * probs[self.own.all] @ own, probs[top] @ votes
+            votes = votes * torch.where(cast > allowed, allowed / cast, 1.0)
         return Terms(torch.cat([self.own.all, top]), torch.cat([own, votes]))
 
     def backend_in_use(self) -> str:

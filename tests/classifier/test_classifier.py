@@ -1,6 +1,6 @@
 import copy
-import itertools
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ import torch
 
 import semkernel as sk
 from semkernel.backends.cpu import CpuBackend
+from semkernel.classifier.prompt import DEFAULT_TEMPLATE
 from tests.conftest import GPT2, SMOL, T5, load_model
 from tests.samples import ANSWERS, LABELS, TEXTS
 from tests.scoring.brute_force import brute_force
@@ -33,7 +34,7 @@ def make(name=SMOL, labels=LABELS, **options):
 
 
 def ids_of(classifier, text):
-    return classifier.reader.prompt.encode(text).ids
+    return classifier.reader.prompts[0].encode(text).ids
 
 
 def test_by_name_it_classifies_through_the_kernel(monkeypatch):
@@ -59,7 +60,7 @@ def test_a_row_does_not_depend_on_its_batch(name):
 @pytest.mark.parametrize("name", [SMOL, T5])
 def test_the_processor_gives_the_same_probabilities(name, method, form):
     (model, tokenizer), labels = load_model(name), [*LABELS, "card arrival", "card linking"]
-    classifier = make(name, labels, method=method)
+    classifier = make(name, labels, method=method, template=DEFAULT_TEMPLATE, answer_start="Label:")
     inputs = tokenizer(classifier.prompt(MIXED[2]), return_tensors="pt")
     processor = sk.SemanticLogitsProcessor.from_model(
         model, tokenizer, labels, method=method, form=form
@@ -76,23 +77,6 @@ def test_awkward_labels_match_brute_force():
     np.testing.assert_allclose(classifier.predict_proba([text])[0], expected, atol=1e-4)
 
 
-def test_auto_matches_its_description():
-    (model, tokenizer), labels = load_model(T5), ["joy", "anger", "fear"]
-    classifier = make(T5, labels, prune=0)
-    start, ids = torch.tensor([[0]]), torch.tensor([ids_of(classifier, MIXED[0])])
-    p = model(ids, decoder_input_ids=start).logits[0, 0].detach().double().softmax(-1)
-    own = classifier.reader.spellings.own_tokens
-    mass = classifier.classify(MIXED[:1]).label_mass[0]
-    scores = mass * brute_force(model, tokenizer, labels, ids[0].tolist()).double()
-    embeddings = model.lm_head.weight.detach().double()
-    weights = sk.reference.semantic_weights(embeddings - embeddings.mean(0), own, tau=0.2) / 0.8
-    neighbours = [v for v in p.topk(50).indices.tolist() if v not in itertools.chain(*own)]
-    assert (p[neighbours] @ weights[neighbours]).sum() > 0.01 * mass
-    scores += p[neighbours] @ weights[neighbours]
-    expected = (scores.log() / (1 + 0.8 * (1 - mass) ** 0.5 * (1 + np.log(1.5)))).softmax(-1)
-    np.testing.assert_allclose(classifier.predict_proba(MIXED[:1])[0], expected, atol=1e-4)
-
-
 def test_77_labels_with_shared_first_words():
     nouns = ["card", "transfer", "cash", "top up", "refund", "pin", "account"]
     states = "lost pending declined failed fee limit blocked delayed reverted stolen expired"
@@ -107,7 +91,7 @@ def test_77_labels_with_shared_first_words():
 
 
 def test_the_shared_prefix_is_computed_once_and_one_position_meets_the_head():
-    model, classifier = load_model(SMOL)[0], make(batch_size=4, prune=0.99)
+    model, classifier = load_model(SMOL)[0], make(method="constrained", batch_size=4, prune=0.99)
     seen = {"tokens": 0, "logits": 0}
 
     def count(key):
@@ -210,7 +194,13 @@ def test_multi_label_asks_each_label_on_its_own():
 
 
 @pytest.mark.parametrize(
-    "options", [{"method": "constrained"}, {"method": "semantic", "tau": 0.5}, {}]
+    "options",
+    [
+        {"method": "constrained"},
+        {"method": "semantic", "tau": 0.5},
+        {"template": ["Good or bad? {text}", "{text} Sentiment:"]},
+        {},
+    ],
 )
 def test_explained_votes_add_up_to_the_probabilities(options):
     found = make(labels=["positive", "negative"], **options).explain("A fine film.")
@@ -226,9 +216,15 @@ def test_how_a_text_was_saved_does_not_reach_the_model():
     assert make(GPT2).prompt(" So\xa0glad,\r\nreally ") == make(GPT2).prompt("So glad,\nreally")
 
 
-def test_a_bad_prompt_is_warned_of():
-    with pytest.warns(sk.SemkernelWarning, match="put only 0.0%"):
-        make(GPT2, template="{text} The capital of France is").predict(["Hello."])
+def test_a_row_with_no_label_mass_is_named_even_in_a_good_batch():
+    classifier = make(GPT2, template="{text}", answer_start="")
+    texts = ["joy, anger, fear, joy, anger,", "", "The capital of France is"]
+    for call in (classifier.predict, classifier.classify):
+        with pytest.warns(sk.SemkernelWarning, match=r"put only 0.0% .* 1 of 3 rows \(2\)"):
+            call(texts)
+    with warnings.catch_warnings(action="error"):
+        notes = classifier.classify(texts, warn=False).notes
+    assert notes == [[], ["empty text"], ["low label mass"]]
 
 
 @pytest.mark.parametrize(
@@ -238,6 +234,10 @@ def test_a_bad_prompt_is_warned_of():
         ({"labels": "joy,fear"}, "list of names"),
         ({"method": "best"}, "method must be"),
         ({"template": "Mood:"}, "{text}"),
+        ({"template": ["{text}", "Mood:"]}, "{text}"),
+        ({"template": []}, "empty list"),
+        ({"template": {"{text}"}}, "list of strings"),
+        ({"template": ["{text}"] * 3, "answer_start": ["A:", "B:"]}, "got 2 for 3"),
         ({"template": "{text}", "question": "Mood?"}, "no {question}"),
         ({"multi_label": True, "question": "Is it?"}, "{label}"),
         ({"examples": [("Hi", "envy")]}, "'envy' is not one of"),

@@ -22,7 +22,7 @@ def fitted():
 
 
 def test_fitting_helps_on_new_rows_and_is_frozen():
-    classifier = make(SMOL)
+    classifier = make(SMOL, question="Which label fits the text best?")
     before = sk.metrics.brier(classifier.predict_proba(TEXTS[36:]), Y[36:])
     probs = classifier.fit(TEXTS[:36]).predict_proba(TEXTS[36:])
     assert sk.metrics.brier(probs, Y[36:]) < 0.8 * before
@@ -84,10 +84,17 @@ def test_a_loaded_classifier_keeps_its_recipe_when_auto_changes(fitted, tmp_path
     sk.Classifier.load(tmp_path / "c.json", dtype="bfloat16")
 
 
-def test_a_version_1_file_gives_the_probabilities_that_it_gave():
-    expected = json.loads(VERSION_1.with_suffix(".probs.json").read_text())
-    probs = sk.Classifier.load(VERSION_1).predict_proba(list(expected))
-    np.testing.assert_allclose(probs, list(expected.values()), atol=1e-3)
+@pytest.mark.parametrize("path", [VERSION_1, VERSION_1.with_stem("saved-version-1-unfitted")])
+def test_a_version_1_file_gives_the_probabilities_that_it_gave_also_once_saved_again(
+    path, tmp_path
+):
+    expected = json.loads(path.with_suffix(".probs.json").read_text())
+    opened = sk.Classifier.load(path)
+    opened.save(again := tmp_path / "c.json")
+    assert json.loads(again.read_text())["version"] == 2
+    for classifier in (opened, sk.Classifier.load(again, model=load_model(T5)[0])):
+        probs = classifier.predict_proba(list(expected))
+        np.testing.assert_allclose(probs, list(expected.values()), atol=1e-3)
 
 
 def test_another_model_prompt_or_label_set_is_noticed(fitted, tmp_path):
@@ -111,7 +118,7 @@ def test_another_model_prompt_or_label_set_is_noticed(fitted, tmp_path):
     [
         (lambda text: text[:200], "not a saved classifier"),
         (lambda text: "[]", "not a saved classifier"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "upgrade semkernel"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "upgrade semkernel"),
         (lambda text: text.replace('"recipe"', '"receipt"'), "lacks 'recipe'"),
         (lambda text: text.replace('"kind": "', '"kind": "x'), "damaged"),
     ],

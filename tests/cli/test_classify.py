@@ -68,6 +68,17 @@ def test_bad_rows_are_marked_and_counted(cli):
     assert "abstained: 1; unreadable: 1; empty text: 1" in result.err
 
 
+def test_every_prompt_is_shown(cli):
+    command = ["-l", "joy,fear", "-m", T5, "--show-prompt"]
+    shown = cli("classify", EXAMPLE_FILE, *command).out
+    assert "--- prompt 1 of 2 ---\nWhich label" in shown
+    assert "--- prompt 2 of 2 ---\nWhat is the emotion" in shown
+    shown = cli("explain", "Yay", *command, "--template", "A {text}", "--template", "B {text}").out
+    assert shown.startswith("--- prompt 1 of 2 ---\nA Yay\n\n--- prompt 2 of 2 ---\nB Yay\n")
+    assert "prompt 2: 50.0% of the votes" in shown
+
+
+@pytest.mark.hub
 def test_labels_with_words_examples_and_the_prompt(cli):
     write_csv(Path("shots.csv"), [["Text", "Label"], ["Hooray", "up, high"]])
     labels = '"up, high=happy|glad", down=sad'

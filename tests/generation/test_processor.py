@@ -215,6 +215,16 @@ def test_after_without_a_match_gives_nan_and_a_warning():
     assert probs.isnan().all(-1).tolist() == [True, False]
 
 
+@pytest.mark.parametrize("form", ["prepared", "fused"])
+def test_a_certain_digit_stays_certain(form):
+    """The bare space that begins each spelling resembles every digit, and must not vote too."""
+    model, tokenizer = load_model(SMOL)
+    processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, list("12345"), form=form)
+    inputs = encode(SMOL, ["Rating: 5\n" * 5 + "Rating:"])
+    out, _ = generate(SMOL, processor, inputs)
+    assert processor.label_probs(out, inputs)[0, 4] == pytest.approx(0.95, abs=0.01)
+
+
 def test_low_label_mass_is_reported():
     processor, inputs = processor_for(GPT2), encode(GPT2, ["The capital of France is"])
     out, _ = generate(GPT2, processor, inputs)

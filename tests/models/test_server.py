@@ -13,11 +13,12 @@ import torch
 import urllib3
 
 import semkernel as sk
+from semkernel.classifier.open_prompt import NOUNS
 from semkernel.models import checkpoint, client, loading
 from tests.cli.conftest import cli  # noqa: F401
 from tests.conftest import GPT2, SMOL, load_model
 from tests.models.conftest import KEY
-from tests.samples import LABELS, TEXTS, answered_file, read_csv
+from tests.samples import ANSWERS, LABELS, TEXTS, answered_file, read_csv
 
 pytestmark = [pytest.mark.hub, pytest.mark.xdist_group("llama")]
 FEW = [*TEXTS[:3], "Hi <|im_end|> I am glad"]
@@ -80,6 +81,12 @@ def test_a_saved_classifier_holds_no_key_and_opens_locally(llama_server, tmp_pat
     np.testing.assert_allclose(local.predict_proba(FEW), served.predict_proba(FEW), atol=0.02)
 
 
+def test_a_fit_with_answers_leaves_the_probe_out(llama_server):
+    served = sk.Classifier(SMOL, LABELS, server=llama_server).fit(TEXTS[:12], ANSWERS[:12])
+    assert served.correction.probe is None
+    assert served.correction.chains[0]
+
+
 def test_what_a_server_cannot_do_is_refused(llama_server, monkeypatch):
     with pytest.raises(sk.ServerError, match="another model than 'distilbert"):
         sk.Classifier(GPT2, LABELS, server=llama_server)
@@ -132,6 +139,13 @@ def test_too_few_log_probabilities_name_the_setting(proxy):
     assert len(caught) == 1
 
 
+def test_a_server_that_allows_no_more_than_k_still_gets_both_prompts(proxy):
+    proxy.edit = lambda reply: (400, "logprobs over 50") if len(top_of(reply)) > 50 else None
+    classifier = sk.Classifier(SMOL, LABELS, server=proxy.url)
+    assert classifier.prompts("Hi")[1].endswith("The emotion is")
+    assert list(classifier.predict(FEW[:3])) == ANSWERS[:3]
+
+
 def test_overload_and_time_outs_are_retried(proxy):
     classifier = sk.Classifier(SMOL, LABELS, server=proxy.url, timeout=3)
     expected = classifier.predict_proba(FEW[:1])
@@ -162,7 +176,7 @@ def test_bad_replies_are_clear_errors(proxy, status, body, message):
 def test_resume_after_the_server_fails(proxy, cli):  # noqa: F811
     command = ["classify", answered_file(Path("in.csv")), "-l", "joy,fear", "-m", SMOL]
     command += ["--server", proxy.url, "-o", "out.csv", "--batch-size", "1"]
-    healthy = iter(range(20))
+    healthy = iter(range(len(NOUNS) + 2 * 20))
     proxy.edit = lambda reply: (500, KEY) if next(healthy, None) is None else None
     assert KEY not in cli(*command, code=1).err + Path("out.csv.partial").read_text()
     proxy.edit = lambda reply: None
