@@ -8,11 +8,19 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from semkernel import Classifier
 from semkernel.models.source import Batch, Source
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.spellings import Spellings
 
+FOLDER = Path(".benchmarks/evidence")
 _ROWS_AT_ONCE = 200
+
+
+def cached(classifier: Classifier, folder: Path) -> Classifier:
+    name = str(classifier.model_name)
+    classifier.reader.source = CachedModel(classifier.reader.source, name, folder)
+    return classifier
 
 
 class CachedModel:
@@ -21,7 +29,7 @@ class CachedModel:
     def __init__(self, model: Source, name: str, folder: Path) -> None:
         self._model, self._name, self._folder = model, name, folder
         self.config, self.batch_size, self.max_k = model.config, model.batch_size, model.max_k
-        self.check_labels = model.check_labels
+        self.check_labels, self.first_tokens = model.check_labels, model.first_tokens
         folder.mkdir(parents=True, exist_ok=True)
 
     def output_embeddings(self) -> Tensor:
@@ -33,12 +41,13 @@ class CachedModel:
         spellings: Spellings,
         prune: float,
         with_hidden: bool = False,
+        template: int = 0,
     ) -> Iterator[Batch]:
         keys = [json.dumps([self._name, spellings.words, prune, prompt]) for prompt in prompts]
         paths = [self._folder / hashlib.sha256(key.encode()).hexdigest()[:24] for key in keys]
         missing = [row for row, path in enumerate(paths) if not path.exists()]
         unseen = [prompts[row] for row in missing]
-        for rows, found, hidden in self._model.evidence(unseen, spellings, prune, True):
+        for rows, found, hidden in self._model.evidence(unseen, spellings, prune, True, template):
             for position, row in enumerate(rows):
                 path = paths[missing[row]]
                 parts = [part[position].cpu().clone() for part in (*found, hidden)]

@@ -7,53 +7,52 @@ from typing import Any
 import numpy as np
 
 import semkernel as sk
-from benchmarks.paper.cache import CachedModel
+from benchmarks.paper.cache import cached
 from benchmarks.paper.tasks import Task
 from semkernel import metrics
-from semkernel.calibration import PriorCorrection, Temperature, selection
 from semkernel.classifier.reader import checked_texts
 from semkernel.evaluation.methods import GRID_K, GRID_TAU, Cell, Scored
 from semkernel.scoring.recipe import Recipe
 
-_AUTO = Recipe.resolve("auto", 50, None)
+_AUTO = Recipe.resolve("auto", 50, None, default_prompt=True)
 UNFITTED = {
     "constrained": Recipe.resolve("constrained", 50, None),
     "semantic": Recipe.resolve("semantic", 50, None),
     "semantic, tau 0.2": Recipe.resolve("semantic", 50, 0.2),
-    "auto": _AUTO,
-    "auto, neighbours alone": replace(_AUTO, softening=0),
-    "auto, softening alone": replace(_AUTO, tau=None),
+    "auto, neighbours alone": Recipe.resolve("auto", 50, None),
+    "auto, no softening": replace(_AUTO, softening=0),
+}
+# Each is also fitted.
+ABLATIONS = {
+    "": _AUTO,
+    ", no neighbours": replace(_AUTO, tau=None),
+    ", one prompt": replace(_AUTO, open_weight=0),
 }
 
 
-def score(model: Any, name: str, task: Task, cache: Path) -> tuple[Scored, float]:
+def score(model: Any, task: Task, cache: Path) -> tuple[Scored, float]:
     """Probabilities on the reported rows, and the mean label mass. Fits see the other rows only."""
-    auto, constrained = (
-        sk.Classifier(model, task.labels, method=m) for m in ("auto", "constrained")
-    )
-    for classifier in (auto, constrained):
-        classifier.reader.source = CachedModel(classifier.reader.source, name, cache)
+    classifier = cached(sk.Classifier(model, task.labels), cache)
     fit_texts, answers, _ = zip(*task.fit, strict=True)
-    texts, reader = checked_texts(example.text for example in task.report), auto.reader
+    texts, reader = checked_texts(example.text for example in task.report), classifier.reader
 
+    named = UNFITTED | {f"auto{suffix}": recipe for suffix, recipe in ABLATIONS.items()}
     grid = {Cell(k, tau): Recipe(k, tau) for k in GRID_K for tau in GRID_TAU}
-    found = reader.read(texts, reader.scorers([*UNFITTED.values(), *grid.values()]))
-    probs = dict(zip(UNFITTED, found.probs, strict=False))
+    found = reader.read(texts, reader.scorers([*named.values(), *grid.values()]))
+    probs = dict(zip(named, found.probs, strict=False))
 
-    plain, y = constrained.classify(fit_texts).probs, [task.labels.index(a) for a in answers]
-    prior = PriorCorrection(class_shares=task.class_shares and list(task.class_shares.values()))
-    for method, chain in {"prior": [prior], "prior, temperature": [prior, Temperature()]}.items():
-        fitted = selection.fit_chain(chain, plain, y)
-        probs[method] = selection.apply_chain(fitted, probs["constrained"])
-    for classifier, suffix in ((auto, ""), (constrained, ", no neighbours")):
-        classifier.fit(fit_texts, class_shares=task.class_shares)
-        probs[f"fit(texts){suffix}"] = classifier.classify(texts).probs
-        probs[f"fit(texts, answers){suffix}"] = (
-            classifier.fit(fit_texts, answers).classify(texts).probs
-        )
+    def fitted(recipe: Recipe, *given: Any, **options: Any) -> Any:
+        classifier._unfitted_recipe, classifier._may_choose_tau = recipe, recipe.tau is not None
+        return classifier.fit(fit_texts, *given, **options).classify(texts, warn=False).probs
+
+    for suffix, recipe in ABLATIONS.items():
+        probs[f"fit(texts){suffix}"] = fitted(recipe, class_shares=task.class_shares)
+    for suffix, recipe in ABLATIONS.items():
+        probs[f"fit(texts, answers){suffix}"] = fitted(recipe, answers)
+    probs["fit(texts, answers), no probe"] = fitted(_AUTO, answers, probe=False)
 
     truth = np.array([task.labels.index(example.label) for example in task.report])
-    cells = dict(zip(grid, found.probs[len(UNFITTED) :], strict=True))
+    cells = dict(zip(grid, found.probs[len(named) :], strict=True))
     return Scored(np.arange(len(texts)), truth, probs, cells), float(found.label_mass.mean())
 
 

@@ -4,8 +4,10 @@ import numpy as np
 
 from benchmarks.machine import markdown_table
 from benchmarks.paper.measure import figures
+from benchmarks.paper.peers import PIPELINE, REGRESSION
+from semkernel._utils.arrays import Floats
 from semkernel.evaluation.methods import GRID_K, GRID_TAU, Scored
-from semkernel.metrics import brier, ece
+from semkernel.metrics import accuracy, brier, ece
 
 Pairs = dict[tuple[str, str], Scored]  # by model and task
 _COLUMNS = {
@@ -17,15 +19,17 @@ _COLUMNS = {
 }
 _SHOWN = (
     "constrained",
-    "semantic",
+    "auto, one prompt",
     "auto",
     "fit(texts)",
-    "prior, temperature",
     "fit(texts, answers)",
+    REGRESSION,
 )
 
 
-def tables(pairs: Pairs, label_mass: dict[tuple[str, str], float]) -> str:
+def tables(
+    pairs: Pairs, label_mass: dict[tuple[str, str], float], pipeline: dict[str, Floats]
+) -> str:
     found = {pair: {m: figures(p, s.y) for m, p in s.probs.items()} for pair, s in pairs.items()}
     methods = list(next(iter(found.values())))
 
@@ -69,6 +73,7 @@ def tables(pairs: Pairs, label_mass: dict[tuple[str, str], float]) -> str:
             means,
         ),
         "Brier for each pair": markdown_table(["Model", "Task", "Label mass", *_SHOWN], by_pair),
+        "Beside the zero-shot pipeline, on its rows: Brier / accuracy": _beside(pairs, pipeline),
         "The paper's table: constrained → semantic, K 50, tau 0.8": markdown_table(
             ["Model", "Task", "ECE", "Brier", "AUROC", "Macro-F1"], as_published
         ),
@@ -77,6 +82,21 @@ def tables(pairs: Pairs, label_mass: dict[tuple[str, str], float]) -> str:
         ),
     }
     return "".join(f"\n## {title}\n\n{table}" for title, table in sections.items())
+
+
+def _beside(pairs: Pairs, pipeline: dict[str, Floats]) -> str:
+    ours = "auto", "fit(texts)", "fit(texts, answers)"
+    rows, found = [], []
+    for (model, task), scored in pairs.items():
+        n = len(pipeline[task])
+        entered = [pipeline[task], *(scored.probs[method][:n] for method in ours)]
+        found.append([[f(probs, scored.y[:n]) for f in (brier, accuracy)] for probs in entered])
+        rows.append([model, task, str(n)])
+    cells = [[f"{b:.3f} / {a:.2f}" for b, a in each] for each in [*found, np.mean(found, 0)]]
+    return markdown_table(
+        ["Model", "Task", "Rows", PIPELINE, *ours],
+        [row + more for row, more in zip([*rows, ["Mean", "", ""]], cells, strict=True)],
+    )
 
 
 def _grid_cell(pairs: Pairs, k: int, tau: float) -> str:

@@ -24,9 +24,9 @@ class Task:
     class_shares: dict[str, float] | None = None
 
 
-def _split(examples: list[Example]) -> Task:
+def _split(examples: list[Example], n_report: int = N_REPORT) -> Task:
     labels = sorted({example.label for example in examples})
-    drawn = random.Random(0).sample(examples, N_FIT + N_REPORT)
+    drawn = random.Random(0).sample(examples, N_FIT + n_report)
     return Task(labels, drawn[:N_FIT], drawn[N_FIT:])
 
 
@@ -50,6 +50,11 @@ def _mostly_harmless(data: Path) -> Task:
 
     shares = {"harmless": 0.95, "offensive": 0.05}
     return Task(list(shares), draw(N_FIT), draw(N_REPORT), shares)
+
+
+def _banking77(data: Path) -> Task:
+    """On fewer rows, since 77 labels of several words take many passes."""
+    return _split(_read(data / "banking77/test.csv"), n_report=100)
 
 
 def _hub_goemotions(_: Path) -> Task:
@@ -83,6 +88,8 @@ TASKS: dict[str, Callable[[Path], Task]] = {
     "sst2": lambda data: _split(_read(data / "sst2/test.csv")),
     "civil_comments": lambda data: _split(_read(data / "civil_comments_reannotated/all.csv", True)),
     "hate_95_5": _mostly_harmless,
+    "stanford_politeness": lambda data: _split(_read(data / "stanford_politeness/all.csv")),
+    "banking77": _banking77,
     "hub_goemotions": _hub_goemotions,
     "hub_civil_comments": _hub_civil_comments,
 }
