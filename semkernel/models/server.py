@@ -35,10 +35,6 @@ _NEUTRAL = {
 }
 
 
-class _TooManyAskedError(ServerError):
-    pass
-
-
 class _TopToken(NamedTuple):
     id: int | None  # None if it cannot be told which token it is
     log_prob: float
@@ -79,7 +75,7 @@ class ServedModel:
     def first_tokens(self, prompts: Sequence[list[int]], spellings: Spellings) -> Tensor:
         try:
             tops = [self._top_tokens(prompt, max(_DEEP_K, self.max_k)) for prompt in prompts]
-        except _TooManyAskedError:
+        except ServerError:  # many allow only a few; any other fault shows again
             tops = [self._top_tokens(prompt, self.max_k) for prompt in prompts]
         return torch.cat(
             [_as_row(top, spellings.vocab, min(p for _, p in top) + _UNSEEN) for top in tops]
@@ -121,7 +117,7 @@ class ServedModel:
             reply = self._client.request("completions", body | _NEUTRAL)
         except ServerError as error:
             if re.search(r"answered 4\d\d.*logprobs", str(error)):
-                raise _TooManyAskedError(f"{error}; {_RAISE_THE_LIMIT.format(k=k)}") from None
+                raise ServerError(f"{error}; {_RAISE_THE_LIMIT.format(k=k)}") from None
             raise
         try:
             found = reply["choices"][0]["logprobs"]

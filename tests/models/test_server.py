@@ -13,7 +13,6 @@ import torch
 import urllib3
 
 import semkernel as sk
-from semkernel.classifier.open_prompt import NOUNS
 from semkernel.models import checkpoint, client, loading
 from tests.cli.conftest import cli  # noqa: F401
 from tests.conftest import GPT2, SMOL, load_model
@@ -126,6 +125,7 @@ def test_another_vocabulary_or_name_is_noticed(proxy):
     proxy.edit = lambda reply: top_of(reply)[0].update(id=1000)
     with pytest.raises(sk.ServerError, match=r"another model .* token 1000"):
         sk.Classifier(SMOL, LABELS, server=proxy.url).predict(FEW)
+    proxy.edit = lambda reply: None
     proxy.edit_models = lambda reply: reply.update(data=[{"id": "SmolLM2-135M"}])
     with pytest.raises(sk.ServerError, match="server_model"):
         sk.Classifier(SMOL, LABELS, server=proxy.url)
@@ -175,8 +175,8 @@ def test_bad_replies_are_clear_errors(proxy, status, body, message):
 
 def test_resume_after_the_server_fails(proxy, cli):  # noqa: F811
     command = ["classify", answered_file(Path("in.csv")), "-l", "joy,fear", "-m", SMOL]
-    command += ["--server", proxy.url, "-o", "out.csv", "--batch-size", "1"]
-    healthy = iter(range(len(NOUNS) + 2 * 20))
+    command += ["--server", proxy.url, "-o", "out.csv", "--batch-size", "1", "--question", "Mood?"]
+    healthy = iter(range(20))
     proxy.edit = lambda reply: (500, KEY) if next(healthy, None) is None else None
     assert KEY not in cli(*command, code=1).err + Path("out.csv.partial").read_text()
     proxy.edit = lambda reply: None
