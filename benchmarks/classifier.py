@@ -14,6 +14,7 @@ import semkernel as sk
 from benchmarks.machine import markdown_table
 from benchmarks.paper.tasks import TASKS
 from semkernel._utils.iteration import chunks
+from semkernel.classifier.prompt import DEFAULT_QUESTION
 from semkernel.models.loading import load_model
 
 BATCH = 16
@@ -30,7 +31,9 @@ def import_cappr() -> Any:
 
 
 def contenders(name: str, nli_model: str, labels: list[str]) -> dict[str, Contender]:
-    ours, cappr = sk.Classifier(name, labels, batch_size=BATCH), import_cappr()
+    # Given a question it asks one prompt, as the others do.
+    ours = sk.Classifier(name, labels, question=DEFAULT_QUESTION, batch_size=BATCH)
+    cappr = import_cappr()
     model = load_model(name, None, None, False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
     longest = max(len(tokenizer.tokenize(" " + label)) for label in labels)

@@ -13,6 +13,7 @@ from pathlib import Path
 import transformers
 
 from benchmarks.machine import markdown_table
+from semkernel.classifier.prompt import DEFAULT_QUESTION
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "messages.csv"
 
@@ -60,6 +61,7 @@ def memory(folder: Path) -> str:
 def ray(folder: Path, n_rows: int = 1536) -> str:
     source = write_rows(folder / "in.csv", n_rows)
     options = ["-o", "out.csv", "-m", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+    options += ["--question", DEFAULT_QUESTION]  # one prompt, as in `benchmarks.classifier`
     setups = {"one process": [], **{f"Ray, {n}": ["--ray", "--workers", str(n)] for n in (1, 2)}}
     rows = []
     for name, extra in setups.items():
