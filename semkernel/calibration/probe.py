@@ -1,10 +1,11 @@
 """A linear probe: softmax regression on hidden states, around the zero-shot scores."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.extmath import randomized_svd
@@ -13,8 +14,9 @@ from semkernel._utils.arrays import Floats, Ints
 from semkernel.calibration.scaling import centred_logs
 
 # On features whose rows have unit length, so that the same ones suit every model's width.
-PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01)
+_PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01)
 _MOST_COMPONENTS = 256  # up to this many rows nothing is lost; beyond, it bounds the fit's time
+_SHARPENING_RIDGE = 10.0  # on its log, so that a few rows cannot move it far
 
 
 @dataclass(repr=False)
@@ -24,7 +26,6 @@ class Probe:
     scale: float
     weights: Floats  # [D, L]
     biases: Floats  # [L]
-    penalty: float
 
     def transform(self, probs: Floats, hidden: Floats) -> Floats:
         return softmax(self.scale * centred_logs(probs) + hidden @ self.weights + self.biases, 1)
@@ -42,10 +43,15 @@ class Probe:
             or not np.isfinite(weights + biases).all()
         ):
             raise ValueError("the probe holds something else than numbers")
-        return cls(scale, weights, biases, saved["penalty"])
+        return cls(scale, weights, biases)
 
     def __repr__(self) -> str:
-        return f"Probe(penalty={self.penalty})"
+        return f"Probe(features={len(self.weights)})"
+
+
+class Validated(NamedTuple):
+    brier: float  # summed over the held-out rows
+    blend: dict[float, float]  # what the fit at each penalty counts for
 
 
 class _Coefficients(NamedTuple):
@@ -68,17 +74,30 @@ class Regression:
         self._scores = (logs - self._mean_logs) / self._spread
 
     def held_out(self, fit: Ints, held: Ints, y: Ints, penalty: float) -> Floats:
-        """Probabilities for the rows `held`, from the rows `fit`."""
-        return softmax(self._logits(self._solve(fit, y[fit], penalty), held), 1)
+        """Logits for the rows `held`, from the rows `fit`."""
+        return self._logits(self._solve(fit, y[fit], penalty), held)
 
-    def probe(self, y: Ints, penalty: float) -> Probe:
+    def validate(self, y: Ints, folds: Sequence[tuple[Ints, Ints]]) -> Validated:
+        """Few rows cannot single out a penalty, so each counts by how well it does."""
+        answers = np.concatenate([y[held] for _, held in folds])
+        wanted = np.eye(self._scores.shape[1])[answers]
+        logits = [np.vstack([self.held_out(*fold, y, p) for fold in folds]) for p in _PENALTIES]
+        sharpening = np.array([_sharpening(each, wanted) for each in logits])
+        probs = softmax(sharpening[:, None, None] * logits, -1)
+        errors = ((probs - wanted) ** 2).sum((1, 2))
+        blend = zip(_PENALTIES, softmax(-errors) * sharpening, strict=True)
+        return Validated(errors.min(), dict(blend))
+
+    def probe(self, y: Ints, blend: Mapping[float, float]) -> Probe:
         """Fitted on every row, and taken back to the hidden state's own coordinates."""
-        found = self._solve(np.arange(len(y)), y, penalty)
+        fits = [self._solve(np.arange(len(y)), y, penalty) for penalty in blend]
+        shares = list(blend.values())
+        found = _Coefficients(*(np.tensordot(shares, p, 1)[()] for p in zip(*fits, strict=True)))
         scale = found.scale / self._spread
         # Rounded for the file's sake, and before the biases, which must cancel a large mean.
         weights = np.char.mod("%.5g", self._to_features @ found.weights).astype(float)
         biases = found.biases - scale * self._mean_logs - self._mean_hidden @ weights
-        return Probe(scale, weights, biases, penalty)
+        return Probe(scale, weights, biases)
 
     def _logits(self, at: _Coefficients, rows: Ints) -> Floats:
         return at.scale * self._scores[rows] + at.biases + self._features[rows] @ at.weights
@@ -100,3 +119,13 @@ class Regression:
             return ridge @ x**2 / 2 - (predicted * wanted).sum(), gradient + ridge * x
 
         return unpack(minimize(loss, np.zeros(len(ridge)), jac=True, method="L-BFGS-B").x)
+
+
+def _sharpening(logits: Floats, wanted: Floats) -> float:
+    """The inverse temperature. The penalty that ranks best is seldom the one that calibrates."""
+
+    def loss(log_factor: float) -> float:
+        fit = (log_softmax(np.exp(log_factor) * logits, 1) * wanted).sum()
+        return _SHARPENING_RIDGE * log_factor**2 / 2 - fit
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-3, 3)).x))

@@ -1,8 +1,7 @@
 """Choosing among ways to score and to calibrate, by cross-validation."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import partial
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from semkernel._utils.arrays import Floats, Ints
 from semkernel.calibration.base import Calibrator
 from semkernel.calibration.per_class import Isotonic, Platt, PlattBinning
-from semkernel.calibration.probe import PENALTIES, Probe, Regression
+from semkernel.calibration.probe import Probe, Regression
 from semkernel.calibration.scaling import Dirichlet, PriorCorrection, Temperature
 
 MIN_ROWS = 10  # two for each fold
@@ -55,13 +54,9 @@ def choose(
     """
     splits, wanted = list(folds(y, groups)), np.eye(variants.shape[2])[y]
 
-    def brier(predict: Callable[[Ints, Ints], Floats]) -> float:
-        return sum(((predict(fit, held) - wanted[held]) ** 2).sum() for fit, held in splits)
-
     def held_out_brier(probs: Floats, chain: Chain) -> float:
-        return brier(
-            lambda fit, held: apply_chain(fit_chain(chain, probs[fit], y[fit]), probs[held])
-        )
+        fitted = ((fit_chain(chain, probs[fit], y[fit]), held) for fit, held in splits)
+        return sum(((apply_chain(c, probs[held]) - wanted[held]) ** 2).sum() for c, held in fitted)
 
     # One after the other: few rows cannot tell every pairing apart.
     variant = int(
@@ -72,10 +67,9 @@ def choose(
     errors = [held_out_brier(probs, chain) for chain in chains]
     if hidden is not None:
         regression = Regression(probs, hidden)
-        by_penalty = {p: brier(partial(regression.held_out, y=y, penalty=p)) for p in PENALTIES}
-        penalty = min(by_penalty, key=by_penalty.__getitem__)
-        if by_penalty[penalty] < min(errors):
-            return Choice(variant, [], regression.probe(y, penalty))
+        brier, blend = regression.validate(y, splits)
+        if brier < min(errors):
+            return Choice(variant, [], regression.probe(y, blend))
     return Choice(variant, fit_chain(chains[np.argmin(errors)], probs, y))
 
 

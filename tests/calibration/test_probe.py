@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from semkernel import metrics
 from semkernel.calibration import selection
@@ -37,5 +38,7 @@ def test_the_saved_weights_are_the_regression_that_was_validated(n_rows, width):
     probs[0], y = [1, 0, 0, 0], y % 3  # an exact zero, and a class that is never the answer
     hidden, rows = states(y, 1, width), np.arange(n_rows)
     regression = Regression(probs, hidden)
-    found = regression.probe(y, 0.1).transform(probs, hidden)
-    np.testing.assert_allclose(found, regression.held_out(rows, rows, y, 0.1), atol=1e-4)
+    blend = {1.0: 0.3, 0.1: 0.9}
+    found = regression.probe(y, blend).transform(probs, hidden)
+    logits = sum(share * regression.held_out(rows, rows, y, p) for p, share in blend.items())
+    np.testing.assert_allclose(found, softmax(logits, 1), atol=1e-4)
