@@ -105,9 +105,10 @@ class PriorCorrection(Calibrator):
         class_shares: `[L]`, how common each class is, in any unit. They are **even unless given**.
         rescale: also set a temperature, from how far the log-probabilities vary between rows.
             Little is sharpened, and much is softened.
+        temperature: divides the log-probabilities; with `rescale`, it multiplies the one found.
 
     Raises:
-        ValueError: a share is not positive.
+        ValueError: a share or the temperature is not positive.
 
     Example:
         >>> from semkernel.calibration import PriorCorrection
@@ -119,12 +120,16 @@ class PriorCorrection(Calibrator):
     biases_: Floats
     temperature_: float
 
-    def __init__(self, *, class_shares: Any = None, rescale: bool = False) -> None:
+    def __init__(
+        self, *, class_shares: Any = None, rescale: bool = False, temperature: float = 1.0
+    ) -> None:
+        if not 0 < temperature < np.inf:
+            raise ValueError(f"temperature must be positive, got {temperature!r}")
         if class_shares is not None:
             shares = as_floats("class_shares", class_shares)
             if shares.ndim != 1 or not ((shares > 0) & (shares < np.inf)).all():
                 raise ValueError(f"class_shares must be positive numbers, got {shares}")
-        self.class_shares, self.rescale = class_shares, rescale
+        self.class_shares, self.rescale, self.temperature = class_shares, rescale, temperature
 
     def fit(self, probs: Any, y: Any = None) -> Self:
         """Learn the bias.
@@ -155,7 +160,7 @@ class PriorCorrection(Calibrator):
         logs = centred_logs(probs)
         spread = max((logs - logs.mean(0)).std(), _SMALLEST_SPREAD)
         # Both numbers were chosen on the fitting rows of `python -m benchmarks.paper`.
-        self.temperature_ = 0.9 * spread**0.6 if self.rescale else 1.0
+        self.temperature_ = self.temperature * (0.9 * spread**0.6 if self.rescale else 1.0)
         self.biases_ = np.log(shares / shares.sum()) - _logs(probs.mean(0)) / self.temperature_
 
     def _transform(self, probs: Floats) -> Floats:

@@ -375,7 +375,8 @@ class Classifier:
         fitting.check_enough(len(rows))
         variants, digests = readings.probs[:, rows], [fitting.digest(texts[row]) for row in rows]
         if answers is None:
-            fit = fitting.Fit(0, fitting.without_answers(variants[0], shares, multi_label))
+            is_open = bool(self.reader.open_prompt_for(recipes[0]))
+            fit = fitting.Fit(0, fitting.without_answers(variants[0], shares, multi_label, is_open))
         else:
             hidden = None if readings.hidden is None else readings.hidden[rows]
             fit = fitting.with_answers(variants, y[rows], digests, hidden)

@@ -1,6 +1,7 @@
 """What `Classifier.fit` learns from the probabilities of some texts."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -54,7 +55,14 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.strip().encode(errors="replace")).hexdigest()[:12]
 
 
-def without_answers(probs: Floats, shares: list[float] | None, multi_label: bool) -> list[Chain]:
+def without_answers(
+    probs: Floats, shares: list[float] | None, multi_label: bool, has_open_prompt: bool
+) -> list[Chain]:
+    if has_open_prompt:
+        # Two prompts' sum has much the same scale in every model. Both numbers were chosen on
+        # the fitting rows of `python -m benchmarks.paper`.
+        temperature = round(1.25 + 0.25 * math.log(probs.shape[1] / 2), 2)
+        return [[PriorCorrection(class_shares=shares, temperature=temperature).fit(probs)]]
     if not multi_label:
         return [[PriorCorrection(class_shares=shares, rescale=True).fit(probs)]]
     assert shares is not None

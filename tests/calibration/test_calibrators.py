@@ -108,6 +108,10 @@ def test_prior_correction_by_hand():
     np.testing.assert_allclose(even, [[0.5, 0.5], [9 / 13, 4 / 13]])
     known = c.PriorCorrection(class_shares=[95, 5], rescale=True).fit(probs)
     np.testing.assert_allclose(known.transform([[0.8, 0.2]]), [[0.95, 0.05]])
+    softened = c.PriorCorrection(temperature=2).fit(probs).transform([[0.9, 0.1]])
+    np.testing.assert_allclose(softened, [[0.6, 0.4]])
+    with pytest.raises(ValueError, match="temperature must be positive"):
+        c.PriorCorrection(temperature=0)
 
 
 def test_selection_finds_the_informative_variant_and_mends_its_bias():
