@@ -92,12 +92,12 @@ class Regression:
         """Fitted on every row, and taken back to the hidden state's own coordinates."""
         fits = [self._solve(np.arange(len(y)), y, penalty) for penalty in blend]
         shares = list(blend.values())
-        found = _Coefficients(*(np.tensordot(shares, p, 1)[()] for p in zip(*fits, strict=True)))
-        scale = found.scale / self._spread
+        scale, biases, weights = (np.tensordot(shares, p, 1) for p in zip(*fits, strict=True))
+        scale = scale / self._spread
         # Rounded for the file's sake, and before the biases, which must cancel a large mean.
-        weights = np.char.mod("%.5g", self._to_features @ found.weights).astype(float)
-        biases = found.biases - scale * self._mean_logs - self._mean_hidden @ weights
-        return Probe(scale, weights, biases)
+        weights = np.char.mod("%.5g", self._to_features @ weights).astype(float)
+        biases = biases - scale * self._mean_logs - self._mean_hidden @ weights
+        return Probe(float(scale), weights, biases)
 
     def _logits(self, at: _Coefficients, rows: Ints) -> Floats:
         return at.scale * self._scores[rows] + at.biases + self._features[rows] @ at.weights
