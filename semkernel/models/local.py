@@ -25,7 +25,7 @@ class LocalModel:
         self.model = model
         self.config, self.max_k = model.config, sys.maxsize
         self.batch_size = batch_size or (16 if model.device.type == "cpu" else 64)
-        self._private = private
+        self._keeps_prefixes = private
         self._prefixes: dict[int, runs.PrefixCache] = defaultdict(runs.PrefixCache)
 
     def output_embeddings(self) -> Tensor:
@@ -48,7 +48,7 @@ class LocalModel:
         with_hidden: bool = False,
         template: int = 0,
     ) -> Iterator[Batch]:
-        prefix = self._prefixes[template] if self._private else runs.PrefixCache()
+        prefix = self._prefixes[template] if self._keeps_prefixes else runs.PrefixCache()
         # Longest first, so that a batch too large for memory shows at once.
         waiting = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))
         while waiting:
