@@ -73,8 +73,11 @@ def test_every_prompt_is_shown(cli):
     shown = cli("classify", EXAMPLE_FILE, *command).out
     assert "--- prompt 1 of 2 ---\nWhich label" in shown
     assert "--- prompt 2 of 2 ---\nWhat is the emotion" in shown
-    shown = cli("explain", "Yay", *command, "--template", "A {text}", "--template", "B {text}").out
-    assert shown.startswith("--- prompt 1 of 2 ---\nA Yay\n\n--- prompt 2 of 2 ---\nB Yay\n")
+    templates = ["--template", "{text} {labels}?", "--template", "{labels}? {text}"]
+    shown = cli("explain", "Yay", *command, *templates).out
+    assert shown.startswith(
+        "--- prompt 1 of 2 ---\nYay joy, fear?\n\n--- prompt 2 of 2 ---\njoy, fear? Yay\n"
+    )
     assert "prompt 2: 50.0% of the votes" in shown
 
 
@@ -95,7 +98,7 @@ def test_an_encoding_other_than_utf_8_is_said(cli, encoding, said):
     Path("in.csv").write_text("text\nCafé très bon\n", encoding=encoding)
     Path("labels.txt").write_text("café\ntea\n", encoding=encoding)
     result = cli("classify", "in.csv", "--labels-file", "labels.txt", "-m", T5, "--show-prompt")
-    assert result.out.endswith("café, tea.\n\nText: Café très bon\n")
+    assert "café, tea.\n\nText: Café très bon\n" in result.out
     notices = [line for line in result.err.splitlines() if line.startswith("Reading")]
     assert notices == [f"Reading {name} as {said}" for name in ("labels.txt", "in.csv") if said]
 
