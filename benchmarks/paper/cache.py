@@ -50,7 +50,7 @@ class CachedModel:
         for rows, found, hidden in self._model.evidence(unseen, spellings, prune, True, template):
             for position, row in enumerate(rows):
                 path = paths[missing[row]]
-                parts = [part[position].cpu().clone() for part in (*found, hidden)]
+                parts = [part[position].cpu().clone() for part in (*found[:2], hidden)]
                 torch.save(parts, path.with_suffix(".part"))
                 path.with_suffix(".part").replace(path)
         for start in range(0, len(paths), _ROWS_AT_ONCE):

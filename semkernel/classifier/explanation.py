@@ -84,11 +84,12 @@ def ask_each(reader: Reader, scorer: Scorer, text: str) -> list[Asked]:
     shares, masses = torch.zeros(2, len(prompts), dtype=torch.float64)
     for prefix, word in questions:
         heard = [reader.evidence(prompt, text, word) for prompt in prompts]
-        counted = [reader.counted(*pair) for pair in zip(prompts, heard, strict=True)]
-        parts = reader.parts(scorer.recipe, [scorer.scores(each).cpu() for each in counted])
+        scored = [scorer.score(each) for each in heard]
+        counted = list(map(reader.counted, prompts, heard, [each.logsumexp for each in scored]))
+        parts = reader.parts(scorer.recipe, [scorer.score(each).scores.cpu() for each in counted])
         parts = parts[:, 0].flatten().softmax(0).view(len(prompts), -1).nan_to_num()
         shares += parts.sum(1) / len(questions)
-        masses += torch.cat([scorer.label_mass(each).cpu() for each in heard]) / len(questions)
+        masses += torch.cat([each.label_mass.cpu() for each in scored]) / len(questions)
         for i, part in enumerate(parts.tolist()):
             found = _ballots(scorer, heard[i], counted[i], reader.tokenizer)
             votes[i] += _sharing(found, dict(zip(names, part, strict=True)), prefix)
@@ -105,11 +106,11 @@ def merged_votes(asked: list[Asked]) -> list[Ballot]:
 
 
 def _ballots(scorer: Scorer, heard: Evidence, counted: Evidence, tokenizer: Any) -> list[Ballot]:
-    """For one row, with no shares yet. What is not counted of a token comes off its weight."""
-    log_probs, names = counted.log_probs, scorer.spellings.names
+    """For one normalised row, with no shares yet. What a token has lost comes off its weight."""
+    log_probs, names = counted.logits, scorer.spellings.names
     top = top_tokens(log_probs, min(scorer.recipe.k or log_probs.shape[1], log_probs.shape[1]))[0]
     tokens, weights = (each.cpu() for each in scorer.terms(log_probs[0].exp(), top))
-    probs, kept = (each.log_probs[0].cpu()[tokens].double().exp() for each in (heard, counted))
+    probs, kept = (each.logits[0].cpu()[tokens].double().exp() for each in (heard, counted))
     weights = (weights * (kept / probs)[:, None]).nan_to_num()
     found = [
         Ballot(

@@ -90,11 +90,13 @@ class Reader:
         return [built[recipe.of_weights()].with_recipe(recipe) for recipe in recipes]
 
     def evidence(self, prompt: Prompt, text: str, label: str = "") -> Evidence:
-        return next(self._run(prompt, [prompt.encode(text, label).ids])).evidence
+        return next(self._run(prompt, [prompt.encode(text, label).ids])).evidence.normalised()
 
-    def counted(self, prompt: Prompt, evidence: Evidence) -> Evidence:
+    def counted(self, prompt: Prompt, evidence: Evidence, logsumexp: Tensor) -> Evidence:
         """The part of the evidence that is scored."""
-        return evidence if prompt in self.prompts else evidence.above_rank(self._open_rank)
+        return (
+            evidence if prompt in self.prompts else evidence.above_rank(self._open_rank, logsumexp)
+        )
 
     def parts(self, recipe: Recipe, scores: Sequence[Tensor]) -> Tensor:
         """`[prompts, N, L]`: the log of what each prompt gives to each label's probability."""
@@ -153,10 +155,13 @@ class Reader:
         encoded = [prompt.encode(text, label) for text, label in asked]
         order, scores, masses, states = [], [], [], []
         for rows, evidence, hidden in self._run(prompt, [e.ids for e in encoded], with_hidden):
-            counted = self.counted(prompt, evidence)
+            heard = scorers[0].score(evidence)
+            counted = self.counted(prompt, evidence, heard.logsumexp)
+            first = heard if counted is evidence else scorers[0].score(counted)
+            scored = [first, *(scorer.score(counted) for scorer in scorers[1:])]
             order += rows
-            scores.append(torch.stack([scorer.scores(counted) for scorer in scorers]).cpu())
-            masses.append(scorers[0].label_mass(evidence).cpu())
+            scores.append(torch.stack([each.scores for each in scored]).cpu())
+            masses.append(heard.label_mass.cpu())
             states.append(torch.empty(len(rows), 0) if hidden is None else hidden.float().cpu())
             advance(len(rows))
         back, truncated = torch.tensor(order).argsort(), [each.truncated for each in encoded]

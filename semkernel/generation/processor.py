@@ -190,9 +190,9 @@ class SemanticLogitsProcessor(LogitsProcessor):
             >>> processor.label_probs(out, inputs) > 0.5
             tensor([[ True, False]])
         """
-        evidence = self._evidence(output, inputs)
-        warn_of_low_mass(self._scorer.label_mass(evidence).tolist())
-        return self._scorer.scores(evidence).softmax(-1)
+        scored = self._scorer.score(self._evidence(output, inputs))
+        warn_of_low_mass(scored.label_mass.tolist())
+        return scored.scores.softmax(-1)
 
     def label_mass(self, output: Any, inputs: Mapping[str, Any] | Tensor | None = None) -> Tensor:
         """The probability that the model put on the labels' own spellings.
@@ -218,7 +218,7 @@ class SemanticLogitsProcessor(LogitsProcessor):
             >>> processor.label_mass(out, inputs) > 0.5
             tensor([True])
         """
-        return self._scorer.label_mass(self._evidence(output, inputs))
+        return self._scorer.score(self._evidence(output, inputs)).label_mass
 
     def backend_in_use(self) -> str:
         """The backend that counts the votes, found by running one row.

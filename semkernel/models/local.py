@@ -37,7 +37,7 @@ class LocalModel:
     def first_tokens(self, prompts: Sequence[list[int]], spellings: Spellings) -> Tensor:
         log_probs = torch.empty(len(prompts), spellings.vocab, dtype=torch.float32)
         for rows, evidence, _ in self.evidence(prompts, spellings, NO_PATHS):
-            log_probs[rows] = evidence.log_probs.cpu()
+            log_probs[rows] = evidence.normalised().logits.cpu()
         return log_probs
 
     def evidence(

@@ -101,7 +101,7 @@ class ServedModel:
                     warnings.warn(message, SemkernelWarning, stacklevel=2)
                 log_probs = _as_row(top, spellings.vocab, -math.inf)
                 no_paths = torch.full((1, len(spellings.names)), -math.inf)
-                yield Batch([row], Evidence(log_probs, no_paths))
+                yield Batch([row], Evidence(log_probs, no_paths, is_normalised=True))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 

@@ -6,30 +6,53 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from semkernel.scoring.paths import Extend, path_probabilities
+from semkernel.scoring.paths import Extend, path_scores
 from semkernel.scoring.spellings import Spellings
 
 
 class Evidence(NamedTuple):
-    log_probs: Tensor  # [B, V] float32, of the answer's first token
-    log_paths: Tensor  # [B, L] float32, of the spellings that are paths
+    """Nothing is normalised here, since the kernel finds each row's logsumexp as it votes."""
+
+    logits: Tensor  # [B, V], of the answer's first token
+    log_paths: Tensor  # [B, L] float32, of the spellings that are paths, on the logits' scale
+    # Whether they are log-probabilities already. A server's are, and add up to less than 1.
+    is_normalised: bool = False
 
     @classmethod
     def gather(
         cls, spellings: Spellings, logits: Tensor, extend: Extend, prune: float
     ) -> "Evidence":
-        log_probs = logits.float().log_softmax(-1)
-        paths = path_probabilities(spellings, log_probs, extend, prune)
-        return cls(log_probs, paths.log().float().to(logits.device))
+        logits = logits.float() if logits.dtype == torch.float64 else logits
+        return cls(logits, path_scores(spellings, logits, extend, prune).float().to(logits.device))
 
-    def above_rank(self, rank: int) -> "Evidence":
+    def normalised(self) -> "Evidence":
+        """For those who want every token's probability. It copies the logits."""
+        if self.is_normalised:
+            return self
+        shift = logsumexp_of(self.logits)[:, None]
+        return Evidence(self.logits - shift, self.log_paths - shift, True)
+
+    def above_rank(self, rank: int, logsumexp: Tensor) -> "Evidence":
         """What each first token has over the one of this rank, which is all that a server shows.
 
         Subtracting, and not just cutting, keeps two tokens that swap places from causing a jump.
         """
-        probs = self.log_probs.exp()
-        last = probs.topk(min(rank, probs.shape[1])).values[:, -1:]
-        return Evidence((probs - last).relu().log(), torch.full_like(self.log_paths, -math.inf))
+        top, tokens = self.logits.topk(min(rank, self.logits.shape[1]))
+        probs = (top - logsumexp.to(top.device)[:, None]).exp()
+        log_probs = torch.full_like(self.logits, -math.inf, dtype=torch.float32)
+        log_probs.scatter_(1, tokens, (probs - probs[:, -1:]).log())
+        # A row without a distribution has NaN for every label, whichever tokens were on top.
+        no_paths = torch.full_like(self.log_paths, -math.inf) + 0 * probs[:, :1]
+        return Evidence(log_probs, no_paths, True)
+
+
+def logsumexp_of(logits: Tensor) -> Tensor:
+    """`[B]` in float32; NaN for a row that has no distribution."""
+    return finite_or_nan(logits.float().logsumexp(-1))
+
+
+def finite_or_nan(values: Tensor) -> Tensor:
+    return values.where(values.isfinite(), math.nan)
 
 
 def checked_prune(prune: float) -> float:

@@ -82,12 +82,16 @@ class Neighbours:
         other._kernel.k = validation.checked_k(k, self._vocab)
         return other
 
-    def scores(self, logits: Tensor) -> Tensor:
-        """`[B, N]`, the log of each label's votes on the logits' scale; -inf if nobody votes."""
+    def scores(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """The log of each label's votes, and each row's logsumexp.
+
+        The first is `[B, N]` on the logits' scale, and -inf if nobody votes.
+        """
         vote = self._kernel.vote(logits)
         # The kernel gives an own token the weight 1 - tau, which is divided out.
         scale = (vote.log_total + vote.logsumexp - math.log1p(-self._tau))[:, None]
-        return (vote.probs.log() + scale).masked_fill(scale == -math.inf, -math.inf)
+        scores = (vote.probs.log() + scale).masked_fill(scale == -math.inf, -math.inf)
+        return scores, vote.logsumexp
 
     def weights_of(self, tokens: Tensor) -> Tensor:
         """`[tokens, N]`: what each token's probability counts for, if it is among the top k."""

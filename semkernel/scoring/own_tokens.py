@@ -18,7 +18,7 @@ class OwnTokens:
 
     def scores(self, logits: Tensor) -> Tensor:
         """`[B, L, T]`, the logits of each label's own tokens, padded with -inf."""
-        own = logits.to(self.device, torch.float32)[:, self._ids]
+        own = logits.to(self.device)[:, self._ids].float()
         return own.masked_fill(self._is_padding, -math.inf)
 
     def likeliest(self, logits: Tensor) -> Tensor:

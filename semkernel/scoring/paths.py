@@ -28,18 +28,22 @@ class _Branch(NamedTuple):
     probability: float
 
 
-def path_probabilities(
-    spellings: Spellings, log_probs: Tensor, extend: Extend, prune: float = DEFAULT_PRUNE
+def path_scores(
+    spellings: Spellings, logits: Tensor, extend: Extend, prune: float = DEFAULT_PRUNE
 ) -> Tensor:
-    """Each label's probability along its paths, `[B, L]`, given the first token's `[B, V]`.
+    """The log of each label's probability along its paths, `[B, L]`, on the logits' scale.
 
     Branches are followed a token at a time. One is left out if it holds at most `prune` of the
     probability that is on the labels.
     """
     own = [token for tokens in spellings.own_tokens for token in tokens]
-    own_mass = log_probs[:, own].cpu().double().exp().sum(-1).tolist()
+    firsts = logits[:, [*own, *spellings.paths]].cpu().double()
+    # Only ratios matter below, so the rest of the vocabulary is never read.
+    shift = firsts.amax(-1, keepdim=True).nan_to_num(0, 0, 0)
+    relative = (firsts - shift).exp()
+    own_mass = relative[:, : len(own)].sum(-1).tolist()
     searches = [_Search(len(spellings.names), mass) for mass in own_mass]
-    first = log_probs[:, list(spellings.paths)].cpu().double().exp().tolist()
+    first = relative[:, len(own) :].tolist()
     for search, probabilities in zip(searches, first, strict=True):
         for node, probability in zip(spellings.paths.values(), probabilities, strict=True):
             search.reach(node, probability)
@@ -49,16 +53,16 @@ def path_probabilities(
         for row, search in enumerate(searches)
         for node, probability in search.take_likely(prune)
     ]:
-        logits = extend([Request(row, node.tokens) for row, node, _ in branches])
+        following = extend([Request(row, node.tokens) for row, node, _ in branches])
         steps = [(i, token) for i, (_, node, _) in enumerate(branches) for token in node.children]
-        at = tuple(torch.tensor(steps, device=logits.device).T)
-        step_probabilities = logits.float().log_softmax(-1)[at].cpu().double().exp().tolist()
+        at = tuple(torch.tensor(steps, device=following.device).T)
+        step_probabilities = following.float().log_softmax(-1)[at].cpu().double().exp().tolist()
         for (i, token), step in zip(steps, step_probabilities, strict=True):
             row, node, probability = branches[i]
             searches[row].reach(node.children[token], probability * step)
 
     found = torch.tensor([search.result() for search in searches], dtype=torch.float64)
-    return found.reshape(len(searches), len(spellings.names)).clamp(min=0)
+    return found.reshape(len(searches), len(spellings.names)).clamp(min=0).log() + shift
 
 
 class _Search:

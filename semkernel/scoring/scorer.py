@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from semkernel.ops import validation
-from semkernel.scoring.evidence import Evidence
+from semkernel.scoring.evidence import Evidence, finite_or_nan, logsumexp_of
 from semkernel.scoring.neighbours import Form, Neighbours
 from semkernel.scoring.own_tokens import OwnTokens
 from semkernel.scoring.recipe import Recipe
@@ -18,6 +18,20 @@ from semkernel.scoring.spellings import Spellings
 class Terms(NamedTuple):
     tokens: Tensor  # [N]
     weights: Tensor  # [N, L]: what each token's probability counts for with each label
+
+
+class Scored(NamedTuple):
+    scores: Tensor  # [B, L]; their softmax is the labels' probabilities
+    label_mass: Tensor  # [B]: the probability that the model put on the labels' own spellings
+    logsumexp: Tensor  # [B]: what was taken off the logits
+
+
+class _FirstToken(NamedTuple):
+    """On the scale of the logits."""
+
+    scores: Tensor  # [B, L]
+    own: Tensor  # [B, L], without the neighbours
+    logsumexp: Tensor | None  # [B], if a kernel has read the rows
 
 
 class Scorer:
@@ -50,28 +64,36 @@ class Scorer:
         other._neighbours = self._neighbours and self._neighbours.with_k(recipe.k)
         return other
 
-    def scores(self, evidence: Evidence) -> Tensor:
-        """`[B, L]`. Their softmax is the labels' probabilities."""
-        first = self.first_token_scores(evidence.log_probs)
-        return first.logaddexp(evidence.log_paths.to(first.device))
-
-    def label_mass(self, evidence: Evidence) -> Tensor:
-        """The probability that the model put on the labels' own spellings."""
-        own = self.own.scores(evidence.log_probs)
-        return own.exp().sum((1, 2)) + evidence.log_paths.to(own.device).exp().sum(-1)
+    def score(self, evidence: Evidence) -> Scored:
+        """It reads each row once."""
+        logits, paths = evidence.logits.to(self.own.device), evidence.log_paths.to(self.own.device)
+        first = self._first_token(logits)
+        if evidence.is_normalised:
+            logsumexp = paths.new_zeros(len(paths))
+        elif first.logsumexp is None:
+            logsumexp = logsumexp_of(logits)
+        else:
+            logsumexp = finite_or_nan(first.logsumexp)
+        shift = logsumexp[:, None]
+        label_mass = (first.own.logaddexp(paths) - shift).exp().sum(-1)
+        return Scored(first.scores.logaddexp(paths) - shift, label_mass, logsumexp)
 
     def first_token_scores(self, logits: Tensor) -> Tensor:
         """`[B, L]` on the scale of the logits."""
-        logits = logits.to(self.own.device, torch.float32)
+        return self._first_token(logits.to(self.own.device, torch.float32)).scores
+
+    def _first_token(self, logits: Tensor) -> _FirstToken:
         own = self.own.scores(logits).logsumexp(-1)
         if self._neighbours is None:
-            return own
-        votes = self._for_every_label(self._neighbours.scores(logits), -math.inf)
+            return _FirstToken(own, own, None)
+        votes, logsumexp = self._neighbours.scores(logits)
+        votes = self._for_every_label(votes, -math.inf)
         if self.recipe.cap is not None:
             # Or a common token that is faintly like one label would outweigh every own token.
             votes = votes.minimum(own + math.log(self.recipe.cap))
         nobody_votes = votes.isneginf().all(-1, keepdim=True)
-        return votes.logaddexp(own.where(self._adds_own_tokens(nobody_votes), -math.inf))
+        scores = votes.logaddexp(own.where(self._adds_own_tokens(nobody_votes), -math.inf))
+        return _FirstToken(scores, own, logsumexp)
 
     def terms(self, probs: Tensor, top: Tensor) -> Terms:
         """The terms of `first_token_scores` for one row's `[V]` probabilities and top tokens."""
