@@ -23,6 +23,7 @@ from semkernel.scoring.evidence import checked_prune
 from semkernel.scoring.labels import Labels, index_of_label, warn_of_low_mass, words_by_label
 from semkernel.scoring.paths import DEFAULT_PRUNE
 from semkernel.scoring.recipe import Method, Recipe
+from semkernel.scoring.scorer import Scorer
 
 Texts = Iterable[str | None]
 
@@ -132,8 +133,12 @@ class Classifier:
             multi_label, max_length, prune, backend,
         )  # fmt: skip
         self._may_choose_tau = tau is None and method != "constrained" and not multi_label
+        correction = Correction()
+        if opened := vars(self).pop("_opened", None):  # from `load`: its table is the one to build
+            opened.restore(self.reader)
+            recipe, correction = opened.recipe, opened.correction
         self._unfitted_recipe = recipe
-        self._adopt(recipe, Correction())
+        self._adopt(self.reader.scorers([recipe])[0], correction)
 
     @property
     def classes_(self) -> Any:
@@ -369,7 +374,8 @@ class Classifier:
         fitting.check_enough(len({text.strip() for text in texts} - {""}))
 
         probe = probe and answers is not None and self.reader.suits_a_probe(self.method)
-        readings = self.reader.read(texts, self.reader.scorers(recipes), progress, probe)
+        scorers = self.reader.scorers(recipes)
+        readings = self.reader.read(texts, scorers, progress, probe)
         warn_of_low_mass(readings.label_mass.tolist())
         rows = np.flatnonzero(~np.isnan(readings.probs).any((0, 2)))
         fitting.check_enough(len(rows))
@@ -380,7 +386,7 @@ class Classifier:
         else:
             hidden = None if readings.hidden is None else readings.hidden[rows]
             fit = fitting.with_answers(variants, y[rows], digests, hidden)
-        self._adopt(recipes[fit.variant], Correction(fit.chains, sorted(set(digests)), fit.probe))
+        self._adopt(scorers[fit.variant], Correction(fit.chains, sorted(set(digests)), fit.probe))
         return self
 
     def candidate_recipes(self) -> list[Recipe]:
@@ -450,13 +456,10 @@ class Classifier:
             >>> sk.Classifier.load("reviews.json", min_confidence=0.7).min_confidence
             0.7
         """
-        opened = persistence.Opened(path, model, options)
-        classifier = cls(opened.model, **opened.options)
-        if opened.open_prompt:
-            classifier.reader.restore_open_prompt(*opened.open_prompt)
-        opened.check(classifier.reader, strict)
-        classifier._unfitted_recipe = opened.recipe
-        classifier._adopt(opened.recipe, opened.correction)
+        opened = persistence.Opened(path, model, options, strict)
+        classifier = cls.__new__(cls)
+        vars(classifier)["_opened"] = opened
+        cls.__init__(classifier, opened.model, **opened.options)
         return classifier
 
     def backend_in_use(self) -> str:
@@ -475,10 +478,9 @@ class Classifier:
     def __repr__(self) -> str:
         return f"Classifier({self.model_name!r}, {list(self._words)}, method={self.method!r})"
 
-    def _adopt(self, recipe: Recipe, correction: Correction) -> None:
-        [self._scorer] = self.reader.scorers([recipe])
-        self.correction = correction
-        self.reader.prompts_for(recipe)  # now, and not at the first text
+    def _adopt(self, scorer: Scorer, correction: Correction) -> None:
+        self._scorer, self.correction = scorer, correction
+        self.reader.prompts_for(scorer.recipe)  # now, and not at the first text
 
 
 def _with_warnings(result: Predictions) -> Predictions:

@@ -51,7 +51,11 @@ class Opened:
     """A saved classifier with the caller's overrides, checked before any model loads."""
 
     def __init__(
-        self, path: str | os.PathLike[str] | Saved, model: Any, overrides: dict[str, Any]
+        self,
+        path: str | os.PathLike[str] | Saved,
+        model: Any,
+        overrides: dict[str, Any],
+        strict: bool,
     ) -> None:
         saved = path if isinstance(path, Saved) else Saved.read(path)
         name = "the saved classifier" if isinstance(path, Saved) else path
@@ -62,7 +66,7 @@ class Opened:
         try:
             self.recipe, self.correction = Recipe(**saved.recipe), _correction_of(saved)
             options = _prompt_options([Wording(**each) for each in saved.wordings])
-            self.open_prompt = _open_prompt_of(saved)
+            self._open_prompt = _open_prompt_of(saved)
         except (TypeError, LookupError, ValueError, AttributeError, ZeroDivisionError) as error:
             raise ValueError(f"{name} is damaged: {error!r}") from error
         if self.correction.probe and overrides.get("server") is not None:
@@ -73,15 +77,17 @@ class Opened:
         options |= {field: getattr(saved, field) for field in _PASSED_ON}
         self.model = saved.model if model is None else model
         self.options: dict[str, Any] = options | {"k": self.recipe.k} | overrides
-        self._saved, self._name = saved, name
+        self._saved, self._name, self._strict = saved, name, strict
 
-    def check(self, reader: Reader, strict: bool) -> None:
+    def restore(self, reader: Reader) -> None:
         """Raises, or warns, if `reader` has another model, prompt or labels than were saved."""
+        if self._open_prompt:
+            reader.restore_open_prompt(*self._open_prompt)
         now = identity.fingerprint(reader, self.recipe)
         if difference := identity.difference(self._saved, now):
-            if strict:
+            if self._strict:
                 raise ValueError(f"{self._name} does not fit: {difference}; fit it again")
-            warnings.warn(f"{self._name} may not fit: {difference}", SemkernelWarning, stacklevel=3)
+            warnings.warn(f"{self._name} may not fit: {difference}", SemkernelWarning, stacklevel=4)
 
 
 def _prompt_options(wordings: list[Wording]) -> dict[str, Any]:
