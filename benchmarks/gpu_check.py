@@ -49,7 +49,7 @@ def plan(device: str, benchmark_file: Path) -> list[list[Stage]]:
 
     def sanitizer(tool: str) -> Stage:
         command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1"]
-        command += ["--kernel-name", "regex=(scan|select|vote)_kernel"]
+        command += ["--kernel-name", "regex=(scan|select|dots|table|vote)_kernel"]
         command += [*PYTHON, "semkernel", "doctor", "--require=triton", "--require=cuda"]
         # Torch's allocator would hide a stray access inside a larger block.
         return Stage(
@@ -57,13 +57,14 @@ def plan(device: str, benchmark_file: Path) -> list[list[Stage]]:
         )
 
     suite = "tests/equivalence"
-    plain = [f"{suite}/test_{name}.py" for name in ("values", "layout", "properties")]
+    names = ("values", "layout", "properties", "sharing", "linear", "malformed")
+    plain = [f"{suite}/test_{name}.py" for name in names]
     benchmark = ["--suite", "offline" if on_gpu else "tiny", "--passes", "3" if on_gpu else "1"]
     benchmark += ["--device", device, "--output", str(benchmark_file)]
     return [
         [Stage("build", [*PYTHON, "semkernel", "doctor", "--build"], 120)],
         [
-            tests("equivalence", 8, *plain),
+            tests("equivalence", 8, *plain, "-m", "not hub"),
             tests("real shapes", 2, f"{suite}/test_real_shapes.py", "-m", "not hub"),
             tests("CUDA graphs and streams", 1, f"{suite}/test_gpu_manners.py"),
             tests("torch.compile and autograd", 2, f"{suite}/test_torch_manners.py"),

@@ -16,19 +16,25 @@ constexpr double kMaxGap = 700.0;
 enum class Dtype : int64_t { kFloat32, kFloat16, kBFloat16 };
 
 struct Problem {
-  const void* logits;  // [batch, vocab]
-  Dtype logits_dtype;
-  int64_t logits_stride;  // between rows, in elements
+  // The same for every call of one shape.
   int64_t batch;
   int64_t vocab;
   int64_t k;  // in 1..vocab
-
-  const int64_t* label_ids;  // [n_labels, ids_per_label], padded with repeats
   int64_t n_labels;
   int64_t ids_per_label;
+  Dtype logits_dtype;
+  int64_t with_totals;
+  int64_t stored_tiles;  // the prepared form's; 0 in the fused form
+  Dtype embeddings_dtype;
+  int64_t dim;  // the fused form's; 0 in the prepared form
+  double tau;
+  int64_t shares_weights;  // on a GPU: whether each distinct token's are computed once
 
-  float* probs;   // [batch, n_labels]
-  float* totals;  // [batch, 2]: log_total and logsumexp; null if not wanted
+  const void* logits;        // [batch, vocab]
+  int64_t logits_stride;     // between rows, in elements
+  float* probs;              // [batch, n_labels]
+  float* totals;             // [batch, 2]: log_total and logsumexp; null unless `with_totals`
+  const int64_t* label_ids;  // [n_labels, ids_per_label], padded with repeats
 
   // The prepared form: w(v, l) = exp(log_peak[v]) * tiles[tile_index[v, l / 32], l % 32].
   const float* log_peak;
@@ -37,10 +43,7 @@ struct Problem {
 
   // The fused form.
   const void* embeddings;  // [vocab, dim]; null in the prepared form
-  Dtype embeddings_dtype;
   int64_t embeddings_stride;
-  int64_t dim;
-  double tau;
 };
 
 // Storage types. `kInfinity` is the bit pattern of +inf; larger magnitudes are NaN.

@@ -1,15 +1,12 @@
 """The prepared form: w(v, l) does not depend on the input, so it is computed once."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-import torch
 from torch import Tensor
 
-from semkernel._utils.private.torch import KernelModule, buffers_of
-from semkernel.backends.base import LABEL_TILE, Result
-from semkernel.ops import dispatch, registration, validation
-from semkernel.ops.table import WeightTable
+from semkernel.backends.base import Result
+from semkernel.ops import validation
+from semkernel.ops.module import TableModule
 from semkernel.ops.weights import blocks_from_embeddings, blocks_from_weights
 from semkernel.reference import LabelTokenIds
 
@@ -40,12 +37,12 @@ def as_vote(result: Result) -> Vote:
     return Vote(result.probs, log_total, logsumexp)
 
 
-class SemanticSoftmax(KernelModule):
+class SemanticSoftmax(TableModule):
     """Semantic Softmax for a fixed set of labels, as a `torch.nn.Module`: the prepared form.
 
-    It computes the weights once, into a sparse table that its `state_dict` holds. It keeps no
-    reference to the embeddings, and differentiates the logits only. `.to()` moves the table, but
-    never casts it.
+    It computes the weights once, into a sparse table that its `state_dict` holds, with `k` and
+    `tau`. It keeps no reference to the embeddings, and differentiates the logits only. `.to()`
+    moves the table, but never casts it.
 
     Args:
         output_embeddings: `[V, d]`, the weight of the model's output head.
@@ -64,11 +61,6 @@ class SemanticSoftmax(KernelModule):
         tensor([0.5556, 0.4444])
     """
 
-    log_peak: Tensor
-    tile_index: Tensor
-    tiles: Tensor
-    label_ids: Tensor
-
     def __init__(
         self,
         output_embeddings: Tensor,
@@ -80,7 +72,7 @@ class SemanticSoftmax(KernelModule):
     ) -> None:
         validation.check_embeddings(output_embeddings)
         self._configure(output_embeddings, label_token_ids, k, backend)
-        self.tau: float | None = validation.checked_tau(tau)
+        self.tau = validation.checked_tau(tau)
         validation.check_label_values(self.label_ids, len(output_embeddings), output_embeddings)
         blocks = blocks_from_embeddings(output_embeddings.detach(), self.label_ids, self.tau)
         self._store(blocks, len(output_embeddings))
@@ -201,7 +193,7 @@ class SemanticSoftmax(KernelModule):
             >>> sk.SemanticSoftmax(torch.eye(4), [0, 1]).backend_in_use()
             'cpu'
         """
-        return dispatch.backend_in_use(self._table(), self.label_ids, self.k, self.backend)
+        return self._dispatcher().backend_in_use(self.k, self.backend)
 
     def extra_repr(self) -> str:
         """The hook behind `print(module)`.
@@ -218,44 +210,3 @@ class SemanticSoftmax(KernelModule):
             f"vocab={len(self.log_peak)}, labels={len(self.label_ids)}, "
             f"k={self.k}, tau={self.tau}, backend={self.backend!r}"
         )
-
-    def _configure(
-        self, per_token: Tensor, label_token_ids: LabelTokenIds, k: int | None, backend: str
-    ) -> None:
-        torch.nn.Module.__init__(self)
-        if per_token.is_meta:
-            raise ValueError("cannot prepare from a tensor on device meta: it holds no values")
-        validation.check_backend(backend)
-        self.backend = backend
-        self.k = validation.checked_k(k, len(per_token))
-        label_ids = validation.checked_label_ids(label_token_ids, len(per_token), per_token.device)
-        with torch.inference_mode(False):  # or backward could not save the buffers
-            self.register_buffer("label_ids", label_ids.clone())
-
-    def _store(self, blocks: Iterator[Tensor], vocab: int) -> None:
-        with torch.inference_mode(False):
-            table = WeightTable.pack(blocks, vocab, len(self.label_ids), self.label_ids.device)
-        for name, tensor in table._asdict().items():
-            self.register_buffer(name, tensor)
-
-    def _run(self, logits: Tensor, with_totals: bool) -> Result:
-        table, ids = self._table(), buffers_of(self)["label_ids"]
-        return registration.prepared(logits, table, ids, self.k, with_totals, self.backend)
-
-    def _table(self) -> WeightTable:
-        buffers = buffers_of(self)
-        return WeightTable(buffers["log_peak"], buffers["tile_index"], buffers["tiles"])
-
-    def _make_room_for(self, saved: dict[str, Any]) -> None:
-        """Take on another module's sizes, and check the indices that the kernels trust."""
-        validation.check_label_values(saved["label_ids"], len(self.log_peak))
-        if (
-            saved["tile_index"].shape != self.tile_index.shape
-            or saved["label_ids"].shape[:-1] != self.label_ids.shape[:-1]
-            or saved["tiles"].shape[1:] != (LABEL_TILE,)
-            or not 0 <= saved["tile_index"].min() <= saved["tile_index"].max() < len(saved["tiles"])
-            or any(saved[name].dtype != own.dtype for name, own in self.named_buffers())
-        ):
-            raise ValueError(f"the state_dict is damaged, or does not fit {self!r}")
-        self.tiles = self.tiles.new_empty(saved["tiles"].shape)
-        self.label_ids = self.label_ids.new_empty(saved["label_ids"].shape)

@@ -1,38 +1,40 @@
-// The C entry point: lends the kernel torch's thread pool and picks the instruction set.
-#include <torch/csrc/stable/c/shim.h>
-
-#include <new>
-
+// The C entry points. They pick the instruction set at run time.
 #include "solve.h"
+
+namespace semkernel {
+
+// `ISAS` in semkernel/backends/cpu.py.
+enum class Isa { kPortable, kAvx2, kAvx512, kNeon };
 
 namespace {
 
-void run_on_torch_threads(int n_workers, const std::function<void()>& worker) {
-  if (n_workers == 1) return worker();
-  auto call = [](int64_t, int64_t, void* context) {
-    (*static_cast<const std::function<void()>*>(context))();
-  };
-  // Allocating is the only thing a worker does that can throw.
-  if (torch_parallel_for(0, n_workers, 1, call, const_cast<std::function<void()>*>(&worker))) {
-    throw std::bad_alloc();
-  }
+// Null if this processor lacks the instructions.
+Solve* solver_for(Isa isa) {
+#if defined(__x86_64__)
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                        __builtin_cpu_supports("bmi");
+  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512bw") &&
+                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  if (isa == Isa::kAvx2 && has_avx2) return avx2::solve;
+  if (isa == Isa::kAvx512 && has_avx512) return avx512::solve;
+#elif defined(__aarch64__)
+  if (isa == Isa::kNeon) return neon::solve;
+#endif
+  return isa == Isa::kPortable ? portable::solve : nullptr;
 }
 
 }  // namespace
 
-// Returns false if memory ran out.
-SEMKERNEL_EXPORT bool semkernel_solve(const semkernel::Problem* problem, int n_threads,
-                                      [[maybe_unused]] bool allow_avx2) {
-  auto solve = semkernel::portable::solve;
-#ifdef __x86_64__
-  if (allow_avx2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    solve = semkernel::avx2::solve;
-  }
-#endif
+SEMKERNEL_EXPORT int semkernel_supports(Isa isa) { return solver_for(isa) != nullptr; }
+
+// `isa` is one that is supported.
+SEMKERNEL_EXPORT Status semkernel_solve(const Problem* problem, Isa isa,
+                                        ThreadPool::ParallelFor parallel_for, int n_threads) {
   try {
-    solve(*problem, {n_threads, run_on_torch_threads});
-    return true;
-  } catch (const std::bad_alloc&) {
-    return false;
+    return solver_for(isa)(*problem, {parallel_for, n_threads});
+  } catch (const std::exception&) {
+    return Status::kOutOfMemory;
   }
 }
+
+}  // namespace semkernel

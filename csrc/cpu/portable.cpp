@@ -1,38 +1,25 @@
-// The kernel for any processor: plain loops that compilers turn into SSE2 or NEON.
+// The kernel for any processor, with no intrinsics.
 #include "numbers.h"
 
 #define SEMKERNEL_ISA portable
 
 namespace semkernel::portable {
+constexpr int kVectorBytes = 16, kRegisters = 16;
+}
 
-using Floats = float __attribute__((vector_size(16)));
-using Ints = int32_t __attribute__((vector_size(16)));
+#include "vectors.h"
 
-template <typename T>
-Floats load(const T* x) {
+namespace semkernel::portable {
+
+template <typename Half>
+Floats load(const Half* x) {
   return Floats{to_float(x[0]), to_float(x[1]), to_float(x[2]), to_float(x[3])};
 }
 
-inline float sum_lanes(Floats x) { return (x[0] + x[2]) + (x[1] + x[3]); }
-inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
-
-template <typename T>
-int32_t group_max(const T* group) {
-  typename T::Bits best = kKeyOfMinusInf<T>;
-  for (int i = 0; i < kGroup; ++i) best = std::max(best, key_of(group[i]));
-  return best;
-}
-
-template <typename T>
-uint64_t group_above(const T* group, int32_t key) {
+template <typename Keys, typename Key>
+uint64_t lanes_above(Keys keys, Key key) {
   uint64_t mask = 0;
-  for (int i = 0; i < kGroup; ++i) mask |= uint64_t{key_of(group[i]) > key} << i;
-  return mask;
-}
-
-inline uint64_t keys_above(const int32_t* keys, int32_t key) {
-  uint64_t mask = 0;
-  for (int i = 0; i < kGroup; ++i) mask |= uint64_t{keys[i] > key} << i;
+  for (int i = 0; i < kLanesOf<Key>; ++i) mask |= uint64_t{keys[i] > key} << i;
   return mask;
 }
 

@@ -2,54 +2,57 @@
 //
 // Bytes, for a row: all V logits are read, once, and V / 64 keys are written. Unless k is the whole
 // vocabulary, nothing else reads a whole row. The pass is bound by memory bandwidth, and at large
-// batches is most of the prepared form's time.
+// batches is most of either form's time.
 //
-// Maxima are taken with SIMD on integer keys, so half types are never converted, behind a software
-// prefetch. The logsumexp is an online softmax that skips groups too far down to matter.
+// Maxima are taken on integer keys, so half types are never converted. The logsumexp is an online
+// softmax in the same loop, where its arithmetic hides behind the loads.
 #pragma once
+
+#include "simd.h"
 
 namespace semkernel::SEMKERNEL_ISA {
 
-constexpr int kLanes = sizeof(Floats) / sizeof(float);
+// A block is as many groups as make one vector of maxima.
+template <typename T>
+constexpr int kBlock = kLanesOf<T> * kGroup;
 
-// exp(x) for x up to 80, to a relative 3e-6; anything below -80 counts as -80.
-// Range reduction to 2^n * 2^f, then a polynomial of degree 4 for f in [-0.5, 0.5].
-inline Floats exp_lanes(Floats x) {
-  constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
-  constexpr float kLog2e = 1.44269504f;
-  x = max(x, Floats{} - 80.0f);
-  const Floats rounded = x * kLog2e + kRounder;
-  const Floats f = x * kLog2e - (rounded - kRounder);
-  const Floats two_to_f =
-      1.0f + f * (0.693124193f + f * (0.240240986f + f * (0.0559064248f + f * 0.00958285322f)));
-  return (Floats)((Ints)two_to_f + ((Ints)rounded << 23));
-}
-
-// A row of logits in whole groups: the last one is a copy, padded with -inf.
+// A row of logits in whole blocks: the last one is a copy, padded with -inf.
 template <typename T>
 class Row {
  public:
   Row(const Problem& problem, int64_t row)
       : logits_(static_cast<const T*>(problem.logits) + row * problem.logits_stride),
-        n_whole_(problem.vocab / kGroup) {
-    std::fill_n(tail_, kGroup, T{static_cast<typename T::Bits>(T::kInfinity | ~kMagnitude<T>)});
-    std::copy_n(logits_ + n_whole_ * kGroup, problem.vocab % kGroup, tail_);
+        n_whole_(problem.vocab / kBlock<T> * kBlock<T>),
+        n_left_(problem.vocab - n_whole_) {}
+
+  // The logits from `token` to the end of its block.
+  const T* from(int64_t token) {
+    if (token < n_whole_) [[likely]]
+      return logits_ + token;
+    if (!has_tail_) copy_tail();
+    return tail_ + (token - n_whole_);
   }
 
-  const T* group(int64_t index) const {
-    return index < n_whole_ ? logits_ + index * kGroup : tail_;
-  }
-  float operator[](int64_t token) const { return to_float(logits_[token]); }
+  T operator[](int64_t token) const { return logits_[token]; }
 
  private:
+  // Not before it is needed, or the scan would begin with a cache miss at the far end of the row.
+  void copy_tail() {
+    const T minus_inf{static_cast<typename T::Bits>(T::kInfinity | ~kMagnitude<T>)};
+    std::fill(std::copy_n(logits_ + n_whole_, n_left_, tail_), std::end(tail_), minus_inf);
+    has_tail_ = true;
+  }
+
   const T* logits_;
-  int64_t n_whole_;
-  T tail_[kGroup];
+  int64_t n_whole_, n_left_;
+  bool has_tail_ = false;
+  T tail_[kBlock<T>];
 };
 
 // The online softmax's state: sum * exp(shift), for sums that would leave the range of a double.
+// An empty one has a finite shift, since -inf less -inf is NaN.
 struct ExpSum {
-  float shift = -kInf;
+  float shift = std::numeric_limits<float>::lowest();
   double sum = 0;
 
   void add(ExpSum other) {
@@ -58,34 +61,63 @@ struct ExpSum {
   }
 };
 
-template <typename T>
-void prefetch_group(const T* group, int bytes_ahead = 0) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(group) + bytes_ahead;
-  for (size_t line = 0; line < kGroup * sizeof(T); line += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(address + line));
+// Stores a block's maxima. If it is wanted, the lanes of the result add up to sum(exp(z - shift)).
+template <typename T, bool kSumExp>
+Floats scan_block(const T* block, typename T::Bits* maxima, float shift) {
+  decltype(load_keys(block)) lane_maxima[kLanesOf<T>];
+  Floats terms[2] = {};
+  // Unrolled, the loads would leave their order, and the hardware's prefetcher lose the stream.
+#pragma GCC unroll 1
+  for (auto& largest : lane_maxima) {
+    // A hardware prefetcher stops at the end of a page. One line for each group starts it on the
+    // next, and measures faster than fetching every line.
+    __builtin_prefetch(reinterpret_cast<const char*>(block) + 4096, 0, 2);
+    auto best = load_keys(block);
+#pragma GCC unroll 16
+    for (int i = kLanesOf<T>; i < kGroup; i += kLanesOf<T>)
+      best = Max()(best, load_keys(block + i));
+    largest = best;
+    if constexpr (kSumExp) {
+#pragma GCC unroll 16
+      for (int i = 0; i < kGroup / kLanes; ++i)
+        terms[i % 2] += exp_lanes(load(block + i * kLanes) - shift);
+    }
+    block += kGroup;
   }
+  store(maxima, reduce_each<Max>(lane_maxima));
+  return terms[0] + terms[1];
 }
 
 template <typename T, bool kSumExp>
-ExpSum scan(const Row<T>& row, int64_t first_group, int64_t end_group, int32_t* maxima) {
-  constexpr int kPrefetchBytes = 4096;  // one page, where the hardware's prefetcher stops
-  constexpr float kHeadroom = 4;        // spares an ascending row a rescaling for each group
-  constexpr float kNegligible = -36;    // 2^30 such terms add up to less than 1e-6
+ExpSum scan(Row<T>& row, int64_t first_block, int64_t end_block, typename T::Bits* maxima) {
+  // The shift may trail the largest logit by this much, so a block is seldom summed twice.
+  constexpr float kHeadroom = 16;
+  constexpr int kBlocksInFloat = 16;  // then the sum goes on in double
+  typename T::Bits largest = kKeyOfMinusInf<T>;
   ExpSum total;
-  for (int64_t index = first_group; index < end_group; ++index) {
-    const T* group = row.group(index);
-    prefetch_group(group, kPrefetchBytes);
-    maxima[index] = group_max(group);
+  Floats pending = {};
+  const auto flush = [&] {
+    total.sum += reduce<Sum>(pending);
+    pending = Floats{};
+  };
+  for (int64_t index = first_block; index < end_block; ++index) {
+    const T* block = row.from(index * kBlock<T>);
+    auto* block_maxima = maxima + index * kLanesOf<T>;
+    Floats terms = scan_block<T, kSumExp>(block, block_maxima, total.shift);
     if constexpr (kSumExp) {
-      const float largest = value_of<T>(maxima[index]);
-      if (largest - total.shift > kHeadroom) total.add({largest, 0});
-      if (largest - total.shift > kNegligible) {
-        Floats terms{};
-        for (int i = 0; i < kGroup; i += kLanes) terms += exp_lanes(load(group + i) - total.shift);
-        total.sum += sum_lanes(terms);
+      if (lanes_above(load(block_maxima), largest)) {
+        largest = reduce<Max>(load(block_maxima));
+        if (value_of<T>(largest) - total.shift > kHeadroom) {
+          flush();
+          total.add({value_of<T>(largest), 0});
+          terms = scan_block<T, true>(block, block_maxima, total.shift);
+        }
       }
+      pending += terms;
+      if (index % kBlocksInFloat == 0) flush();
     }
   }
+  flush();
   return total;
 }
 

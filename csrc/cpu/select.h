@@ -1,7 +1,7 @@
 // Pass 2, an exact top k in two stages: the k best groups hold the k best tokens.
 //
-// Bytes, for a row: its V / 64 keys, from cache, and the logits of about k groups, which at the
-// default sizes is 2% of what the scan reads.
+// Bytes, for a row: its V / 64 keys and the logits of about k groups, all from cache. At the
+// default sizes that is 4% of what the scan reads.
 //
 // Nothing is sorted. Each stage bisects for a threshold that k integer keys reach, and walks the
 // set bits of a SIMD comparison's mask. Lists stay in order of id, which settles ties.
@@ -11,99 +11,166 @@
 
 namespace semkernel::SEMKERNEL_ISA {
 
-inline int64_t count_above(const int32_t* keys, int64_t n, int32_t threshold) {
-  int32_t count = 0;
-  for (int64_t i = 0; i < n; ++i) count += keys[i] > threshold;
-  return count;
-}
+struct Candidate {
+  int32_t token;
+  float logit;
+};
+
+// Memory that is written before it is read, and so is not cleared. Growing it drops its contents.
+template <typename Item>
+class Scratch {
+ public:
+  Item* reserve(int64_t size) {
+    if (size > capacity_) items_.reset(new Item[capacity_ = size]);
+    return items_.get();
+  }
+
+ private:
+  std::unique_ptr<Item[]> items_;
+  int64_t capacity_ = 0;
+};
 
 // The best keys: all above `threshold`, and the first `ties` of those equal to it.
 struct Cut {
   int32_t threshold;
   int64_t ties;
-
-  bool admits(int32_t key) { return key > threshold || (key == threshold && ties-- > 0); }
 };
 
-// Bisects for a cut that keeps between k and `capacity` of the keys in [low, high], or all of them.
-inline Cut find_cut(const int32_t* keys, int64_t n, int32_t low, int32_t high, int64_t k,
-                    int64_t capacity) {
-  int64_t from_low = count_above(keys, n, low - 1);
+// Bisects for a cut that keeps k to `capacity` keys. There are `n` in [low, high], none is higher,
+// and `keys` is whole groups.
+template <typename Key>
+Cut find_cut(std::span<const Key> keys, int32_t low, int32_t high, int64_t n, int64_t k,
+             int64_t capacity) {
   int64_t above_high = 0;
-  while (from_low > capacity) {
+  while (n > capacity) {
     if (low == high) return {low, k - above_high};
-    const int32_t middle = (int64_t{low} + high + 1) >> 1;
-    const int64_t count = count_above(keys, n, middle - 1);
+    const int32_t middle = (int64_t{low} + high) >> 1;
+    int64_t count = 0;
+    for (size_t i = 0; i < keys.size(); i += kGroup) {
+      count += std::popcount(group_above(&keys[i], Key(middle)));
+    }
     if (count >= k) {
-      low = middle;
-      from_low = count;
+      low = middle + 1;
+      n = count;
     } else {
-      high = middle - 1;
+      high = middle;
       above_high = count;
     }
   }
-  return {low, from_low};
+  return {low, n};
 }
 
-template <typename Visit>
-void for_each_bit(uint64_t mask, Visit visit) {
-  for (; mask; mask &= mask - 1) visit(std::countr_zero(mask));
+// Appends `base` plus the position of each set bit, and may overwrite kUnroll places more.
+// How many bits are set cannot be predicted, but it is seldom more than kUnroll.
+template <int kUnroll>
+SEMKERNEL_INLINE int32_t* append_bits(int32_t* list, uint64_t mask, int32_t base) {
+  int32_t* const end = list + std::popcount(mask);
+  do {
+    for (int i = 0; i < kUnroll; ++i, mask &= mask - 1) *list++ = base + std::countr_zero(mask);
+  } while (mask);
+  return end;
 }
 
+template <typename T>
 class Selector {
  public:
-  // `maxima` is padded to a multiple of kGroup, and `largest` is the key of a finite logit.
-  template <typename T>
-  const std::vector<int32_t>& top_tokens(const Row<T>& row, const int32_t* maxima, int64_t n_groups,
-                                         int32_t largest, int64_t k) {
-    const int32_t threshold = pick_groups<T>(maxima, n_groups, largest, k);
-    for (int32_t group : groups_) prefetch_group(row.group(group));
+  using Key = typename T::Bits;
+  static constexpr Key kMinusInf = kKeyOfMinusInf<T>;
 
-    tokens_.clear();
-    keys_.clear();
-    int64_t ties = k;  // later tokens that only equal the threshold cannot make the top k
-    for (int32_t group : groups_) {
-      const T* logits = row.group(group);
-      for_each_bit(group_above(logits, ties > 0 ? threshold - 1 : threshold), [&](int i) {
-        tokens_.push_back(group * kGroup + i);
-        keys_.push_back(key_of(logits[i]));
-        ties -= keys_.back() == threshold;
-      });
+  explicit Selector(const Problem& problem)
+      : k_(problem.k),
+        n_maxima_(count_maxima(problem)),
+        n_columns_(std::min(n_maxima_, ceil_div(4 * k_, kGroup) * kGroup)) {}
+
+  // Whole groups of them, the last padded with -inf.
+  static int64_t count_maxima(const Problem& problem) {
+    return ceil_div(problem.vocab, kGroup * kGroup) * kGroup;
+  }
+
+  // Folds the maxima into about 4 k columns, and returns the row's largest key. A threshold that k
+  // columns reach is reached by k groups and seldom many more, and is far quicker to find.
+  Key fold(const Key* maxima) {
+    Key* columns = columns_.reserve(n_columns_);
+    auto largest = load(maxima), smallest = decltype(largest){} + kMagnitude<T>;
+    for (int64_t i = 0; i < n_columns_; i += kLanesOf<Key>) {
+      auto column = load(maxima + i);
+      for (int64_t j = i + n_columns_; j < n_maxima_; j += n_columns_) {
+        column = Max()(column, load(maxima + j));
+      }
+      store(columns + i, column);
+      largest = Max()(largest, column);
+      smallest = Min()(smallest, column == kMinusInf ? smallest : column);
     }
+    smallest_ = reduce<Min>(smallest);
+    return largest_ = reduce<Max>(largest);
+  }
 
-    Cut cut = find_cut(keys_.data(), keys_.size(), threshold, largest, k, k);
-    size_t n_kept = 0;
-    for (size_t i = 0; i < keys_.size(); ++i) {
+  // The top k, less any at -inf. It follows `fold`, for a row whose largest logit is finite.
+  std::span<const Candidate> top_tokens(Row<T>& row, const Key* maxima) {
+    const Key threshold = find_threshold();
+    const std::span groups = list_reaching<4>(
+        groups_, threshold, n_maxima_ / kGroup, [](int64_t i) { return i * kGroup; },
+        [&](int64_t group) { return maxima + group; });
+    for (int32_t group : groups) {
+      const T* logits = row.from(group * kGroup);
+      for (int i = 0; i < kGroup; i += 64 / sizeof(T)) __builtin_prefetch(logits + i);
+    }
+    const std::span tokens = list_reaching<2>(
+        tokens_, threshold, groups.size(), [&](int64_t i) { return groups[i] * kGroup; },
+        [&](int64_t token) { return row.from(token); });
+
+    const int64_t n = tokens.size(), n_keys = ceil_div(n, kGroup) * kGroup;
+    Key* keys = keys_.reserve(n_keys);
+    for (int64_t i = 0; i < n; ++i) keys[i] = key_of(row[tokens[i]]);
+    std::fill(keys + n, keys + n_keys, kMinusInf);
+    Cut cut = find_cut<Key>({keys, keys + n_keys}, threshold, largest_, n, k_, k_);
+
+    Candidate* top = top_.reserve(k_ + 1);
+    int64_t n_kept = 0;
+    for (int64_t i = 0; i < n; ++i) {
       // Branch-free compaction: whether a key is kept cannot be predicted.
-      tokens_[n_kept] = tokens_[i];
-      n_kept += cut.admits(keys_[i]);
+      top[n_kept] = {tokens[i], to_float(row[tokens[i]])};
+      const bool ties = keys[i] == cut.threshold;
+      n_kept += (keys[i] > cut.threshold) | (ties & (cut.ties > 0));
+      cut.ties -= ties;
     }
-    tokens_.resize(n_kept);
-    return tokens_;
+    return {top, top + n_kept};
   }
 
  private:
-  // Fills `groups_`, and returns a key that every token of the top k reaches, unless it is -inf.
-  template <typename T>
-  int32_t pick_groups(const int32_t* maxima, int64_t n_groups, int32_t largest, int64_t k) {
-    constexpr int32_t kLowestFinite = kKeyOfMinusInf<T> + 1;
-    int32_t smallest = largest;
-    for (int64_t i = 0; i < n_groups; ++i) smallest = std::min(smallest, maxima[i]);
-    const int32_t low = n_groups < k ? kLowestFinite : std::max(smallest, kLowestFinite);
-    // An eighth more groups, read once, cost less than the bisection steps that would shed them,
-    // each of which reads every maximum.
-    Cut cut = find_cut(maxima, n_groups, low, largest, k, k + k / 8);
-    groups_.clear();
-    for (int64_t base = 0; base < n_groups; base += kGroup) {
-      for_each_bit(keys_above(maxima + base, cut.ties > 0 ? cut.threshold - 1 : cut.threshold),
-                   [&](int i) {
-                     if (cut.admits(maxima[base + i])) groups_.push_back(base + i);
-                   });
+  // A key that every token of the top k reaches, unless it is -inf.
+  Key find_threshold() {
+    const std::span<const Key> columns(columns_.reserve(n_columns_), n_columns_);
+    int64_t n_finite = 0;
+    for (int64_t i = 0; i < n_columns_; i += kGroup) {
+      n_finite += std::popcount(group_above(&columns[i], kMinusInf));
     }
-    return cut.threshold;
+    if (n_finite < k_) return kMinusInf + 1;
+    // A few more groups, read once, cost less than the bisection steps that would shed them.
+    return find_cut(columns, smallest_, largest_, n_finite, k_, k_ + k_ / 16).threshold;
   }
 
-  std::vector<int32_t> groups_, tokens_, keys_;
+  // The positions whose keys reach the threshold, in `n_runs` runs of 64.
+  template <int kUnroll, typename Start, typename At>
+  std::span<const int32_t> list_reaching(Scratch<int32_t>& scratch, Key threshold, int64_t n_runs,
+                                         Start start, At at) const {
+    int32_t *const list = scratch.reserve(n_runs * kGroup + kUnroll), *end = list;
+    int64_t i = 0;
+    for (; i < n_runs && end - list < k_; ++i) {
+      end = append_bits<kUnroll>(end, group_above(at(start(i)), Key(threshold - 1)), start(i));
+    }
+    // Once k are listed, a later one that only equals the threshold has lost the tie.
+    for (; i < n_runs; ++i) {
+      end = append_bits<kUnroll>(end, group_above(at(start(i)), threshold), start(i));
+    }
+    return {list, end};
+  }
+
+  int64_t k_, n_maxima_, n_columns_;
+  Key smallest_, largest_;  // no finite column is outside them
+  Scratch<Key> columns_, keys_;
+  Scratch<int32_t> groups_, tokens_;
+  Scratch<Candidate> top_;
 };
 
 }  // namespace semkernel::SEMKERNEL_ISA

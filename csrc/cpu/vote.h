@@ -1,12 +1,12 @@
 // Pass 3, the vote: s(l) = sum of exp(z_v - max z) * w(v, l), and each label's share of it.
 //
-// Bytes, for each top token: 4 of the prepared table to learn whether it votes, and if so an index
-// and at most 128 bytes for each tile of labels. For each row, L probabilities are written.
+// Bytes, for each top token: 4 of the table to learn whether it votes, and if so an index and at
+// most 128 bytes for each tile of labels. For each row, L probabilities are written.
 //
-// The sum is an online softmax, in double.
+// Voters are summed in batches, in float registers, and the batches by an online softmax in double.
 #pragma once
 
-#include "scan.h"
+#include "rows.h"
 
 namespace semkernel::SEMKERNEL_ISA {
 
@@ -14,86 +14,116 @@ inline bool is_repeat(const int64_t* ids, int64_t position) {
   return std::find(ids, ids + position, ids[position]) != ids + position;
 }
 
-// Each label's votes, held relative to the best voter so far, so that none underflows.
+inline float logit_at(const Problem& problem, int64_t row, int64_t token) {
+  return with_type(problem.logits_dtype, [&]<typename T>(T) {
+    return to_float(static_cast<const T*>(problem.logits)[row * problem.logits_stride + token]);
+  });
+}
+
+// One row's votes for each label, held relative to the best voter so far, so that none underflows.
 class Accumulator {
  public:
   explicit Accumulator(const Problem& problem)
       : problem_(problem), votes_(ceil_div(problem.n_labels, kLabelTile) * kLabelTile) {}
 
-  void clear() {
-    std::fill(votes_.begin(), votes_.end(), 0.0);
-    shift_ = -kInf;
+  // Adds the votes of `n` tokens. The i-th has row `row_of(i)` of the table, and a logit that is
+  // `gap_of(i)` above the largest. `Table` has `log_peak(row)` and `tile(row, tile)`.
+  template <typename Table, typename RowOf, typename GapOf>
+  void add(Table& table, int64_t n, RowOf row_of, GapOf gap_of) {
+    int32_t rows[kBatch];
+    double scores[kBatch];
+    for (int64_t i = 0; i < n;) {
+      int n_voters = 0;
+      double best = -kInf;
+      for (; i < n && n_voters < kBatch; ++i) {
+        const int32_t row = row_of(i);
+        const float log_peak = table.log_peak(row);
+        if (log_peak == -kInf) continue;
+        const double gap = gap_of(i);
+        if (gap < -kMaxGap) continue;
+        rows[n_voters] = row;
+        best = std::max(best, scores[n_voters++] = gap + log_peak);
+      }
+      if (n_voters > 0) add_batch(table, rows, scores, n_voters, best);
+    }
   }
+
+  void write(int64_t row, RowState state) {
+    const bool nobody_votes = shift_ == -kInf;
+    if (nobody_votes && state.has_distribution()) add_own_tokens(row);
+    double total = 0;
+    for (int64_t label = 0; label < problem_.n_labels; ++label) total += votes_[label];
+    // 0 times infinity gives the NaN of a row where no label has any probability.
+    const double scale = 1 / total;
+    float* probs = problem_.probs + row * problem_.n_labels;
+    for (int64_t label = 0; label < problem_.n_labels; ++label)
+      probs[label] = votes_[label] * scale;
+
+    if (!problem_.totals) return;
+    float* totals = problem_.totals + 2 * row;
+    if (state.has_distribution()) {
+      totals[0] = nobody_votes ? -kInf : shift_ + std::log(total) - state.log_sum;
+      totals[1] = state.largest + state.log_sum;
+    } else {
+      totals[0] = totals[1] = state.largest > 0 ? kNaN : -kInf;
+    }
+  }
+
+ private:
+  static constexpr int kBatch = 128;  // short enough for a float sum
+  static constexpr int kVectorsInTile = kLabelTile / kLanes;
 
   // Admits a voter of strength exp(score), and returns the factor for its weights.
   double admit(double score) {
-    if (score > shift_) {
+    if (score <= shift_) return std::exp(score - shift_);
+    if (shift_ > -kInf) {
       const double rescale = std::exp(shift_ - score);
       for (double& vote : votes_) vote *= rescale;
-      shift_ = score;
     }
-    return std::exp(score - shift_);
+    shift_ = score;
+    return 1;
   }
 
-  double* votes() { return votes_.data(); }
-  bool empty() const { return shift_ == -kInf; }
+  template <typename Table>
+  void add_batch(Table& table, const int32_t* rows, const double* scores, int n, double best) {
+    float factors[kBatch] = {};
+    for (int i = 0; i < n; ++i) factors[i] = scores[i] - best;
+    for (int i = 0; i < n; i += kLanes) {
+      const Floats x = load_as<Floats>(factors + i);
+      store(factors + i, x < kLeastExponent ? Floats{} : exp_lanes(x));
+    }
+    const double scale = admit(best);
+    for (size_t first = 0; first < votes_.size(); first += kLabelTile) {
+      Floats sums[kVectorsInTile] = {};
+      for (int i = 0; i < n; ++i) {
+        const float* weights = table.tile(rows[i], first / kLabelTile);
+#pragma GCC unroll 8
+        for (int j = 0; j < kVectorsInTile; ++j) {
+          sums[j] += factors[i] * load_as<Floats>(weights + j * kLanes);
+        }
+      }
+      float added[kLabelTile];
+      for (int j = 0; j < kVectorsInTile; ++j) store(added + j * kLanes, sums[j]);
+      for (int j = 0; j < kLabelTile; ++j) votes_[first + j] += scale * added[j];
+    }
+  }
 
   // The constrained softmax, for a row where nobody votes.
-  template <typename T>
-  void add_own_tokens(const Row<T>& row) {
+  void add_own_tokens(int64_t row) {
     for (int64_t label = 0; label < problem_.n_labels; ++label) {
       const int64_t* ids = problem_.label_ids + label * problem_.ids_per_label;
       for (int64_t i = 0; i < problem_.ids_per_label; ++i) {
-        if (row[ids[i]] == -kInf || is_repeat(ids, i)) continue;
-        const double share = admit(row[ids[i]]);
+        const float logit = logit_at(problem_, row, ids[i]);
+        if (logit == -kInf || is_repeat(ids, i)) continue;
+        const double share = admit(logit);
         votes_[label] += share;
       }
     }
   }
 
-  // Writes the probabilities, NaN if the accumulator is empty, and returns the log of the total.
-  double write(float* probs) const {
-    double total = 0;
-    for (int64_t label = 0; label < problem_.n_labels; ++label) total += votes_[label];
-    for (int64_t label = 0; label < problem_.n_labels; ++label)
-      probs[label] = votes_[label] / total;
-    return shift_ + std::log(total);
-  }
-
- private:
   const Problem& problem_;
   std::vector<double> votes_;
   double shift_ = -kInf;
-};
-
-struct Voter {
-  int32_t token;
-  double gap;  // its logit less the row's largest
-};
-
-// The prepared form: weights come from the table.
-class TableVote {
- public:
-  explicit TableVote(const Problem& problem) : problem_(problem) {}
-
-  bool may_vote(int32_t token) const { return problem_.log_peak[token] > -kInf; }
-
-  void add(const std::vector<Voter>& voters, Accumulator& accumulator) const {
-    const int64_t n_tiles = ceil_div(problem_.n_labels, kLabelTile);
-    for (const Voter& voter : voters) {
-      const double factor = accumulator.admit(voter.gap + problem_.log_peak[voter.token]);
-      for (int64_t tile = 0; tile < n_tiles; ++tile) {
-        const int64_t index = problem_.tile_index[voter.token * n_tiles + tile];
-        if (index == 0) continue;
-        const float* weights = problem_.tiles + index * kLabelTile;
-        double* votes = accumulator.votes() + tile * kLabelTile;
-        for (int i = 0; i < kLabelTile; ++i) votes[i] += factor * weights[i];
-      }
-    }
-  }
-
- private:
-  const Problem& problem_;
 };
 
 }  // namespace semkernel::SEMKERNEL_ISA

@@ -18,19 +18,26 @@ Kernel pick_select(const Problem& problem, const Plan& plan) {
                                                   : select_kernel<T, kMaxK>;
 }
 
+template <typename E, typename Load>
+Kernel pick_product(const Problem& problem) {
+  return problem.shares_weights ? dots_kernel<E, Load> : fused_vote_kernel<E, Load>;
+}
+
+// The kernel that reads the embeddings.
 template <typename E>
-Kernel pick_fused_vote(const Problem& problem) {
+Kernel pick_product(const Problem& problem) {
   const bool aligned = reinterpret_cast<uintptr_t>(problem.embeddings) % 16 == 0 &&
                        problem.embeddings_stride % Packet<E>::kSize == 0 &&
                        problem.dim % Packet<E>::kSize == 0;
-  return aligned ? fused_vote_kernel<E, Packet<E>> : fused_vote_kernel<E, Single<E>>;
+  return aligned ? pick_product<E, Packet<E>>(problem) : pick_product<E, Single<E>>(problem);
 }
 
-cudaError_t launch_all(const Problem& problem, const Plan& plan, bool use_pdl,
-                       cudaStream_t stream) {
+cudaError_t launch_all(Problem problem, const Plan& plan, bool use_pdl, cudaStream_t stream) {
   // Grids are flat: only their first axis may pass 65,535.
+  cudaError_t error = cudaSuccess;
   const auto launch = [&](Kernel kernel, int64_t n_warps, int threads) {
-    if (n_warps > UINT_MAX) return cudaErrorInvalidConfiguration;
+    if (n_warps > UINT_MAX) error = cudaErrorInvalidConfiguration;
+    if (error != cudaSuccess) return;
     cudaLaunchAttribute pdl{};
     pdl.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     pdl.val.programmaticStreamSerializationAllowed = 1;
@@ -40,22 +47,33 @@ cudaError_t launch_all(const Problem& problem, const Plan& plan, bool use_pdl,
     config.stream = stream;
     config.attrs = &pdl;
     config.numAttrs = use_pdl;
-    return cudaLaunchKernelEx(&config, kernel, problem, plan);
+    error = cudaLaunchKernelEx(&config, kernel, problem, plan);
   };
 
-  const cudaError_t error = with_type(problem.logits_dtype, [&]<typename T>(T) {
-    const cudaError_t error =
-        launch(pick_scan<T>(plan), problem.batch * plan.scan_warps, kScanThreads);
-    if (error != cudaSuccess) return error;
-    return launch(pick_select<T>(problem, plan), problem.batch * kSelectWarps, kSelectThreads);
+  with_type(problem.logits_dtype, [&]<typename T>(T) {
+    launch(pick_scan<T>(plan), problem.batch * plan.scan_warps, kScanThreads);
+    launch(pick_select<T>(problem, plan), problem.batch * kSelectWarps, kSelectThreads);
   });
-  if (error != cudaSuccess || plan.vote_in_select) return error;
+  if (plan.vote_in_select) return error;
 
-  const Kernel vote = problem.embeddings
-                          ? with_type(problem.embeddings_dtype,
-                                      [&]<typename E>(E) { return pick_fused_vote<E>(problem); })
-                          : table_vote_kernel;
-  return launch(vote, problem.batch * plan.n_parts * plan.label_blocks, kVoteThreads);
+  Kernel vote = table_vote_kernel;
+  if (problem.embeddings) {
+    const Kernel product = with_type(problem.embeddings_dtype,
+                                     [&]<typename E>(E) { return pick_product<E>(problem); });
+    if (problem.shares_weights) {
+      launch(product, plan.table_warps, kVoteThreads);
+      launch(table_kernel, plan.table_warps, kVoteThreads);
+      // From here on this is the prepared form.
+      problem.log_peak = plan.log_peak;
+      problem.tile_index = plan.tile_index;
+      problem.tiles = plan.tiles;
+      problem.stored_tiles = plan.stored_tiles;
+    } else {
+      vote = product;
+    }
+  }
+  launch(vote, problem.batch * plan.n_parts * plan.label_blocks, kVoteThreads);
+  return error;
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The fused form's weights: w(v, l) from the embeddings of 4 tokens and 8 labels for each warp.
+// The fused form for few rows: w(v, l) from the embeddings of 4 tokens and 8 labels for each warp.
 //
 // Bytes, for each such block: 12 rows of d elements, once for each id that a label may have. The
 // labels' rows are the same for every block, so they come from L2.
@@ -22,6 +22,11 @@ struct Single {
   __device__ static Single load(const E* x) { return {*x}; }
   __device__ float operator[](int) const { return to_float(element); }
 };
+
+__device__ inline float cosine_from(float dot, float token_norm, float label_norm, bool is_own) {
+  if (is_own) return 1;
+  return token_norm > 0 ? fminf(dot / (token_norm * label_norm), 1.0f) : 0;
+}
 
 // The cosine for this lane's token and label, from one sweep over the warp's 4 + 8 rows; NaN if the
 // label's row is zero. Lanes split the columns, and 32 short sums keep float32's accuracy.
@@ -57,8 +62,7 @@ __device__ float cosine_of_pair(const Problem& problem, int token, int label_tok
   const float token_norm = __shfl_sync(kAllLanes, norm, lane_index() / kLabelBlock);
   const float label_norm = __shfl_sync(kAllLanes, norm, kTokenBlock + lane_index() % kLabelBlock);
   if (label_norm == 0) return NAN;
-  if (token == label_token) return 1;
-  return token_norm > 0 ? fminf(dot / (token_norm * label_norm), 1.0f) : 0;
+  return cosine_from(dot, token_norm, label_norm, token == label_token);
 }
 
 // The partial of label `block * 8 + lane % 8`; NaN if one of its ids is out of range or has a zero

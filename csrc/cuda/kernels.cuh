@@ -1,13 +1,14 @@
-// The kernels that follow the scan, put together from select.cuh, vote.cuh and cosines.cuh.
+// The kernels that select and vote, put together from select.cuh, vote.cuh and cosines.cuh.
 //
 // `select_kernel` finds each row's top k. With a prepared table of up to 32 labels it goes on to
 // vote, and is the last launch. Otherwise a third kernel splits each row's tokens and labels over
-// warps, as split-K does a matrix product, and the last warp to arrive reduces them.
+// warps, as split-K does a matrix product, and the last warp to arrive reduces them. For the
+// fused form with many rows, the two kernels of distinct.cuh come between them.
 //
 // Bytes between the two, for a row: 16 of state, k token ids, and 8 for each label and part.
 #pragma once
 
-#include "cosines.cuh"
+#include "distinct.cuh"
 #include "select.cuh"
 
 namespace semkernel {
@@ -59,6 +60,7 @@ __global__ void __launch_bounds__(kSelectThreads) select_kernel(Problem problem,
   if (plan.every_token) return;
   for (int i = threadIdx.x; i < state.n_tokens; i += kSelectThreads) {
     plan.tokens[row * problem.k + i] = lists.ids[i];
+    if (plan.claims) claim(problem, plan, lists.ids[i]);
   }
 }
 

@@ -22,6 +22,12 @@ constexpr int kLoadsInFlight = 4;    // 64 bytes for each thread, to cover the l
 // make 32 pairs, that loads the fewest rows.
 constexpr int kTokenBlock = 4;
 constexpr int kLabelBlock = 8;
+// For distinct tokens, 8 by 8: four multiply-adds for each element loaded, which L1 can keep fed.
+// These three have not been timed.
+constexpr int kDotsBlock = 8;
+constexpr int kSpan =
+    256;  // columns, the unit in which d is split: a packet of halves for each lane
+constexpr int kMostSplits = 8;
 
 struct RowState {
   float largest;  // +inf if the row holds a NaN or +inf
@@ -40,12 +46,22 @@ struct Plan {
   bool vote_in_select;  // no third kernel
   int label_blocks;     // the third kernel has n_parts * label_blocks warps for each row
   int n_parts;
+  int table_warps;  // in each of distinct.cuh's kernels
+  int most_splits;
+  int stored_tiles;
 
   float* maxima;     // [batch, n_groups]
   ExpSum* exp_sums;  // [batch, scan_warps]
   RowState* rows;    // [batch]
   int* tokens;       // [batch, k]
   ExpSum* partials;  // [batch, n_parts, n_labels]
+  // Only where weights are shared.
+  int* claims;      // [vocab + 1]: the rows that chose each token, and how many tokens were chosen
+  int* distinct;    // those tokens
+  float* products;  // [splits, distinct + 1, entries + 1]
+  float* log_peak;  // and their table
+  int32_t* tile_index;
+  float* tiles;
   int64_t scratch_bytes;
 };
 
@@ -67,27 +83,46 @@ inline Plan make_plan(const Problem& problem, int multiprocessors, void* scratch
   plan.scan_warps = ceil_div(n_packets, kWarp * plan.loads_per_lane);
   plan.n_groups = ceil_div(n_packets, 1 << plan.group_shift);
 
-  const bool fused = problem.embeddings != nullptr;
+  const bool fused = problem.dim > 0, multiplies = fused && !problem.shares_weights;
   plan.n_tiles = ceil_div(problem.n_labels, kLabelTile);
   plan.vote_in_select = !fused && !plan.every_token && plan.n_tiles == 1;
-  plan.label_blocks = fused ? ceil_div(problem.n_labels, kLabelBlock) : plan.n_tiles;
+  plan.label_blocks = multiplies ? ceil_div(problem.n_labels, kLabelBlock) : plan.n_tiles;
   // As many parts as there are tokens for, up to 256 warps for each multiprocessor, which fills it
   // several times over, and few enough for one warp to merge.
-  plan.n_parts = std::min({ceil_div(problem.k, fused ? kTokenBlock : kWarp),
+  plan.n_parts = std::min({ceil_div(problem.k, multiplies ? kTokenBlock : kWarp),
                            ceil_div(256 * multiprocessors, problem.batch * plan.label_blocks),
                            ceil_div(256, plan.n_tiles)});
 
-  const auto reserve = [&]<typename Item>(Item*& pointer, int64_t per_row) {
+  const auto reserve = [&]<typename Item>(Item*& pointer, int64_t count) {
     pointer = reinterpret_cast<Item*>(reinterpret_cast<uintptr_t>(scratch) + plan.scratch_bytes);
-    plan.scratch_bytes += ceil_div(problem.batch * per_row * sizeof(Item), 16) * 16;
+    plan.scratch_bytes += ceil_div(count * sizeof(Item), 128) * 128;
   };
-  if (problem.totals) reserve(plan.exp_sums, plan.scan_warps);
+  const int64_t batch = problem.batch;
+  if (problem.with_totals) reserve(plan.exp_sums, batch * plan.scan_warps);
   if (!plan.vote_in_select) {
-    reserve(plan.rows, 1);
-    reserve(plan.tokens, plan.every_token ? 0 : problem.k);
-    reserve(plan.partials, plan.n_parts * problem.n_labels);
+    reserve(plan.rows, batch);
+    reserve(plan.tokens, plan.every_token ? 0 : batch * problem.k);
+    reserve(plan.partials, batch * plan.n_parts * problem.n_labels);
   }
-  reserve(plan.maxima, plan.n_groups);
+  // semkernel/backends/sharing.py keeps these sizes, and so their indices, far within an int.
+  if (problem.shares_weights) {
+    const int64_t n_tokens = std::min(problem.vocab, batch * problem.k);
+    const int64_t n_products = (n_tokens + 1) * (problem.n_labels * problem.ids_per_label + 1);
+    plan.table_warps = 16 * multiprocessors;
+    plan.most_splits = std::min<int64_t>(kMostSplits, ceil_div(problem.dim, kSpan));
+    plan.stored_tiles = 1 + n_tokens * plan.n_tiles;
+    if (!plan.every_token) {
+      reserve(plan.claims, problem.vocab + 1);
+      reserve(plan.distinct, n_tokens);
+    }
+    // d is split only as far as gives each warp one block.
+    const int64_t if_split = plan.table_warps * (kDotsBlock + 1) * (kDotsBlock + 1);
+    reserve(plan.products, std::max(n_products, if_split));
+    reserve(plan.log_peak, problem.vocab);
+    reserve(plan.tile_index, problem.vocab * plan.n_tiles);
+    reserve(plan.tiles, int64_t{plan.stored_tiles} * kLabelTile);
+  }
+  reserve(plan.maxima, batch * plan.n_groups);
   return plan;
 }
 

@@ -61,6 +61,11 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Problem problem, Pla
   const unsigned warp = warp_index_in_grid();
   const int64_t row = warp / plan.scan_warps;
   if (row >= problem.batch) return;
+  if (row == 0 && plan.claims) {  // clearing them here saves a memset launch
+    for (int i = warp * kWarp + lane_index(); i <= problem.vocab; i += plan.scan_warps * kWarp) {
+      plan.claims[i] = 0;
+    }
+  }
 
   int indices[kLoads];
 #pragma unroll

@@ -35,7 +35,7 @@ struct TopTokens {
   }
 };
 
-// The prepared form. Each lane looks one token up, then gathers the votes for one label.
+// Each lane looks one token up, then gathers the votes for one label. A bad index gives NaN.
 __device__ inline ExpSum partial_from_table(const Problem& problem, int n_tiles,
                                             const TopTokens& top, int tile, int part, int n_parts) {
   constexpr int kLoads = 8;  // tiles in flight, to hide the latency of the gather
@@ -49,6 +49,7 @@ __device__ inline ExpSum partial_from_table(const Problem& problem, int n_tiles,
       index = problem.tile_index[int64_t{token} * n_tiles + tile];
       score = problem.log_peak[token] + top.gap(problem, token);
     }
+    if (__ballot_sync(kAllLanes, index < 0 || index >= problem.stored_tiles)) return {NAN, 0.0f};
     // The table is sparse: at the default tau most top tokens vote for nothing.
     const unsigned has_weights = __ballot_sync(kAllLanes, index != 0);
     if (has_weights == 0) continue;
@@ -76,7 +77,8 @@ __device__ inline ExpSum sum_own_tokens(const Problem& problem, int64_t row, int
   const int64_t* ids = problem.label_ids + label * problem.ids_per_label;
   ExpSum partial = ExpSum::zero();
   for (int i = 0; i < problem.ids_per_label; ++i) {
-    bool counts = 0 <= ids[i] && ids[i] < problem.vocab;
+    if (ids[i] < 0 || ids[i] >= problem.vocab) return {NAN, 0.0f};
+    bool counts = true;
     for (int earlier = 0; earlier < i; ++earlier) counts &= ids[earlier] != ids[i];
     if (counts) partial.add({1.0f, logit_at(problem, row, ids[i])});
   }

@@ -1,6 +1,6 @@
 """Small things done to tensors at several layers."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import torch
 from torch import Tensor
@@ -14,14 +14,28 @@ def widest_float(device: torch.device) -> torch.dtype:
 
 def unit_stride(matrix: Tensor) -> Tensor:
     """Rows may lie any distance apart, so `logits[:, -1]` is not copied."""
-    return matrix if matrix.stride(1) == 1 else matrix.contiguous()
+    return matrix if matrix.stride()[1] == 1 else matrix.contiguous()
+
+
+def as_rows(tensor: Tensor) -> Tensor:
+    return tensor if tensor.dim() == 2 else tensor.reshape(-1, tensor.shape[-1])
+
+
+def with_leading_shape(rows: Tensor, original: Tensor) -> Tensor:
+    """Undoes `as_rows`, for a result with a row for each of the original's."""
+    return rows if original.dim() == 2 else rows.reshape(*original.shape[:-1], rows.shape[-1])
+
+
+def signature_of(tensor: Tensor) -> Hashable:
+    return tensor.shape, tensor.dtype, tensor.device, tensor.layout
 
 
 def row_blocks(
     rows: Tensor, elements_per_row: int, most_elements: int = _BLOCK_ELEMENTS
 ) -> tuple[Tensor, ...]:
     """Split `rows` so that a temporary of `elements_per_row` for each row stays small."""
-    if not isinstance(rows.shape[0], int):  # splitting would fix a symbolic batch size
+    # Splitting would fix a symbolic batch size.
+    if not isinstance(rows.shape[0], int) or rows.shape[0] * elements_per_row <= most_elements:
         return (rows,)
     return rows.split(max(1, most_elements // elements_per_row))
 

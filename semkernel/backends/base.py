@@ -7,8 +7,9 @@ k           in 1..V
 The weights come from `ops/`. A kernel reads their tensors, and the PyTorch route calls `lookup`.
 """
 
+import functools
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -23,12 +24,6 @@ def count_tiles(n_labels: int) -> int:
 class Result(NamedTuple):
     probs: Tensor  # float32 [B, L]
     totals: Tensor | None  # float32 [B, 2] of log_total and logsumexp, if they were asked for
-
-
-def empty_result(logits: Tensor, label_ids: Tensor, with_totals: bool) -> Result:
-    batch = logits.shape[0]
-    probs = logits.new_empty(batch, label_ids.shape[0], dtype=torch.float32)
-    return Result(probs, probs.new_empty(batch, 2) if with_totals else None)
 
 
 class ScaledWeights(NamedTuple):
@@ -66,17 +61,56 @@ class Table(Protocol):
     def lookup(self, label_ids: Tensor) -> Lookup: ...
 
 
+class Shape(NamedTuple):
+    """All that a launcher is made for. Addresses and row strides may change from call to call."""
+
+    device: torch.device
+    batch: int
+    vocab: int
+    k: int
+    n_labels: int
+    ids_per_label: int
+    logits_dtype: torch.dtype
+    with_totals: bool = False
+    # The prepared form only.
+    stored_tiles: int = 0
+    # The fused form only.
+    embeddings_dtype: torch.dtype | None = None
+    dim: int = 0
+    tau: float = 0.0
+
+    @property
+    def is_fused(self) -> bool:
+        return self.embeddings_dtype is not None
+
+
+def allocator_of(shape: Shape) -> Callable[[], Result]:
+    """Makes empty results. Of torch's ways to make a tensor, this takes the least time."""
+    probs = (shape.batch, shape.n_labels), (shape.n_labels, 1)
+    totals = (shape.batch, 2), (2, 1)
+    empty = functools.partial(torch.empty_strided, dtype=torch.float32, device=shape.device)
+    if shape.with_totals:
+        return lambda: Result(empty(*probs), empty(*totals))
+    return lambda: Result(empty(*probs), None)
+
+
+class Operands(NamedTuple):
+    """What a launcher takes besides the logits."""
+
+    weights: Any  # `Cosines` or a `Table`
+    label_ids: Tensor
+    # Of label_ids, log_peak, tile_index, tiles and embeddings, or 0; then the embeddings' stride.
+    addresses: tuple[int, ...]
+
+
+# An id or index out of range is never followed, and gives NaN or a `ValueError`. So does a label
+# whose embedding is zero.
+Launcher = Callable[[Tensor, Operands], Result]
+
+
 class Backend(Protocol):
-    def unsupported_reason(
-        self, device: torch.device, vocab: int, k: int, n_labels: int
-    ) -> str | None:
-        """Why this call is beyond the backend's stated limits, if it is."""
+    def unsupported_reason(self, shape: Shape) -> str | None:
+        """Why this shape is beyond the backend's stated limits, if it is."""
 
-    def fused(
-        self, logits: Tensor, cosines: Cosines, label_ids: Tensor, k: int, with_totals: bool
-    ) -> Result:
-        """All NaN if an id is out of range or a label's row is zero."""
-
-    def prepared(
-        self, logits: Tensor, table: Table, label_ids: Tensor, k: int, with_totals: bool
-    ) -> Result: ...
+    def launcher(self, shape: Shape) -> Launcher:
+        """Does ahead all that it can. It, or the launcher, raises `BackendError` if it fails."""

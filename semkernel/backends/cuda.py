@@ -1,12 +1,15 @@
 """The CUDA C++ kernels, from csrc/cuda/, built for the GPU in use."""
 
 import ctypes
+import functools
+from collections.abc import Callable
 
 import torch
 
 from semkernel._utils.private.torch import current_stream
+from semkernel.backends import native
+from semkernel.backends.base import Launcher, Shape
 from semkernel.backends.build import load_library
-from semkernel.backends.native import NativeBackend, Problem
 from semkernel.errors import BackendError
 
 MAX_K = 2048  # `kMaxK` in csrc/cuda/plan.cuh
@@ -17,44 +20,50 @@ def nvcc_flags(major: int, minor: int) -> tuple[str, ...]:
     return ("-std=c++20", "-O3", f"-gencode=arch=compute_{major}{minor},code=sm_{major}{minor}")
 
 
-class CudaBackend(NativeBackend):
+class CudaBackend:
     def __init__(self, library: ctypes.CDLL, multiprocessors: int, use_pdl: bool) -> None:
         self._multiprocessors, self._use_pdl = multiprocessors, use_pdl
         self._scratch_bytes = library.semkernel_scratch_bytes
-        self._scratch_bytes.argtypes = (ctypes.POINTER(Problem), ctypes.c_int)
         self._scratch_bytes.restype = ctypes.c_int64
         self._launch = library.semkernel_launch
-        self._launch.argtypes = (
-            ctypes.POINTER(Problem),
-            ctypes.c_int,
-            ctypes.c_bool,
-            ctypes.c_void_p,
-            ctypes.c_void_p,
-        )
+        address = ctypes.c_void_p
+        self._launch.argtypes = (ctypes.c_char_p, ctypes.c_int, ctypes.c_bool, address, address)
         self._launch.restype = ctypes.c_char_p
 
-    def unsupported_reason(
-        self, device: torch.device, vocab: int, k: int, n_labels: int
-    ) -> str | None:
-        if vocab > MAX_VOCAB:
-            return f"takes at most {MAX_VOCAB} tokens, got {vocab}"
-        if MAX_K < k < vocab:
-            return f"takes k up to {MAX_K} or the whole vocabulary, got k={k}"
+    def unsupported_reason(self, shape: Shape) -> str | None:
+        if shape.vocab > MAX_VOCAB:
+            return f"takes at most {MAX_VOCAB} tokens, got {shape.vocab}"
+        if MAX_K < shape.k < shape.vocab:
+            return f"takes k up to {MAX_K} or the whole vocabulary, got k={shape.k}"
         return None
 
-    def solve(self, problem: Problem, device: torch.device) -> None:
-        with torch.cuda.device(device.index):
-            self.launch(problem, device, current_stream(device))
+    def launcher(self, shape: Shape) -> Launcher:
+        device, launch = shape.device, self.launch_on_stream(shape)
 
-    def launch(self, problem: Problem, device: torch.device, stream: int) -> None:
-        # Scratch from torch's allocator belongs to this stream, and to a graph being captured.
-        size = self._scratch_bytes(problem, self._multiprocessors)
-        scratch = torch.empty(size, dtype=torch.uint8, device=device)
-        error = self._launch(
-            problem, self._multiprocessors, self._use_pdl, scratch.data_ptr(), stream
+        def solve(problem: bytes) -> None:
+            if torch.cuda.current_device() == device.index:
+                return launch(problem, current_stream(device))
+            with torch.cuda.device(device):
+                return launch(problem, current_stream(device))
+
+        return native.launcher(shape, solve)
+
+    def launch_on_stream(self, shape: Shape) -> Callable[[bytes, int], None]:
+        size = self._scratch_bytes(native.without_addresses(shape), self._multiprocessors)
+        allocate = functools.partial(
+            torch.empty_strided, (size,), (1,), dtype=torch.uint8, device=shape.device
         )
-        if error:
-            raise BackendError(f"a CUDA kernel could not be launched: {error.decode()}")
+
+        def launch(problem: bytes, stream: int) -> None:
+            # Scratch from torch's allocator belongs to this stream, and to a graph being captured.
+            scratch = allocate()
+            error = self._launch(
+                problem, self._multiprocessors, self._use_pdl, scratch.data_ptr(), stream
+            )
+            if error:
+                raise BackendError(f"a CUDA kernel could not be launched: {error.decode()}")
+
+        return launch
 
 
 def library_for(major: int, minor: int) -> ctypes.CDLL:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from semkernel._utils.tensors import row_blocks, widest_float
-from semkernel.backends.base import Cosines, Lookup, Result, ScaledWeights, Table
+from semkernel.backends.base import Cosines, Launcher, Lookup, Result, ScaledWeights, Shape, Table
 from semkernel.reference import MAX_GAP
 
 _GROUP = 64  # near sqrt(V / k) at the default sizes, as in the kernels
@@ -23,8 +23,13 @@ class _Votes(NamedTuple):
     log_votes: Tensor  # [B, 1], relative to each row's largest logit
 
 
-def unsupported_reason(device: torch.device, vocab: int, k: int, n_labels: int) -> str | None:
+def unsupported_reason(shape: Shape) -> str | None:
     return None
+
+
+def launcher(shape: Shape) -> Launcher:
+    solve = fused if shape.is_fused else prepared
+    return lambda logits, of: solve(logits, of.weights, of.label_ids, shape.k, shape.with_totals)
 
 
 def fused(logits: Tensor, cosines: Cosines, label_ids: Tensor, k: int, with_totals: bool) -> Result:
@@ -42,7 +47,9 @@ def fused(logits: Tensor, cosines: Cosines, label_ids: Tensor, k: int, with_tota
 
 
 def prepared(logits: Tensor, table: Table, label_ids: Tensor, k: int, with_totals: bool) -> Result:
-    return _vote(logits, table.lookup(label_ids), label_ids, k, with_totals)
+    safe_ids = label_ids.clamp(0, logits.shape[1] - 1)
+    probs, totals = _vote(logits, table.lookup(safe_ids), safe_ids, k, with_totals)
+    return Result(probs.where((safe_ids == label_ids).all(), torch.nan), totals)
 
 
 def top_tokens(logits: Tensor, k: int) -> Tensor:

@@ -11,6 +11,7 @@ import torch
 import semkernel
 from semkernel import backends, reference
 from semkernel.backends import cuda
+from semkernel.backends.cpu import CpuBackend
 from semkernel.errors import BackendError
 from semkernel.head import SemanticSoftmax
 from semkernel.ops import semantic_softmax
@@ -40,12 +41,16 @@ def examine(backend: str) -> Finding:
     on_gpu = backend != "cpu" and torch.cuda.is_available()
     if backend in ("triton", "cuda") and not on_gpu:
         return Finding(backend, "unavailable", "torch sees no GPU")
+    device = f"cuda:{torch.cuda.current_device()}" if on_gpu else "cpu"
     try:
-        error = torch.stack(list(_errors(backend, "cuda" if on_gpu else "cpu"))).max().item()
+        error = torch.stack(list(_errors(backend, device))).max().item()
     except Exception as cause:  # compilers raise many unrelated types
         return Finding(backend, "unavailable", str(cause))
     status = "works" if error <= TOLERANCE else "wrong"
-    return Finding(backend, status, f"within {error:.0e} of the reference")
+    detail = f"within {error:.0e} of the reference"
+    if isinstance(loaded := backends.load(backend, torch.device(device)), CpuBackend):
+        detail += f", with its {loaded.isa} path"
+    return Finding(backend, status, detail)
 
 
 def build(architectures: Sequence[str]) -> Iterator[str]:
@@ -69,8 +74,12 @@ def _capability(name: str) -> tuple[int, int]:
 
 def _errors(backend: str, device: str) -> Iterator[torch.Tensor]:
     rng = torch.Generator().manual_seed(0)
-    # Odd sizes reach the ragged edges; between them, the two shapes reach every kernel.
-    shapes = [(3, 5003, 50, 5, torch.float32), (150, 2000, 200, 40, torch.bfloat16)]
+    # Odd sizes reach the ragged edges; between them, these shapes reach every kernel.
+    shapes = [
+        (3, 5003, 50, 5, torch.float32),
+        (100, 2000, 200, 40, torch.bfloat16),
+        (150, 2000, 200, 40, torch.float32),
+    ]
     for (batch, vocab, k, n_labels, dtype), fused in itertools.product(shapes, (True, False)):
         logits = torch.randn(batch, vocab, generator=rng).to(device, dtype)
         embeddings = (torch.randn(vocab, 72, generator=rng) + 1).to(device, dtype)

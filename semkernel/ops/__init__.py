@@ -1,7 +1,10 @@
 """The operator, and its fused form."""
 
+import math
+
 from torch import Tensor
 
+from semkernel._utils.tensors import as_rows, with_leading_shape
 from semkernel.ops import registration, validation
 from semkernel.reference import LabelTokenIds
 
@@ -52,7 +55,8 @@ def semantic_softmax(
     vocab = output_embeddings.shape[0]
     k, tau = validation.checked_k(k, vocab), validation.checked_tau(tau)
     label_ids = validation.checked_label_ids(label_token_ids, vocab, logits.device)
-    if validation.can_read(output_embeddings):
+    probs = registration.fused(as_rows(logits), output_embeddings, label_ids, k, tau, backend)
+    # A bad label makes every result NaN, so it is looked for only then.
+    if validation.can_read(probs) and (probs.numel() == 0 or math.isnan(probs.sum().item())):
         validation.check_label_values(label_ids, vocab, output_embeddings)
-
-    return registration.fused(logits, output_embeddings, label_ids, k, tau, backend)
+    return with_leading_shape(probs, logits)

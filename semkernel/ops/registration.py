@@ -1,146 +1,156 @@
-"""Both forms as `torch.library` ops, with their fake kernels and their backward passes.
+"""Both forms as `torch.library` ops: their kernels, their fake kernels and their derivatives.
 
-The dispatcher costs more than the kernels do at batch 1, so a plain eager call that needs no
-gradient goes straight to the function behind the registered op.
+torch's dispatcher costs more than the kernels do at batch 1, so a plain eager call that needs no
+gradient goes round it. Anyone may call an op, so it checks all of its arguments itself.
 """
 
+import functools
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from semkernel._utils.private.torch import is_plain_eager
+from semkernel._utils.private.torch import below_autograd, is_plain_eager, is_transformed
 from semkernel.backends import pytorch
-from semkernel.backends.base import Result, empty_result
-from semkernel.ops import dispatch, validation
+from semkernel.backends.base import Result
+from semkernel.ops.dispatch import Dispatcher, Weights, checked_shape
 from semkernel.ops.table import WeightTable
 from semkernel.ops.weights import CosineWeights
+
+Outputs = tuple[Tensor, Tensor]  # an op cannot return None, so unwanted totals are [B, 0]
+# Takes logits, weights, label ids, k, whether totals are wanted, and a backend's name.
+Solve = Callable[[Tensor, Weights, Tensor, int, bool, str], Result]
+
+_library = torch.library.Library("semkernel", "FRAGMENT")
+
+
+def can_skip_the_op(tensor: Tensor) -> bool:
+    return is_plain_eager(tensor) and not (tensor.requires_grad and torch.is_grad_enabled())
 
 
 def fused(
     logits: Tensor, embeddings: Tensor, label_ids: Tensor, k: int, tau: float, backend: str
 ) -> Tensor:
-    """Probabilities `[..., L]` from checked arguments."""
-    direct = _can_skip_dispatcher(logits) and _can_skip_dispatcher(embeddings)
-    op = _fused if direct else _fused_op
-    return _with_leading_shape(op(_as_rows(logits), embeddings, label_ids, k, tau, backend), logits)
+    """Probabilities `[B, L]` from checked arguments."""
+    if can_skip_the_op(logits) and can_skip_the_op(embeddings):
+        dispatcher = Dispatcher(CosineWeights.of(embeddings, tau), label_ids)
+        return dispatcher.vote(logits, k, False, backend).probs
+    probs: Tensor = _fused_op(logits, embeddings, label_ids, k, tau, backend)
+    return probs
 
 
 def prepared(
     logits: Tensor, table: WeightTable, label_ids: Tensor, k: int, with_totals: bool, backend: str
 ) -> Result:
-    """The result for logits `[..., V]`, in their leading shape."""
-    validation.check_logits(logits, table.log_peak, "the prepared weights")
-    rows = _as_rows(logits)
-    if _can_skip_dispatcher(logits):
-        probs, totals = dispatch.vote(rows, table, label_ids, k, with_totals, backend)
-    else:
-        probs, totals = _prepared_op(rows, *table, label_ids, k, with_totals, backend)
-    totals = _with_leading_shape(totals, logits) if with_totals and totals is not None else None
-    return Result(_with_leading_shape(probs, logits), totals)
-
-
-def _can_skip_dispatcher(tensor: Tensor) -> bool:
-    needs_grad = tensor.requires_grad and torch.is_grad_enabled()
-    return not needs_grad and is_plain_eager(tensor)
-
-
-def _as_rows(logits: Tensor) -> Tensor:
-    return logits if logits.dim() == 2 else logits.reshape(-1, logits.shape[-1])
-
-
-def _with_leading_shape(rows: Tensor, logits: Tensor) -> Tensor:
-    return rows if logits.dim() == 2 else rows.reshape(*logits.shape[:-1], rows.shape[-1])
+    """Through the op, for logits `[B, V]`."""
+    probs, totals = _prepared_op(logits, *table, label_ids, k, with_totals, backend)
+    return Result(probs, totals if with_totals else None)
 
 
 def _fused(
-    logits: Tensor, embeddings: Tensor, label_ids: Tensor, k: int, tau: float, backend: str
-) -> Tensor:
-    weights = CosineWeights.of(embeddings, tau)
-    return dispatch.vote(logits, weights, label_ids.contiguous(), k, False, backend).probs
-
-
-_fused_op = torch.library.custom_op("semkernel::semantic_softmax", _fused, mutates_args=())
-
-
-@torch.library.custom_op("semkernel::prepared_vote", mutates_args=())
-def _prepared_op(
+    solve: Solve,
     logits: Tensor,
-    log_peak: Tensor,
-    tile_index: Tensor,
-    tiles: Tensor,
+    embeddings: Tensor,
     label_ids: Tensor,
     k: int,
-    with_totals: bool,
+    tau: float,
     backend: str,
-) -> tuple[Tensor, Tensor]:
-    table = WeightTable(log_peak, tile_index, tiles)
-    return _as_outputs(dispatch.vote(logits, table, label_ids, k, with_totals, backend))
+) -> Tensor:
+    CosineWeights(embeddings, tau).check(label_ids)
+    weights = CosineWeights.of(embeddings, tau)
+    return solve(logits, weights, label_ids.contiguous(), k, False, backend).probs
 
 
-def _as_outputs(result: Result) -> tuple[Tensor, Tensor]:
-    """An op cannot return None, so totals that nobody asked for are `[B, 0]`."""
-    probs, totals = result
+def _prepared(solve: Solve, logits: Tensor, *others: Any) -> Outputs:
+    *tensors, label_ids, k, with_totals, backend = others
+    WeightTable(*tensors).check(label_ids)
+    table = WeightTable(*(tensor.detach().contiguous() for tensor in tensors))
+    probs, totals = solve(logits, table, label_ids.contiguous(), k, with_totals, backend)
     return probs, probs.new_empty(probs.shape[0], 0) if totals is None else totals
 
 
-@_fused_op.register_fake
-def _fused_fake(logits: Tensor, embeddings: Tensor, label_ids: Tensor, *options: Any) -> Tensor:
-    return empty_result(logits, label_ids, False).probs
+def _with_kernels(logits: Tensor, weights: Weights, label_ids: Tensor, *options: Any) -> Result:
+    result = Dispatcher(weights, label_ids).vote(logits, *options)
+    if isinstance(weights, WeightTable) and logits.is_cpu and math.isnan(result.probs.sum().item()):
+        weights.check_values(label_ids)  # NaN is all that most backends say of a bad index
+    return result
 
 
-@_prepared_op.register_fake
-def _prepared_fake(logits: Tensor, *inputs: Any) -> tuple[Tensor, Tensor]:
-    *_table, label_ids, _k, with_totals, _backend = inputs
-    return _as_outputs(empty_result(logits, label_ids, with_totals))
+def _with_fakes(logits: Tensor, weights: Weights, label_ids: Tensor, *options: Any) -> Result:
+    shape = checked_shape(logits, weights, label_ids, *options)
+    probs = logits.new_empty(shape.batch, shape.n_labels, dtype=torch.float32)
+    return Result(probs, probs.new_empty(shape.batch, 2) if shape.with_totals else None)
 
 
-def _save_fused(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    *tensors, ctx.k, ctx.tau, _backend = inputs
-    ctx.save_for_backward(*tensors)
+def _with_pytorch(logits: Tensor, weights: Weights, label_ids: Tensor, *options: Any) -> Result:
+    shape = checked_shape(logits, weights, label_ids, *options)
+    if isinstance(weights, WeightTable):
+        return pytorch.prepared(logits, weights, label_ids, shape.k, shape.with_totals)
+    return pytorch.fused(logits, weights, label_ids, shape.k, shape.with_totals)
 
 
-def _save_prepared(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    *tensors, ctx.k, ctx.with_totals, _backend = inputs
-    ctx.save_for_backward(*tensors)
+class _Recomputed(torch.autograd.Function):
+    """The kernels keep no activations, so the backward pass recomputes on the PyTorch route."""
+
+    @staticmethod
+    def forward(ctx: Any, op: Any, in_pytorch: Callable[..., Any], *arguments: Any) -> Any:
+        tensors = [each for each in arguments if isinstance(each, Tensor)]  # they come first
+        ctx.save_for_backward(*tensors)
+        ctx.in_pytorch, ctx.options = in_pytorch, arguments[len(tensors) :]
+        with below_autograd():
+            return op(*arguments)
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        with torch.enable_grad():
+            # Nodes of their own: logits come from the embeddings, and that must not count twice.
+            inputs = [tensor.view_as(tensor) for tensor in ctx.saved_tensors]
+            outputs = ctx.in_pytorch(*inputs, *ctx.options)
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        has_graph = [output.requires_grad for output in outputs]
+        grads = torch.autograd.grad(
+            list(itertools.compress(outputs, has_graph)),
+            list(itertools.compress(inputs, ctx.needs_input_grad[2:])),
+            list(itertools.compress(grad_outputs, has_graph)),
+            create_graph=torch.is_grad_enabled(),
+            allow_unused=True,
+        )
+        found = iter(grads)
+        return tuple(next(found) if needed else None for needed in ctx.needs_input_grad)
 
 
-def _alias(tensor: Tensor) -> Tensor:
-    """A node of its own. Logits come from the embeddings, and that path must not count twice."""
-    with torch.enable_grad():
-        return tensor.view_as(tensor)
+def _register(schema: str, form: Callable[..., Any], n_differentiable: int) -> Any:
+    name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    op = getattr(torch.ops.semkernel, name).default
+    in_pytorch = functools.partial(form, _with_pytorch)
+
+    def differentiate(*arguments: Any) -> Any:
+        if is_transformed():  # these differentiate as they go, and so need PyTorch's operations
+            return in_pytorch(*arguments)
+        inputs = arguments[:n_differentiable]
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
+            return _Recomputed.apply(op, in_pytorch, *arguments)
+        with below_autograd():
+            return op(*arguments)
+
+    _library.impl(name, functools.partial(form, _with_kernels), "CompositeExplicitAutograd")
+    _library.impl(name, differentiate, "Autograd")
+    torch.library.register_fake(op, lambda *arguments: form(_with_fakes, *arguments), lib=_library)
+    return op
 
 
-def _gradients(
-    ctx: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], grad_outputs: Sequence[Tensor]
-) -> tuple[Tensor | None, ...]:
-    needed = ctx.needs_input_grad
-    wanted = list(itertools.compress(inputs, needed))
-    grads = iter(
-        torch.autograd.grad(outputs, wanted, grad_outputs, create_graph=torch.is_grad_enabled())
-    )
-    return tuple(next(grads) if need else None for need in needed)
-
-
-# The kernels keep no activations, so both backward passes recompute on the PyTorch route.
-def _fused_backward(ctx: Any, grad_probs: Tensor) -> tuple[Tensor | None, ...]:
-    logits, embeddings, label_ids = (_alias(tensor) for tensor in ctx.saved_tensors)
-    with torch.enable_grad():
-        weights = CosineWeights.of(embeddings, ctx.tau)
-        probs = pytorch.fused(logits, weights, label_ids, ctx.k, False).probs
-    return _gradients(ctx, (logits, embeddings), (probs,), (grad_probs,))
-
-
-def _prepared_backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
-    logits, log_peak, tile_index, tiles, label_ids = ctx.saved_tensors
-    logits, table = _alias(logits), WeightTable(log_peak, tile_index, tiles)
-    with torch.enable_grad():
-        probs, totals = pytorch.prepared(logits, table, label_ids, ctx.k, ctx.with_totals)
-    outputs = (probs,) if totals is None else (probs, totals)
-    return _gradients(ctx, (logits,), outputs, grad_outputs[: len(outputs)])
-
-
-_fused_op.register_autograd(_fused_backward, setup_context=_save_fused)
-_prepared_op.register_autograd(_prepared_backward, setup_context=_save_prepared)
+_fused_op = _register(
+    "semantic_softmax(Tensor logits, Tensor embeddings, Tensor label_ids, SymInt k, float tau, "
+    "str backend) -> Tensor",
+    _fused,
+    n_differentiable=2,
+)
+_prepared_op = _register(
+    "prepared_vote(Tensor logits, Tensor log_peak, Tensor tile_index, Tensor tiles, "
+    "Tensor label_ids, SymInt k, bool with_totals, str backend) -> (Tensor, Tensor)",
+    _prepared,
+    n_differentiable=1,
+)

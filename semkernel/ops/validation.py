@@ -1,5 +1,6 @@
 """Checks on the operator's arguments, which also bring them into the backends' form."""
 
+import math
 import numbers
 from collections.abc import Iterable
 from typing import Any
@@ -20,6 +21,7 @@ def check_floats(name: str, tensor: Tensor) -> None:
         raise TypeError(f"{name} must be a torch.Tensor, got {type(tensor).__name__}")
     if tensor.dtype not in _FLOAT_TYPES:
         raise TypeError(f"{name} must be float32, float16 or bfloat16, got {tensor.dtype}")
+    _check_dense(name, tensor)
 
 
 def check_embeddings(embeddings: Tensor) -> None:
@@ -41,12 +43,42 @@ def check_logits(logits: Tensor, per_token: Tensor, name: str) -> None:
         raise ValueError(f"logits are on device {logits.device} but {name} on {per_token.device}")
 
 
+def check_typed(name: str, tensor: Tensor, dtype: torch.dtype, device: torch.device | None) -> None:
+    """For a tensor that the kernels read as one type only."""
+    if not isinstance(tensor, Tensor) or tensor.dtype != dtype:
+        raise TypeError(f"{name} must be a {dtype} tensor, got {getattr(tensor, 'dtype', tensor)}")
+    _check_dense(name, tensor)
+    if tensor.device != device:
+        raise ValueError(f"{name} must be on device {device}, got {tensor.device}")
+
+
+def check_label_matrix(label_ids: Tensor, device: torch.device) -> None:
+    check_typed("label_ids", label_ids, torch.int64, device)
+    if label_ids.dim() != 2 or label_ids.numel() == 0:
+        raise ValueError(
+            f"label_ids must have shape [L, T], not empty, got {tuple(label_ids.shape)}"
+        )
+
+
+def check_storage(tensor: Tensor) -> None:
+    if not tensor.data_ptr() and tensor.numel():
+        raise ValueError("a tensor's storage has been freed, as FSDP does to a sharded weight")
+
+
+def checked_positive(name: str, value: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not 0 < value < math.inf:
+        raise ValueError(f"{name} must be positive and finite, got {value}")
+    return float(value)
+
+
 def check_backend(backend: str) -> None:
     if backend != "auto" and backend not in backends.NAMES:
         raise ValueError(f"backend must be 'auto' or one of {backends.NAMES}, got {backend!r}")
 
 
-def checked_k(k: int | None, vocab: int) -> int:
+def checked_k(k: Any, vocab: int) -> int:
     if k is None:
         return vocab
     if not _is_integer(k):
@@ -71,7 +103,9 @@ def checked_label_ids(label_token_ids: LabelTokenIds, vocab: int, device: torch.
     else:
         ids = _from_lists(label_token_ids, vocab)
     # A copy to the GPU needs no wait; a copy from it does.
-    return ids.to(device, non_blocking=ids.is_cpu and device.type == "cuda").contiguous()
+    if ids.device != device:
+        ids = ids.to(device, non_blocking=ids.is_cpu and device.type == "cuda")
+    return ids.contiguous()
 
 
 def check_label_values(label_ids: Tensor, vocab: int, embeddings: Tensor | None = None) -> None:
@@ -90,13 +124,19 @@ def can_read(tensor: Tensor) -> bool:
     return tensor.is_cpu and is_plain_eager(tensor)
 
 
+def _check_dense(name: str, tensor: Tensor) -> None:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} must be a dense tensor, got a sparse or nested one")
+
+
 def _from_tensor(ids: Tensor, vocab: int, device: torch.device) -> Tensor:
     if ids.dim() not in (1, 2) or ids.numel() == 0:
         shape = tuple(ids.shape)
         raise ValueError(f"label_token_ids must have shape [L] or [L, T], not empty, got {shape}")
     if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
         raise TypeError(f"label_token_ids must be integers, got {ids.dtype}")
-    ids = ids.long().reshape(ids.shape[0], -1)
+    _check_dense("label_token_ids", ids)
+    ids = ids.long() if ids.dim() == 2 else ids.long().unsqueeze(1)
     if ids.device != device and can_read(ids):
         check_label_values(ids, vocab)
     return ids

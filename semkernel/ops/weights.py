@@ -5,14 +5,21 @@ each compute the same from the embeddings.
 """
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from semkernel._utils.tensors import numbered_blocks, row_blocks, unit_stride, widest_float
+from semkernel._utils.tensors import (
+    numbered_blocks,
+    row_blocks,
+    signature_of,
+    unit_stride,
+    widest_float,
+)
 from semkernel.backends.base import Lookup, ScaledWeights
+from semkernel.ops import validation
 
 # For each temporary while preparing: 8 MB in float64, so that the table is the largest thing held.
 _BLOCK_ELEMENTS = 1 << 20
@@ -29,9 +36,25 @@ class CosineWeights(NamedTuple):
         """In the form that backends take."""
         return cls(unit_stride(embeddings), round_to_float32(tau))
 
+    def check(self, label_ids: Tensor) -> None:
+        """That the kernels can read them. No value is looked at."""
+        validation.check_embeddings(self.embeddings)
+        validation.check_label_matrix(label_ids, self.embeddings.device)
+        validation.checked_tau(self.tau)
+
     @property
     def vocab(self) -> int:
         return self.embeddings.shape[0]
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return (self.embeddings,)
+
+    def signature(self) -> Hashable:
+        return signature_of(self.embeddings), self.tau
+
+    def addresses(self) -> tuple[int, ...]:
+        return 0, 0, 0, self.embeddings.data_ptr(), self.embeddings.stride()[0]
 
     def lookup(self, label_ids: Tensor) -> Lookup:
         embeddings, labels = self.embeddings, directions(self.embeddings[label_ids])

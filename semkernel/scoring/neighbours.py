@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from semkernel.head import SemanticSoftmax, Vote, as_vote
-from semkernel.ops import dispatch, validation
+from semkernel.ops import validation
+from semkernel.ops.dispatch import Dispatcher
 from semkernel.ops.weights import CosineWeights
 from semkernel.scoring.centred import Centred
 from semkernel.scoring.recipe import Recipe
@@ -36,14 +37,14 @@ class _Fused:
     def vote(self, logits: Tensor) -> Vote:
         if n_stand_ins := len(self.embeddings) - logits.shape[1]:
             logits = torch.nn.functional.pad(logits, (0, n_stand_ins), value=-math.inf)
-        result = dispatch.vote(logits, self.cosines, self.label_ids, self.k, True, self.backend)
-        return as_vote(result)
+        dispatcher = Dispatcher(self.cosines, self.label_ids)
+        return as_vote(dispatcher.vote(logits, self.k, True, self.backend))
 
     def weights_of(self, token_ids: Tensor) -> Tensor:
         return self.cosines.lookup(self.label_ids)(token_ids).unscaled().float()
 
     def backend_in_use(self) -> str:
-        return dispatch.backend_in_use(self.cosines, self.label_ids, self.k, self.backend)
+        return Dispatcher(self.cosines, self.label_ids).backend_in_use(self.k, self.backend)
 
 
 class Neighbours:

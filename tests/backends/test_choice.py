@@ -1,69 +1,124 @@
-"""What "auto" picks, and how it falls back. The faults are staged."""
+"""What "auto" picks, and how it falls back. The backends and their faults are staged."""
+
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import semkernel as sk
 from semkernel import backends
-from semkernel.backends import pytorch
+from semkernel.backends import choice
+from semkernel.backends.base import Shape
+from semkernel.ops import dispatch
 
 GPU = torch.device("cuda", 0)
+SMALL, LARGE = 1, 1024  # rows
 
 
 @pytest.fixture
-def broken(monkeypatch):
-    names = set()
+def stage(monkeypatch):
+    """Backends that only note their launches."""
+    stage = SimpleNamespace(unbuildable=set(), raises={}, launched=[], capturing=False)
 
     def load(name, device):
-        if name in names:
+        if name in stage.unbuildable:
             raise sk.BackendError(f"{name} would not compile")
-        return pytorch
+
+        def launch(logits, operands):
+            if name in stage.raises:
+                raise stage.raises.pop(name)
+            stage.launched.append(name)
+            return name
+
+        return SimpleNamespace(unsupported_reason=lambda shape: None, launcher=lambda _: launch)
 
     monkeypatch.setattr(backends, "load", load)
-    monkeypatch.setattr(backends, "_failed", set())
-    return names
+    monkeypatch.setattr(choice, "_failed", set())
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: stage.capturing)
+    yield stage
+    choice._loads.cache_clear()
 
 
-def chosen(name="auto", device=GPU, call=lambda backend: None):
-    return backends.run(name, device, 1000, 50, 3, call).backend
+def route(name="auto", device=GPU, batch=LARGE):
+    return choice.choose(name, Shape(device, batch, 151_936, 50, 3, 1, torch.float32))
 
 
-def test_order_of_preference(broken):
+def answerer(**options):
+    return route(**options).launch(None, None)
+
+
+def test_order_of_preference(stage):
     devices = GPU, torch.device("cpu"), torch.device("mps")
-    assert [chosen(device=device) for device in devices] == ["triton", "cpu", "torch"]
+    assert [answerer(device=device) for device in devices] == ["triton", "cpu", "torch"]
 
 
-def test_cuda_takes_over_from_triton_and_says_so_once(broken):
-    broken.add("triton")
+def test_a_small_call_takes_cuda_when_eager_and_triton_in_a_graph(stage):
+    small = route(batch=SMALL)
+    assert [small.launch(None, None), small.launch(None, None), small.backend] == ["cuda"] * 3
+    assert stage.launched == ["triton", "cuda", "cuda"]  # Triton is ready for a capture
+    stage.capturing = True
+    assert small.launch(None, None) == "triton"
+
+
+def test_without_nvcc_a_small_call_takes_triton_quietly(stage):
+    stage.unbuildable.add("cuda")
+    assert answerer(batch=SMALL) == "triton"
+
+
+@pytest.mark.parametrize("batch", [SMALL, LARGE])
+def test_cuda_takes_over_from_triton_and_says_so_once(stage, batch):
+    stage.unbuildable.add("triton")
     with pytest.warns(sk.SemkernelWarning, match="to 'cuda': triton would not compile") as caught:
-        assert [chosen(), chosen()] == ["cuda", "cuda"]
+        assert [answerer(batch=batch), answerer(batch=batch)] == ["cuda", "cuda"]
     assert len(caught) == 1
 
 
-def test_a_failure_at_the_first_launch_falls_back_too(broken):
-    outcomes = iter([lambda: 1 / 0, lambda: None])
-    with pytest.warns(sk.SemkernelWarning, match="division by zero"):
-        assert chosen(call=lambda backend: next(outcomes)()) == "cuda"
+def test_a_failure_to_compile_at_the_first_launch_counts_on_that_device_only(stage):
+    stage.raises["triton"] = sk.BackendError("ptxas failed")
+    with pytest.warns(sk.SemkernelWarning, match="on cuda:0 .* ptxas failed"):
+        assert [answerer(), answerer()] == ["cuda", "cuda"]
+    assert answerer(device=torch.device("cuda", 1)) == "triton"
 
 
-def test_a_backend_asked_for_by_name_raises(broken):
-    broken.add("triton")
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError, MemoryError, TypeError, ValueError])
+def test_no_other_error_is_held_against_a_backend(stage, error):
+    stage.raises["triton"] = error()
+    with pytest.raises(error):
+        answerer()
+    assert answerer() == "triton"
+
+
+def test_a_backend_asked_for_by_name_raises(stage):
+    stage.unbuildable.add("triton")
     with pytest.raises(sk.BackendError, match="would not compile"):
-        chosen("triton")
+        route("triton")
 
 
-def test_running_out_of_memory_is_not_held_against_a_backend(broken):
-    def exhaust(backend):
-        raise torch.OutOfMemoryError
-
-    with pytest.raises(torch.OutOfMemoryError):
-        chosen(call=exhaust)
-    assert chosen() == "triton"
+@pytest.mark.parametrize("batch", [SMALL, LARGE])
+def test_rocm_gets_pytorch_without_a_warning(stage, monkeypatch, batch):
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    assert answerer(batch=batch) == "torch"
 
 
 def test_past_a_limit_auto_takes_another_route_and_a_name_is_refused(monkeypatch):
     monkeypatch.setattr("semkernel.backends.cpu.MAX_VOCAB", 5)
+    monkeypatch.setattr(dispatch, "_routes", {})
     embeddings = torch.eye(10)
     assert sk.SemanticSoftmax(embeddings, [0, 1]).backend_in_use() == "torch"
     with pytest.raises(ValueError, match="at most 5 tokens, got 10"):
         sk.semantic_softmax(torch.zeros(10), embeddings, [0, 1], backend="cpu")
+
+
+def test_one_launcher_serves_every_row_stride(monkeypatch):
+    chosen, choose = [], choice.choose
+    monkeypatch.setattr(dispatch, "_routes", {})
+    monkeypatch.setattr(choice, "choose", lambda *a: chosen.append(a) or choose(*a))
+    embeddings = torch.eye(10)
+    prepared = sk.SemanticSoftmax(embeddings, [0, 1])
+    for length in range(1, 6):
+        logits = torch.randn(2, length, 10)[:, -1]
+        torch.testing.assert_close(prepared(logits), logits[:, :2].softmax(-1))
+        torch.testing.assert_close(
+            sk.semantic_softmax(logits, embeddings, [0, 1]), prepared(logits)
+        )
+    assert len(chosen) == 2  # one for each form

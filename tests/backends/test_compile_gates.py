@@ -29,34 +29,45 @@ def test_nvcc(arch, tmp_path):
     assert built.returncode == 0, built.stderr
 
     kernels = built.stderr.split("Compiling entry function")[1:]
-    for name in ("scan_kernel", "select_kernel", "table_vote_kernel", "fused_vote_kernel"):
-        assert any(name in kernel for kernel in kernels)
+    for name in ("scan", "select", "table_vote", "fused_vote", "dots", "table"):
+        assert any(f"{name}_kernel" in kernel for kernel in kernels)
     for kernel in kernels:
         assert " 0 bytes spill stores" in kernel, kernel
         assert sum(map(int, re.findall(r"(\d+) bytes smem", kernel))) <= STATIC_SHARED_BYTES
     entries = next(tmp_path.glob("*.ptx")).read_text().split(".entry ")[1:]
-    scans = [entry for entry in entries if "scan_kernel" in entry.partition("(")[0]]
-    assert len(scans) == 6
-    assert all(re.search(r"ld\.global\S*\.v4\.[ubf]32", scan) for scan in scans)
+    wide = [e for e in entries if re.search("scan_kernel|dots_kernel.*Packet", e.partition("(")[0])]
+    assert len(wide) == 9
+    assert all(re.search(r"ld\.global\S*\.v4\.[ubf]32", entry) for entry in wide)
 
 
-@pytest.mark.parametrize("arch", [80, 90])
-@pytest.mark.parametrize("version", ["installed", "3.6"])
-def test_triton(version, arch):
+def without_the_interpreter(version, module, *arguments):
     require(find_spec("triton"), "Triton")
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
     if version == "3.6":
         require("SEMKERNEL_TEST_TRITON_36" in os.environ, "Triton 3.6 in SEMKERNEL_TEST_TRITON_36")
         environment["PYTHONPATH"] = os.environ["SEMKERNEL_TEST_TRITON_36"]
-    command = [sys.executable, "-m", "tests.backends.triton_compile", str(arch)]
-    report = json.loads(subprocess.check_output(command, env=environment))
+    command = [sys.executable, "-m", f"tests.backends.{module}", *arguments]
+    return subprocess.check_output(command, env=environment)
+
+
+@pytest.mark.parametrize("version", ["installed", "3.6"])
+def test_a_direct_launch_passes_what_tritons_own_would(version):
+    assert without_the_interpreter(version, "triton_launch") == b"the same\n"
+
+
+@pytest.mark.parametrize("arch", [80, 90])
+@pytest.mark.parametrize("version", ["installed", "3.6"])
+def test_triton(version, arch):
+    report = json.loads(without_the_interpreter(version, "triton_compile", str(arch)))
     assert version == "installed" or report["triton"].startswith(version)
 
     for case, kernels in report["cases"].items():
         for name, kernel in kernels.items():
             assert kernel["shared_bytes"] <= DYNAMIC_SHARED_BYTES[arch], (case, name)
             assert kernel["spilled_bytes"] == 0 or not case.startswith("default"), (case, name)
-        assert kernels["scan_kernel"]["wide_loads"] or case == "smallest", case
+            if name in ("scan_kernel", "dots_kernel") and case != "smallest":
+                assert kernel["wide_loads"], (case, name)
+    assert "dots_kernel" in report["cases"]["default-fused-f32"]
 
 
 def test_batch_sizes_share_a_few_compiled_kernels():
@@ -65,10 +76,10 @@ def test_batch_sizes_share_a_few_compiled_kernels():
     from tests.backends.triton_compile import BF16, shape
 
     variants = {
-        repr((launch.settings | {"n_parts": None}, launch.options))
+        repr((launch.settings | {"n_parts": None, "stored_tiles": None}, launch.options))
         for batch in range(1, 2049)
         for launch in make_plan(
             shape(batch, 151_936, 50, 28, BF16, 2048), DeviceProperties(132, True)
         ).launches
     }
-    assert len(variants) <= 10
+    assert len(variants) <= 10 + 5  # the second set is for shared weights

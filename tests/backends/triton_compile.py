@@ -9,20 +9,20 @@ import re
 import subprocess
 import sys
 import tempfile
-from types import SimpleNamespace
 
 import torch
 import triton
-from triton.backends.compiler import GPUTarget
 
-from semkernel.backends.triton.plan import DeviceProperties, Shape, make_plan
+from benchmarks.host import pretend_to_have
+from semkernel.backends.base import Shape
+from semkernel.backends.triton.plan import DeviceProperties, make_plan
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 
 
 def shape(batch, vocab, k, n_labels, dtype, dim=0, with_totals=False):
-    fused = (dtype, dim, dim, 0.8) if dim else ()
-    return Shape(batch, vocab, k, n_labels, 1, dtype, vocab, with_totals, *fused)
+    weights = (0, dtype, dim, 0.8) if dim else (1000,)
+    return Shape(torch.device("cpu"), batch, vocab, k, n_labels, 1, dtype, with_totals, *weights)
 
 
 CASES = {
@@ -31,25 +31,30 @@ CASES = {
     "default-fused-f32": shape(1024, 151_936, 50, 28, F32, dim=2048),
     "default-fused-bf16": shape(1, 151_936, 50, 28, BF16, dim=2048),
     "default-fused-f16": shape(32, 151_936, 50, 28, F16, dim=2048),
+    "default-fused-f32-few-rows": shape(16, 151_936, 50, 28, F32, dim=2048),
+    "default-fused-many-labels": shape(256, 151_936, 50, 1000, F32, dim=2048),
+    "default-fused-large-k": shape(256, 151_936, 200, 28, BF16, dim=2048),
     "smallest": shape(1, 101, 1, 1, F16, dim=3),
     "largest": shape(256, 262_144, 1024, 1024, BF16, dim=8192),
+    "every-token-fused": shape(8, 49_152, 49_152, 77, F16, dim=576),
     "every-token": shape(2, 49_152, 49_152, 77, F32, with_totals=True),
 }
 
 
 def compile_case(case, arch):
     plan = make_plan(case, DeviceProperties(multiprocessors=132, use_pdl=arch >= 90))
-    dtypes = {name: dtype for name, (_, dtype) in (plan.results | plan.scratch).items()}
-    dtypes |= {"logits": case.logits_dtype, "label_ids": torch.int64}
+    dtypes = {name: dtype for name, (_, dtype) in plan.scratch.items()}
+    dtypes |= {"logits": case.logits_dtype, "label_ids": torch.int64, "probs": F32}
+    dtypes |= {"totals": F32} if case.with_totals else {}
     if case.embeddings_dtype:
         dtypes["embeddings"] = case.embeddings_dtype
     else:
         dtypes |= {"log_peak": F32, "tile_index": torch.int32, "tiles": F32}
     tensors = {name: torch.empty(16, dtype=dtype) for name, dtype in dtypes.items()}
+    values = tensors | {"logits_stride": case.vocab, "embeddings_stride": case.dim}
     for launch in plan.launches:
-        yield launch.kernel.run(
-            *launch.arguments(tensors), grid=None, warmup=True, **launch.options
-        )
+        arguments = launch.arguments(values).values()
+        yield launch.kernel.run(*arguments, grid=None, warmup=True, **launch.options)
 
 
 def describe(kernel):
@@ -64,16 +69,6 @@ def describe(kernel):
         "shared_bytes": kernel.metadata.shared,
         "wide_loads": bool(re.search(r"ld\.global\S*\.(v4\.b32|v2\.b64)", kernel.asm["ptx"])),
     }
-
-
-def pretend_to_have(arch):
-    triton.runtime.driver.set_active(
-        SimpleNamespace(
-            get_current_device=lambda: 0,
-            get_current_stream=lambda device: 0,
-            get_current_target=lambda: GPUTarget("cuda", arch, 32),
-        )
-    )
 
 
 if __name__ == "__main__":

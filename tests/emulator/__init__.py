@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from semkernel.backends import native
 from semkernel.backends.build import CSRC, cache_folder
 from semkernel.backends.cuda import CudaBackend
 
@@ -18,8 +19,9 @@ AVAILABLE = platform.machine() == "x86_64" and bool(shutil.which("g++"))
 
 
 class EmulatedCuda(CudaBackend):
-    def solve(self, problem, device):
-        self.launch(problem, device, stream=0)
+    def launcher(self, shape):
+        launch = self.launch_on_stream(shape)
+        return native.launcher(shape, lambda problem: launch(problem, 0))
 
 
 def build(sanitizer=None, csrc=CSRC):

@@ -1,25 +1,29 @@
 """One suite for every backend and both forms.
 
-Without a GPU, Triton runs in its interpreter and the CUDA source in tests/emulator.
+Without a GPU, Triton runs in its interpreter and the CUDA source in tests/emulator. "cpu" is the
+best instruction set of this processor, and NEON runs under qemu where it is not native.
 SEMKERNEL_TEST_TARGETS, a comma-separated list, narrows the run.
 """
 
+import math
 import os
 from dataclasses import dataclass
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import semkernel as sk
 from semkernel import backends
-from semkernel.backends.cpu import CpuBackend
-from tests import emulator
-from tests.conftest import require
+from semkernel.backends import cpu, sharing
+from semkernel.ops import dispatch
+from tests import arm, emulator
+from tests.conftest import require, require_program
 from tests.equivalence.oracle import assert_matches_reference
 
 HAS_GPU = torch.cuda.is_available()
-TARGETS = ["torch", "cpu", "portable", "triton", "cuda", *["torch_gpu"] * HAS_GPU]
+TARGETS = ["torch", "cpu", "avx2", "neon", "portable", "triton", "cuda", *["torch_gpu"] * HAS_GPU]
 if chosen := os.environ.get("SEMKERNEL_TEST_TARGETS"):
     TARGETS = chosen.split(",")
 
@@ -53,6 +57,21 @@ class Operator:
     def __call__(self, logits, embeddings, ids, **options):
         return self.bind(embeddings, ids, **options)(logits.to(self.target.device)).cpu()
 
+    def spy(self, monkeypatch):
+        """A list that gets the logits of each call that reaches the backend."""
+        backend, seen = (
+            backends.load(self.target.backend, torch.empty(0).to(self.target.device).device),
+            [],
+        )
+
+        def launcher(shape):
+            launch = backend.launcher(shape)
+            return lambda logits, operands: seen.append(logits) or launch(logits, operands)
+
+        spying = SimpleNamespace(unsupported_reason=backend.unsupported_reason, launcher=launcher)
+        substitute(monkeypatch, self.target.backend, spying)
+        return seen
+
     def check(self, logits, embeddings, ids, **options):
         logits, embeddings = logits.to(self.target.device), embeddings.to(self.target.device)
         probs = self.bind(embeddings, ids, **options)(logits)
@@ -65,12 +84,18 @@ def substitute(monkeypatch, name, backend):
     monkeypatch.setattr(backends, "load", lambda n, d: backend if n == name else load(n, d))
 
 
-@pytest.fixture(params=TARGETS)
+@pytest.fixture
 def target(request, monkeypatch):
     name = request.param
-    if name == "portable":
-        substitute(monkeypatch, "cpu", CpuBackend(allow_avx2=False))
-        return Target("cpu", "cpu")
+    monkeypatch.setattr(dispatch, "_routes", {})  # they hold the backend of another test
+    if name in cpu.ISAS:
+        is_native = name in cpu.supported_isas(cpu.library())
+        substitute(
+            monkeypatch,
+            "cpu",
+            cpu.CpuBackend(cpu.library(), name) if is_native else _emulated(name, request),
+        )
+        return Target("cpu", "cpu", simulated=not is_native)
     if name in ("torch", "cpu"):
         return Target(name, "cpu")
     if name == "triton":
@@ -85,9 +110,36 @@ def target(request, monkeypatch):
     return Target(name, "cpu", simulated=True)
 
 
-@pytest.fixture(params=["fused", "prepared"])
-def op(request, target):
-    return Operator(target, request.param)
+def _emulated(isa, request):
+    if isa != "neon":
+        pytest.skip(f"this processor lacks {isa}")
+    if "test_large_shapes" in request.node.name:
+        pytest.skip("too slow under qemu")
+    require_program(arm.COMPILER)
+    require_program(arm.EMULATOR)
+    return arm.backend()
+
+
+def pytest_generate_tests(metafunc):
+    targets = TARGETS
+    if metafunc.module.__name__.endswith(
+        ("manners", "linear")
+    ):  # no instruction set bears on these
+        targets = [name for name in TARGETS if name not in cpu.ISAS]
+    if "op" in metafunc.fixturenames:
+        forms = [(name, form) for name in targets for form in ("fused", "prepared")]
+        # A GPU backend has two sets of kernels for the fused form, and small shapes reach only one.
+        forms += [(name, "shared") for name in targets if name in ("triton", "cuda")]
+        metafunc.parametrize(("target", "op"), forms, indirect=True)
+    elif "target" in metafunc.fixturenames:
+        metafunc.parametrize("target", targets, indirect=True)
+
+
+@pytest.fixture
+def op(request, target, monkeypatch):
+    if request.param != "prepared":
+        monkeypatch.setattr(sharing, "LEAST_WORK", 0 if request.param == "shared" else math.inf)
+    return Operator(target, "prepared" if request.param == "prepared" else "fused")
 
 
 @pytest.fixture(autouse=True)

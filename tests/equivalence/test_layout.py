@@ -46,16 +46,9 @@ def test_last_position_is_read_in_place_and_left_unchanged(op, monkeypatch):
     device = op.target.device
     logits, embeddings = torch.randn(2, 3, 600).to(device), related_embeddings(600, 8).to(device)
     before = logits.clone(), embeddings.clone()
-    backend, addresses = sk.backends.load(op.target.backend, logits.device), []
-    solve = getattr(backend, op.form)
-
-    def spy(rows, *rest):
-        addresses.append(rows.data_ptr())
-        return solve(rows, *rest)
-
-    monkeypatch.setattr(backend, op.form, spy)
+    seen = op.spy(monkeypatch)
     op.check(logits[:, -1, :], embeddings, LABELS, tau=0.3)
-    assert addresses == [logits[:, -1, :].data_ptr()]
+    assert [rows.data_ptr() for rows in seen] == [logits[:, -1, :].data_ptr()]
     assert torch.equal(logits, before[0])
     assert torch.equal(embeddings, before[1])
 

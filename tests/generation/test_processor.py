@@ -73,8 +73,9 @@ def test_padded_batch_matches_the_method_by_brute_force(name, labels, tau):
     ("form", "method"), [("prepared", "auto"), ("prepared", "semantic"), ("fused", "semantic")]
 )
 def test_generate_runs_our_kernel_and_emits_the_likeliest_label(form, method, monkeypatch):
-    calls, solve = [], getattr(cpu.CpuBackend, form)
-    monkeypatch.setattr(cpu.CpuBackend, form, lambda *a: calls.append(a) or solve(*a))
+    calls, solve = [], cpu.CpuBackend.solve
+    monkeypatch.setattr(cpu.CpuBackend, "solve", lambda *a: calls.append(a) or solve(*a))
+    monkeypatch.setattr("semkernel.ops.dispatch._routes", {})  # they hold the method as it was
     processor, inputs = processor_for(SMOL, form=form, method=method), encode(SMOL, PROMPTS[:1])
     out, texts = generate(SMOL, processor, inputs)
     assert len(calls) == 1

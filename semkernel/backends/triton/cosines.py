@@ -1,4 +1,4 @@
-"""The fused form's weights: w(v, l) from the embeddings of some tokens and a tile of labels.
+"""The fused form for few rows: w(v, l) from the embeddings of some tokens and a tile of labels.
 
 Bytes, for a block of tokens: their rows and the tile's 32 label rows, d elements each, once for
 each id that a label may have. The labels' rows are the same for every block, so they come from L2.
@@ -21,6 +21,34 @@ def load_columns(
 ) -> tl.tensor:
     columns = (start + tl.arange(0, BLOCK_DIM))[None, :]
     return tl.load(rows[:, None] + columns, present[:, None] & (columns < DIM), 0.0)
+
+
+@triton.jit
+def add_product(
+    dots: tl.tensor, lost: tl.tensor, a: tl.tensor, b: tl.tensor, WIDEN: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Adds `a @ b.T` to `dots`. `lost` carries what rounding has dropped so far."""
+    if WIDEN:  # the interpreter multiplies bfloat16 wrongly
+        a, b = widen(a), widen(b)
+    # Tensor cores round toward zero, so they sum one block only, and Kahan's method the rest.
+    # Products of half types are exact; three TF32 products give float32 its accuracy.
+    term = tl.dot(a, tl.trans(b), lost, input_precision="tf32x3")
+    total = dots + term
+    return total, term - (total - dots)
+
+
+@triton.jit
+def cosines_from(
+    dots: tl.tensor,
+    token_squares: tl.tensor,
+    label_squares: tl.tensor,
+    tokens: tl.tensor,
+    ids: tl.tensor,
+) -> tl.tensor:
+    norms = tl.sqrt_rn(token_squares)[:, None] * tl.sqrt_rn(label_squares)[None, :]
+    # Correctly rounded, like the roots: a cosine's error is large beside cosine - tau.
+    cosines = tl.minimum(tl.div_rn(dots, tl.where(norms > 0, norms, 1.0)), 1.0)
+    return tl.where(tokens[:, None] == ids[None, :], 1.0, cosines)
 
 
 @triton.jit
@@ -64,16 +92,11 @@ def sweep_block(
     for start in range(0, DIM, BLOCK_DIM):
         a = load_columns(token_rows, has_token, start, DIM, BLOCK_DIM)
         b = load_columns(label_rows, has_label, start, DIM, BLOCK_DIM)
-        if WIDEN:  # the interpreter multiplies bfloat16 wrongly
+        if WIDEN:
             a, b = widen(a), widen(b)
         token_squares += a.to(tl.float32) * a.to(tl.float32)
         label_squares += b.to(tl.float32) * b.to(tl.float32)
-        # Tensor cores round toward zero, so they sum one block only, and Kahan's method the rest.
-        # Products of half types are exact; three TF32 products give float32 its accuracy.
-        term = tl.dot(a, tl.trans(b), lost, input_precision="tf32x3")
-        total = dots + term
-        lost = term - (total - dots)
-        dots = total
+        dots, lost = add_product(dots, lost, a, b, WIDEN)
     return dots, tl.sum(token_squares, 1), tl.sum(label_squares, 1)
 
 
@@ -108,10 +131,7 @@ def cosine_weights(
         else:
             sums = sweep_block(token_rows, label_rows, listed, in_range, DIM, BLOCK_DIM, WIDEN)
         dots, token_squares, label_squares = sums
-        norms = tl.sqrt_rn(token_squares)[:, None] * tl.sqrt_rn(label_squares)[None, :]
-        # Correctly rounded, like the roots: a cosine's error is large beside cosine - tau.
-        cosine = tl.minimum(tl.div_rn(dots, tl.where(norms > 0, norms, 1.0)), 1.0)
-        cosine = tl.where(tokens[:, None] == ids[None, :], 1.0, cosine)
+        cosine = cosines_from(dots, token_squares, label_squares, tokens, ids)
         # A label takes the nearest of its tokens; starting from 0 gives the ReLU.
         weights = tl.maximum(weights, cosine - tau)
         # An id out of range was loaded as zeros, so this catches it too.

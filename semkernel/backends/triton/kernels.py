@@ -1,8 +1,9 @@
-"""The two kernels that follow the scan, put together from `select`, `vote` and `cosines`.
+"""The kernels that select and vote, put together from `select`, `vote` and `cosines`.
 
 `select_kernel` finds each row's top k. With a prepared table of up to 32 labels it goes on to
 vote, and is the last launch. Otherwise `vote_kernel` splits each row's tokens and labels over many
-programs, as split-K does a matrix product, and the last program to arrive reduces them.
+programs, as split-K does a matrix product, and the last program to arrive reduces them. For
+the fused form with many rows, the two kernels of `distinct` come between them.
 
 Bytes between the two, for a row: a 64-byte header, k token ids, and 33 floats for each program.
 No floats are added atomically, so a call gives the same bits every time.
@@ -13,6 +14,7 @@ import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from semkernel.backends.triton.cosines import cosine_weights
+from semkernel.backends.triton.distinct import claim
 from semkernel.backends.triton.scan import INF, LOWEST, merge_chunk_sums, widen
 from semkernel.backends.triton.select import is_in_top, scalar_range, select_tokens
 from semkernel.backends.triton.vote import (
@@ -27,12 +29,14 @@ from semkernel.backends.triton.vote import (
 N_TOKENS, ROW_MAX, LOG_SUM, ARRIVALS, HEADER = (tl.constexpr(i) for i in (0, 1, 2, 3, 16))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["stored_tiles"])
 def select_kernel(
     logits: tl.tensor,
     maxima: tl.tensor,
     chunk_sums: tl.tensor,
     picks: tl.tensor,
+    claims: tl.tensor,
+    distinct: tl.tensor,
     log_peak: tl.tensor,
     tile_index: tl.tensor,
     tiles: tl.tensor,
@@ -46,6 +50,7 @@ def select_kernel(
     k: int,
     n_labels: int,
     ids_per_label: int,
+    stored_tiles: int,
     GROUP: tl.constexpr,
     BLOCK_GROUPS: tl.constexpr,
     BLOCK_CHUNKS: tl.constexpr,
@@ -91,7 +96,9 @@ def select_kernel(
             listed = slots < n_tokens
             tokens = tl.load(kept + slots, listed, 0)
             z = widen(tl.load(row_logits + tokens, listed, -INF))
-            log_scale, weights = table_weights(log_peak, tile_index, tiles, tokens, listed, 0, 1)
+            log_scale, weights = table_weights(
+                log_peak, tile_index, tiles, tokens, listed, 0, 1, stored_tiles
+            )
             if RANK_LATER:
                 z = tl.where(is_in_top(z, tokens, k), z, -INF)
             votes, shift = add_votes(votes, shift, gaps_below(row_max, z) + log_scale, weights)
@@ -105,9 +112,11 @@ def select_kernel(
         tl.store(picks + LOG_SUM, log_sum.to(tl.int32, bitcast=True))
         # Clearing the counter here saves a memset launch.
         tl.store(picks + ARRIVALS, 0)
+        if claims is not None:
+            claim(claims, distinct, kept, n_tokens, vocab, BLOCK_K, THREADS)
 
 
-@triton.jit(do_not_specialize=["n_parts"])  # it follows the batch size
+@triton.jit(do_not_specialize=["n_parts", "stored_tiles"])  # they follow the batch size
 def vote_kernel(
     logits: tl.tensor,
     picks: tl.tensor,
@@ -125,6 +134,7 @@ def vote_kernel(
     n_labels: int,
     ids_per_label: int,
     n_parts: int,
+    stored_tiles: int,
     tau: float,
     DIM: tl.constexpr,
     BLOCK_DIM: tl.constexpr,
@@ -158,7 +168,7 @@ def vote_kernel(
         gaps = gaps_below(row_max, widen(tl.load(row_logits + tokens, listed, -INF)))
         if embeddings is None:
             log_scale, weights = table_weights(
-                log_peak, tile_index, tiles, tokens, listed, tile, n_tiles
+                log_peak, tile_index, tiles, tokens, listed, tile, n_tiles, stored_tiles
             )
         else:
             log_scale, weights = cosine_weights(

@@ -13,14 +13,16 @@ import torch
 import triton
 from triton import cdiv, next_power_of_2
 
-from semkernel.backends.base import LABEL_TILE, count_tiles
-from semkernel.backends.triton import kernels, scan
+from semkernel.backends import sharing
+from semkernel.backends.base import LABEL_TILE, Shape, count_tiles
+from semkernel.backends.triton import distinct, kernels, scan
 
 # Selection holds V / G maxima and then k * G logits in registers, at most 2^15 of either.
 MAX_K = 2048
 MAX_K_TIMES_VOCAB = 1 << 30
 MAX_VOCAB = 1 << 22
 MAX_LABELS = 4096  # a row's last program merges as many values in registers
+_MOST_SPLITS = 8  # of d; the table's kernel adds them up
 
 
 class Buffer(NamedTuple):
@@ -37,22 +39,6 @@ class DeviceProperties(NamedTuple):
     interpreted: bool = False
 
 
-class Shape(NamedTuple):
-    batch: int
-    vocab: int
-    k: int
-    n_labels: int
-    ids_per_label: int
-    logits_dtype: torch.dtype
-    logits_stride: int
-    with_totals: bool = False
-    # The fused form only.
-    embeddings_dtype: torch.dtype | None = None
-    embeddings_stride: int = 0
-    dim: int = 0
-    tau: float = 0.0
-
-
 class VoteBlocks(NamedTuple):
     tokens: int
     columns: int  # of the embeddings, in each step of the sweep
@@ -63,114 +49,168 @@ class VoteBlocks(NamedTuple):
 class Launch:
     kernel: triton.JITFunction
     n_programs: int
-    settings: dict[str, Any]  # every argument that is not a tensor
+    settings: dict[str, Any]  # the arguments that are the same at every call
     options: dict[str, Any]
 
-    def arguments(self, tensors: Mapping[str, torch.Tensor | int]) -> tuple[Any, ...]:
-        """Tensors, or their addresses, lead each signature; one that the call lacks is None."""
-        names = self.kernel.arg_names[: -len(self.settings)]
-        return (*map(tensors.get, names), *self.settings.values())
+    def arguments(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """In the kernel's order. `values` has tensors and strides; one that it lacks is None."""
+        return {name: self.settings.get(name, values.get(name)) for name in self.kernel.arg_names}
 
 
 @dataclass
 class Plan:
-    results: Buffers
     scratch: Buffers
     launches: list[Launch]
 
 
 def make_plan(shape: Shape, gpu: DeviceProperties) -> Plan:
-    batch, vocab, n_labels = shape.batch, shape.vocab, shape.n_labels
-    fused, every_token = shape.embeddings_dtype is not None, shape.k == vocab
-    # Every k up to 16 shares one size of block.
-    block_k = 16 if every_token else max(16, next_power_of_2(shape.k))
-    group = _group_size(vocab, block_k)
-    # Tuned: 16 KB of logits for each program, or less where that would leave the GPU idle, but
-    # always 16 groups, so that their maxima fill a 32-byte sector.
-    few_rows = batch * vocab < 8192 * gpu.multiprocessors
-    chunk = max(2048 if few_rows else 16384 // shape.logits_dtype.itemsize, 16 * group)
-    n_chunks = cdiv(vocab, chunk)
-    n_groups = n_chunks * chunk // group
-    vote_here = not fused and not every_token and n_labels <= LABEL_TILE
+    planner = _Planner(shape, gpu)
+    planner.scan_and_select()
+    if planner.shares:
+        planner.build_table()
+    if not planner.vote_in_select:
+        planner.vote()
+    return planner.plan
 
-    results = {"probs": Buffer((batch, n_labels), torch.float32)}
-    scratch = {
-        "maxima": Buffer((batch, n_groups), shape.logits_dtype),
-        "picks": Buffer((batch, kernels.HEADER.value + 2 * block_k), torch.int32),
-    }
-    if shape.with_totals:
-        results["totals"] = Buffer((batch, 2), torch.float32)
-        scratch["chunk_sums"] = Buffer((batch, 2 * n_chunks), torch.float32)
-    common = shape._asdict() | {
-        "maxima_stride": n_groups,
-        "n_chunks": n_chunks,
-        "GROUP": group,
-        "CHUNK": chunk,
-        "BLOCK_GROUPS": next_power_of_2(n_groups),
-        "BLOCK_CHUNKS": max(32, next_power_of_2(n_chunks)),  # at least a warp's width
-        "BLOCK_K": block_k,
-        "EVERY_TOKEN": every_token,
-        "VOTE_HERE": vote_here,
-        "USE_PDL": gpu.use_pdl,
-    }
 
-    def launch(kernel: Any, n_programs: int, options: dict[str, Any], **settings: Any) -> Launch:
-        settings = common | settings
-        options["enable_fp_fusion"] = True
-        if gpu.use_pdl:
-            options["launch_pdl"] = True
-        wanted = {name: settings[name] for name in kernel.arg_names if name in settings}
-        return Launch(kernel, n_programs, wanted, options)
+class _Planner:
+    def __init__(self, shape: Shape, gpu: DeviceProperties) -> None:
+        self.shape, self.gpu, self.plan = shape, gpu, Plan({}, [])
+        self.every_token, self.n_tiles = shape.k == shape.vocab, count_tiles(shape.n_labels)
+        # In half types a row's own product was not slow even at batch 256: tensor cores do it.
+        self.shares = sharing.shares_weights(
+            shape, 1 if shape.embeddings_dtype == torch.float32 else 32
+        )
+        self.vote_in_select = not shape.is_fused and not self.every_token and self.n_tiles == 1
+        # Every k up to 16 shares one size of block.
+        self.block_k = 16 if self.every_token else max(16, next_power_of_2(shape.k))
+        self.block_labels = next_power_of_2(self.n_tiles) * LABEL_TILE
+        self.common = shape._asdict() | {
+            "DIM": shape.dim,
+            "BLOCK_K": self.block_k,
+            "BLOCK_LABELS": self.block_labels,
+            "EVERY_TOKEN": self.every_token,
+            "WIDEN": gpu.interpreted,
+            "USE_PDL": gpu.use_pdl,
+        }
 
-    # The values that a selecting program has in registers at once.
-    held = max(next_power_of_2(n_groups), 0 if every_token else block_k * group)
-    # Tuned. With more rows than the GPU runs at once, fewer warps each let more rows be resident.
-    held_per_warp = 1024 if batch > gpu.multiprocessors else 512
-    select_warps = min(max(held // held_per_warp, 4), 16)
-    # Left to itself, ptxas spills a few bytes to reach a round number of registers. 128 is all
-    # that 16 warps can have. This cap and the vote's come from its report, and are not timed.
-    select_options = {"num_warps": select_warps, "num_stages": 1, "maxnreg": 128}
-    launches = [
+    def scan_and_select(self) -> None:
+        shape, gpu, scratch = self.shape, self.gpu, self.plan.scratch
+        batch, vocab, group = shape.batch, shape.vocab, _group_size(shape.vocab, self.block_k)
+        # Tuned: 16 KB of logits for each program, or less where that would leave the GPU idle, but
+        # always 16 groups, so that their maxima fill a 32-byte sector.
+        few_rows = batch * vocab < 8192 * gpu.multiprocessors
+        chunk = max(2048 if few_rows else 16384 // shape.logits_dtype.itemsize, 16 * group)
+        n_chunks = cdiv(vocab, chunk)
+        n_groups = n_chunks * chunk // group
+
+        scratch["maxima"] = Buffer((batch, n_groups), shape.logits_dtype)
+        scratch["picks"] = Buffer((batch, kernels.HEADER.value + 2 * self.block_k), torch.int32)
+        if shape.with_totals:
+            scratch["chunk_sums"] = Buffer((batch, 2 * n_chunks), torch.float32)
+        if self.shares and not self.every_token:
+            scratch["claims"] = Buffer((vocab + 1,), torch.int32)
+            scratch["distinct"] = Buffer((sharing.most_distinct(shape),), torch.int32)
+        self.common |= {"maxima_stride": n_groups, "n_chunks": n_chunks, "GROUP": group}
+
         # Tuned: four warps make 128 bytes of a full chunk for each thread.
-        launch(scan.scan_kernel, batch * n_chunks, {"num_warps": 4}),
-        launch(
+        self._add(scan.scan_kernel, batch * n_chunks, {"num_warps": 4}, CHUNK=chunk)
+
+        # The values that a selecting program has in registers at once.
+        held = max(next_power_of_2(n_groups), 0 if self.every_token else self.block_k * group)
+        # Tuned. With more rows than the GPU runs at once, fewer warps each let more be resident.
+        held_per_warp = 1024 if batch > gpu.multiprocessors else 512
+        warps = min(max(held // held_per_warp, 4), 16)
+        self._add(
             kernels.select_kernel,
             batch,
-            select_options,
-            THREADS=32 * select_warps,
-        ),
-    ]
-    if vote_here:
-        return Plan(results, scratch, launches)
+            # Left to itself, ptxas spills a few bytes to reach a round number of registers. 128 is
+            # all that 16 warps can have. The caps come from its report, and are not timed.
+            {"num_warps": warps, "num_stages": 1, "maxnreg": 128},
+            BLOCK_GROUPS=next_power_of_2(n_groups),
+            BLOCK_CHUNKS=max(32, next_power_of_2(n_chunks)),  # at least a warp's width
+            THREADS=32 * warps,
+            VOTE_HERE=self.vote_in_select,
+        )
 
-    n_tiles = count_tiles(n_labels)
-    block_labels = next_power_of_2(n_tiles) * LABEL_TILE
-    # 64 parts are enough for each of the default k tokens to have its own.
-    block_parts = min(64, MAX_LABELS // block_labels)
-    blocks = _vote_blocks(shape, gpu, batch * n_tiles)
-    # Tuned: three stages of software pipelining.
-    vote_options = {"num_warps": blocks.warps, "num_stages": 3}
-    if fused and blocks.tokens == 16:
-        vote_options["maxnreg"] = 255  # the most that a thread can have
-    # Four programs for each multiprocessor, so that one's loads hide behind another's work.
-    parts_to_fill_gpu = cdiv(4 * gpu.multiprocessors, batch * n_tiles)
-    n_parts = min(block_parts, cdiv(shape.k, blocks.tokens), parts_to_fill_gpu)
-    scratch["partials"] = Buffer((batch * n_parts * n_tiles, LABEL_TILE + 1), torch.float32)
-    launches.append(
-        launch(
+    def build_table(self) -> None:
+        """None of these sizes has been timed."""
+        shape, gpu = self.shape, self.gpu
+        n_tokens, n_entries = sharing.most_distinct(shape), shape.n_labels * shape.ids_per_label
+        # 64 tokens are the height of Hopper's matrix instruction.
+        block_tokens, block_entries = 64, 32 if n_entries <= 32 else 64
+        # Three TF32 products leave few registers.
+        block_dim = 1024 // block_entries if shape.embeddings_dtype == torch.float32 else 64
+        if gpu.interpreted:  # its cost is by the operation, not by the element
+            block_tokens, block_entries, block_dim = 256, 128, 128
+        span = cdiv(cdiv(shape.dim, _MOST_SPLITS), block_dim) * block_dim
+        n_spans = cdiv(shape.dim, span)
+        # d is split until whole blocks give each multiprocessor a task.
+        split_below = gpu.multiprocessors * 64 * 32
+        n_products = (n_tokens + 1) * (n_entries + 1)
+        stored_tiles = 1 + n_tokens * self.n_tiles
+        self.plan.scratch |= {
+            "products": Buffer(
+                (max(n_products, n_spans * min(n_products, split_below)),), torch.float32
+            ),
+            "log_peak": Buffer((shape.vocab,), torch.float32),
+            "tile_index": Buffer((shape.vocab, self.n_tiles), torch.int32),
+            "tiles": Buffer((stored_tiles, LABEL_TILE), torch.float32),
+        }
+        self.common |= {
+            "stored_tiles": stored_tiles,
+            "N_SPANS": n_spans,
+            "SPLIT_BELOW": split_below,
+        }
+        self._add(
+            distinct.dots_kernel,
+            4 * gpu.multiprocessors,
+            {"num_warps": 4, "num_stages": 3, "maxnreg": 255},
+            n_entries=n_entries,
+            SPAN=span,
+            BLOCK_DIM=block_dim,
+            BLOCK_TOKENS=block_tokens,
+            BLOCK_ENTRIES=block_entries,
+        )
+        self._add(
+            distinct.table_kernel,
+            4 * gpu.multiprocessors,
+            {"num_warps": 4 if self.block_labels <= 256 else 8, "maxnreg": 255},
+            BLOCK_TOKENS=256 if gpu.interpreted else max(1, 256 // self.block_labels),
+        )
+
+    def vote(self) -> None:
+        shape, n_tasks = self.shape, self.shape.batch * self.n_tiles
+        multiplies = shape.is_fused and not self.shares
+        # 64 parts are enough for each of the default k tokens to have its own.
+        block_parts = min(64, MAX_LABELS // self.block_labels)
+        blocks = _vote_blocks(shape, self.gpu, n_tasks, multiplies)
+        # Tuned: three stages of software pipelining.
+        options = {"num_warps": blocks.warps, "num_stages": 3}
+        if multiplies and blocks.tokens == 16:
+            options["maxnreg"] = 255  # the most that a thread can have
+        # Four programs for each multiprocessor, so that one's loads hide behind another's work.
+        parts_to_fill_gpu = cdiv(4 * self.gpu.multiprocessors, n_tasks)
+        n_parts = min(block_parts, cdiv(shape.k, blocks.tokens), parts_to_fill_gpu)
+        self.plan.scratch["partials"] = Buffer((n_tasks * n_parts, LABEL_TILE + 1), torch.float32)
+        self._add(
             kernels.vote_kernel,
-            batch * n_parts * n_tiles,
-            vote_options,
+            n_tasks * n_parts,
+            options,
             n_parts=n_parts,
-            DIM=shape.dim,
             BLOCK_DIM=blocks.columns,
             BLOCK_TOKENS=blocks.tokens,
             BLOCK_PARTS=block_parts,
-            BLOCK_LABELS=block_labels,
-            WIDEN=gpu.interpreted,
+            **({} if multiplies else {"embeddings": None}),
         )
-    )
-    return Plan(results, scratch, launches)
+
+    def _add(self, kernel: Any, n_programs: int, options: dict[str, Any], **settings: Any) -> None:
+        settings = self.common | settings
+        options["enable_fp_fusion"] = True
+        if self.gpu.use_pdl:
+            options["launch_pdl"] = True
+        wanted = {name: settings[name] for name in kernel.arg_names if name in settings}
+        self.plan.launches.append(Launch(kernel, n_programs, wanted, options))
 
 
 def _group_size(vocab: int, block_k: int) -> int:
@@ -182,9 +222,8 @@ def _group_size(vocab: int, block_k: int) -> int:
     return max(16, next_power_of_2(math.isqrt(ratio)))
 
 
-def _vote_blocks(shape: Shape, gpu: DeviceProperties, n_tasks: int) -> VoteBlocks:
+def _vote_blocks(shape: Shape, gpu: DeviceProperties, n_tasks: int, fused: bool) -> VoteBlocks:
     """Tuned. Few rows need many programs; many rows should reread the labels' rows less."""
-    fused = shape.embeddings_dtype is not None
     tokens_per_multiprocessor = n_tasks * shape.k / gpu.multiprocessors
     if fused and tokens_per_multiprocessor <= 1:
         return VoteBlocks(tokens=1, columns=256, warps=8)

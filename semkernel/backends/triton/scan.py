@@ -45,6 +45,7 @@ def scan_kernel(
     logits: tl.tensor,
     maxima: tl.tensor,
     chunk_sums: tl.tensor,
+    claims: tl.tensor,
     logits_stride: int,
     maxima_stride: int,
     vocab: int,
@@ -70,6 +71,11 @@ def scan_kernel(
     group_max = tl.max(z, 1)
     # A maximum is one of the logits, so it loses nothing in their type.
     tl.store(maxima + row * maxima_stride + groups, narrow(group_max, maxima.dtype.element_ty))
+
+    if claims is not None:  # clearing them here saves a memset launch
+        tl.store(claims + tokens, 0, tokens < tl.where(row == 0, vocab, 0))
+        if program == 0:
+            tl.store(claims + vocab, 0)
 
     if chunk_sums is not None:
         shift = tl.maximum(tl.max(group_max, 0), LOWEST)

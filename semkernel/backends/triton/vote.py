@@ -39,14 +39,16 @@ def table_weights(
     listed: tl.tensor,
     tile: int,
     n_tiles: int,
+    stored_tiles: int,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The prepared form: the log of a scale for each token, and its weights."""
+    """The log of a scale for each token, NaN if its index is out of range, and its weights."""
     log_scale = tl.load(log_peak + tokens, listed, -INF)
     # A masked slot reads tile 0, which is all zeros, so the next load needs no mask.
     index = tl.load(tile_index + tokens.to(tl.int64) * n_tiles + tile, listed, 0).to(tl.int64)
-    return log_scale, tl.load(
-        tiles + index[:, None] * LABEL_TILE + tl.arange(0, LABEL_TILE)[None, :]
-    )
+    in_range = (index >= 0) & (index < stored_tiles)
+    first = tl.where(in_range, index, 0) * LABEL_TILE
+    weights = tl.load(tiles + first[:, None] + tl.arange(0, LABEL_TILE)[None, :])
+    return tl.where(in_range, log_scale, nan()), weights
 
 
 @triton.jit
@@ -75,6 +77,7 @@ def own_token_votes(
     while position < ids_per_label:
         ids = tl.load(id_rows + position, labels < n_labels, -1)
         counts = (ids >= 0) & (ids < vocab)
+        votes = tl.where(counts | (labels >= n_labels), votes, nan())
         # Short labels are padded with repeats, and a token counts once.
         earlier = 0
         while earlier < position:

@@ -1,0 +1,137 @@
+"""Which backend answers the calls of one shape, and what happens when it fails."""
+
+import functools
+import warnings
+from collections.abc import Iterator
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from semkernel import backends
+from semkernel.backends.base import Launcher, Operands, Result, Shape, allocator_of
+from semkernel.errors import BackendError, SemkernelWarning
+
+_PREFERENCE = {"cuda": ("triton", "cuda"), "cpu": ("cpu",)}
+# An H200 reads this much in the time that the host takes to launch Triton's kernels.
+_LAUNCH_BOUND_BYTES = 64 << 20
+
+# What "auto" has warned of, and no longer tries.
+_failed: set[tuple[str, torch.device]] = set()
+
+
+class Route(Protocol):
+    @property
+    def backend(self) -> str:
+        """The one that answers, and never "auto"."""
+
+    def launch(self, logits: Tensor, operands: Operands, /) -> Result: ...
+
+
+def choose(name: str, shape: Shape) -> Route:
+    if shape.batch == 0:
+        return _NoRows(shape)
+    if name != "auto":
+        return _Named(name, shape)
+    # ROCm calls its devices "cuda" too, but neither GPU backend is for them.
+    is_rocm = shape.device.type == "cuda" and torch.version.hip
+    preference = () if is_rocm else _PREFERENCE.get(shape.device.type, ())
+    n_bytes = shape.batch * shape.vocab * shape.logits_dtype.itemsize
+    if "cuda" in preference and n_bytes <= _LAUNCH_BOUND_BYTES and shape.k < shape.vocab:
+        return _ByCallingMode(shape)
+    return _Fallbacks(preference, shape)
+
+
+class _NoRows:
+    backend = "torch"
+
+    def __init__(self, shape: Shape) -> None:
+        self._allocate = allocator_of(shape)
+
+    def launch(self, logits: Tensor, operands: Operands) -> Result:
+        return self._allocate()
+
+
+class _Named:
+    def __init__(self, name: str, shape: Shape) -> None:
+        backend = backends.load(name, shape.device)
+        if reason := backend.unsupported_reason(shape):
+            raise ValueError(f"backend={name!r} {reason}")
+        self.backend, self.launch = name, backend.launcher(shape)
+
+
+class _Fallbacks:
+    """The first backend that works. Only one that cannot be built or compiled is given up."""
+
+    def __init__(self, preference: tuple[str, ...], shape: Shape) -> None:
+        self._preference, self._shape = preference, shape
+        self.backend, self._launch = self._first_that_loads()
+
+    def launch(self, logits: Tensor, operands: Operands) -> Result:
+        try:
+            return self._launch(logits, operands)
+        except BackendError as error:  # Triton compiles at the first launch
+            self._give_up_on(self.backend, error)
+        self.backend, self._launch = self._first_that_loads()
+        return self.launch(logits, operands)
+
+    def _first_that_loads(self) -> tuple[str, Launcher]:
+        for name in self._candidates():
+            try:
+                backend = backends.load(name, self._shape.device)
+                if not backend.unsupported_reason(self._shape):
+                    return name, backend.launcher(self._shape)
+            except BackendError as error:
+                self._give_up_on(name, error)
+        return "torch", backends.load("torch", self._shape.device).launcher(self._shape)
+
+    def _candidates(self) -> Iterator[str]:
+        return (name for name in self._preference if (name, self._shape.device) not in _failed)
+
+    def _give_up_on(self, name: str, error: BackendError) -> None:
+        if (name, self._shape.device) in _failed:
+            return
+        _failed.add((name, self._shape.device))
+        successor = next(self._candidates(), "torch")
+        warnings.warn(
+            f"semkernel cannot use its {name!r} backend on {self._shape.device} "
+            f"and falls back to {successor!r}: {error}",
+            SemkernelWarning,
+            stacklevel=2,
+        )
+
+
+class _ByCallingMode:
+    """For a small call on a GPU. Triton's kernels are faster, and so win in a CUDA graph. Called
+    eagerly the host's time decides, and the CUDA backend launches all of its kernels in one call.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape, self._in_graph = shape, _Fallbacks(_PREFERENCE["cuda"], shape)
+        self._eager: _Fallbacks | None = None
+
+    @property
+    def backend(self) -> str:
+        return (self._eager or self._in_graph).backend
+
+    def launch(self, logits: Tensor, operands: Operands) -> Result:
+        if torch.cuda.is_current_stream_capturing():
+            return self._in_graph.launch(logits, operands)
+        if self._eager is None:
+            # This may be the warm-up for a capture, during which no kernel should have to load.
+            self._in_graph.launch(logits, operands)
+            has_cuda = _loads("cuda", self._shape.device)
+            self._eager = (
+                _Fallbacks(("cuda", "triton"), self._shape) if has_cuda else self._in_graph
+            )
+        return self._eager.launch(logits, operands)
+
+
+@functools.cache
+def _loads(name: str, device: torch.device) -> bool:
+    """Without a warning: a machine that lacks nvcc has nothing to mend."""
+    try:
+        backends.load(name, device)
+    except BackendError:
+        return False
+    return True

@@ -1,0 +1,66 @@
+"""Checks that a direct launch hands a kernel what Triton's own would, on a pretended GPU.
+
+python -m tests.backends.triton_launch
+"""
+
+import functools
+import itertools
+import math
+
+import torch
+
+import semkernel as sk
+from benchmarks.host import pretend_to_have
+from semkernel.backends import sharing
+from semkernel.ops import dispatch
+
+launches = []
+
+
+def check(call, *given):
+    """The first call of its kind goes through Triton with tensors, and the second has addresses."""
+    launches.clear()
+    call()
+    first = launches[:]
+    launches.clear()
+    result = call()
+    given = {tensor.data_ptr() for tensor in given}
+    places, sizes = {}, {}
+    for theirs, ours in zip(first, launches, strict=True):
+        assert ours[:6] == theirs[:6]  # the grid, the stream and the kernel
+        assert ours[6:9] == (None, None, None)
+        for tensor, address in zip(theirs[9:], ours[9:], strict=True):
+            if not isinstance(tensor, torch.Tensor):
+                assert address == tensor
+            elif tensor.data_ptr() in given:
+                assert address == tensor.data_ptr()
+            else:  # an output or scratch: one aligned place for each
+                assert places.setdefault(tensor.data_ptr(), address) == address
+                assert address % 16 == 0
+                sizes[address] = tensor.nbytes
+    starts = sorted(places.values())
+    assert all(a + sizes[a] <= b for a, b in itertools.pairwise(starts))
+    outputs = result[:2] if isinstance(result, tuple) else [result]
+    assert {tensor.data_ptr() for tensor in outputs} <= set(starts)
+
+
+if __name__ == "__main__":
+    pretend_to_have(90, lambda *arguments: launches.append(arguments))
+    embeddings, ids = torch.randn(128, 16), torch.arange(3)
+    logits = torch.randn(2, 9, 128)
+    prepared = sk.SemanticSoftmax(embeddings, ids, k=5, backend="triton")
+    for rows in (logits[:, 0], logits.flatten(1)[:, 1:129]):  # the second is not aligned
+        check(lambda rows=rows: prepared.vote(rows), rows, *prepared.buffers())
+
+    launches.clear()
+    prepared.vote(logits[:, 0].contiguous())
+    assert not any(isinstance(x, torch.Tensor) for each in launches for x in each)
+    assert 9 * 128 not in launches[0][9:]  # nor the old stride
+
+    for sharing.LEAST_WORK, n_kernels in ((math.inf, 3), (0, 5)):
+        dispatch._routes.clear()
+        rows = logits[:, -1]
+        call = functools.partial(sk.semantic_softmax, rows, embeddings, ids, k=5, backend="triton")
+        check(call, rows, embeddings, ids)
+        assert len(launches) == n_kernels
+    print("the same")
