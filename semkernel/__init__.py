@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from semkernel.classifier.predictions import Predictions
     from semkernel.generation.processor import SemanticLogitsProcessor
     from semkernel.head import SemanticSoftmax, Vote
+    from semkernel.linear import LinearSemanticSoftmax
     from semkernel.ops import semantic_softmax
 
 __version__ = "0.2.0"
@@ -19,6 +20,7 @@ __all__ = [
     "BackendError",
     "Classifier",
     "Explanation",
+    "LinearSemanticSoftmax",
     "Predictions",
     "SemanticLogitsProcessor",
     "SemanticSoftmax",
@@ -35,6 +37,7 @@ _SUBMODULES = {"calibration", "metrics", "ray", "reference", "training"}
 _HOME_OF = {
     "Classifier": "classifier.core",
     "Explanation": "classifier.explanation",
+    "LinearSemanticSoftmax": "linear",
     "Predictions": "classifier.predictions",
     "SemanticLogitsProcessor": "generation.processor",
     "SemanticSoftmax": "head",

@@ -2,9 +2,11 @@
 
 import copy
 import io
+from functools import partial
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import semkernel as sk
 from semkernel import reference
@@ -55,6 +57,60 @@ def test_gradients_match_the_reference(op, inputs, k):
         assert (ours[1].grad[20] == 0).all()
 
 
+@pytest.mark.parametrize("form", ["fused", "prepared", "linear", "op"])
+def test_forward_mode_and_torch_func_match_the_reference(form):
+    embeddings = related_embeddings(100, 8)
+    x, k = (torch.randn(2, 8), None) if form == "linear" else (torch.randn(2, 100), 9)
+    ours = {
+        "fused": lambda z: sk.semantic_softmax(z, embeddings, IDS, k=k, tau=0.3),
+        "prepared": sk.SemanticSoftmax(embeddings, IDS, k=k, tau=0.3),
+        "linear": sk.LinearSemanticSoftmax(embeddings, IDS, tau=0.3),
+        "op": lambda z: torch.ops.semkernel.semantic_softmax(
+            z, embeddings, torch.tensor(IDS), k, 0.3, "auto"
+        ),
+    }[form]
+    tangent = torch.randn_like(x)
+
+    def theirs(x):
+        logits = x @ embeddings.T if form == "linear" else x
+        return reference.semantic_softmax(logits, embeddings, IDS, k=k, tau=0.3)
+
+    def dual(function):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(function(forward_ad.make_dual(x, tangent))).tangent
+
+    def gradient(function):
+        return torch.func.grad(lambda rows: function(rows)[:, 0].sum())
+
+    for transform in (
+        dual,
+        lambda function: torch.func.jvp(function, (x,), (tangent,))[1],
+        lambda function: gradient(function)(x),
+        lambda function: torch.func.jacrev(function)(x),
+        lambda function: torch.func.jacfwd(function)(x),
+        lambda function: torch.vmap(gradient(function))(x[:, None]),
+        lambda function: torch.func.jacfwd(gradient(function))(x),
+    ):
+        expected = transform(theirs)
+        assert expected.abs().max() > 1e-3
+        assert_close(transform(ours), expected)
+
+
+def test_forward_mode_through_the_embeddings():
+    logits, embeddings, tangent = (
+        torch.randn(2, 100),
+        related_embeddings(100, 8),
+        torch.randn(100, 8),
+    )
+    ours, theirs = (
+        torch.func.jvp(partial(f, logits, label_token_ids=IDS, tau=0.3), (embeddings,), (tangent,))[
+            1
+        ]
+        for f in (sk.semantic_softmax, reference.semantic_softmax)
+    )
+    assert_close(ours, theirs)
+
+
 def test_gradient_when_the_logits_come_from_the_embeddings():
     hidden, grads = torch.randn(2, 8), []
     for function in (sk.semantic_softmax, reference.semantic_softmax):
@@ -89,9 +145,7 @@ def test_vote_is_differentiable_even_if_prepared_in_inference_mode():
 
 def test_forward_runs_the_chosen_backend_when_gradients_are_needed(op, inputs, monkeypatch):
     logits, embeddings = (torch.nn.Parameter(tensor) for tensor in inputs)
-    backend, calls = sk.backends.load(op.target.backend, logits.device), []
-    solve = getattr(backend, op.form)
-    monkeypatch.setattr(backend, op.form, lambda *a: calls.append(a) or solve(*a))
+    calls = op.spy(monkeypatch)
     assert op.bind(embeddings, IDS, tau=0.3)(logits).requires_grad
     assert len(calls) == 1
 

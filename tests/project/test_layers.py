@@ -20,7 +20,7 @@ LAYERS = [
     "models",
     "scoring",
     "calibration metrics",
-    "head",
+    "head linear",
     "ops",
     "backends",
     "reference",
@@ -46,7 +46,7 @@ def test_imports_point_down():
 
 def test_the_root_holds_only_what_a_user_imports():
     modules = {path.stem for path in PACKAGE.glob("*.py")} - {"__init__", "__main__"}
-    assert modules == {"errors", "head", "metrics", "ray", "reference"}
+    assert modules == {"errors", "head", "linear", "metrics", "ray", "reference"}
 
 
 @pytest.mark.parametrize(
