@@ -10,9 +10,12 @@ from torch import Tensor
 
 TAU = 0.8
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-HARD_ROWS = ("ascending", "descending", "constant", "mostly -inf")
+HARD_ROWS = ("random", "ascending", "descending", "constant", "mostly -inf")
 # Rotating over more than the last cache holds keeps every read cold.
 _POOL_BYTES = 256 << 20
+# Rows to one prompt differ little. With this much of its own in each, 256 rows have about 170
+# distinct tokens in their top 50 and 2,500 in their top 1,000, as 256 GoEmotions texts do.
+_ROW_NOISE = 0.125
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Case:
     k: int = 50
     labels: int = 28
     dtype: str = "float32"
-    rows: str = "random"
+    rows: str = "shared"
 
     @property
     def name(self) -> str:
@@ -52,7 +55,7 @@ SUITES = {
     "full": [*_OFFLINE, Case("rows", vocab=49_152, dim=576, rows="real")],
     "offline": _OFFLINE,
     "headline": _vary(Case(), batch=(1, 32, 256), dtype=("bfloat16",)),
-    "tiny": _vary(Case(batch=2, vocab=2000, dim=32), k=(20,), rows=("random", "constant")),
+    "tiny": _vary(Case(batch=2, vocab=2000, dim=32), k=(20,), rows=("shared", "constant")),
 }
 
 
@@ -74,7 +77,7 @@ def make_inputs(case: Case, device: str) -> Inputs:
         embeddings = _clustered_embeddings(case.vocab, case.dim, device)
     logits = logits.to(dtype)
     n_batches = min(max(2, math.ceil(_POOL_BYTES / logits.nbytes)), 512)
-    if case.rows == "random":
+    if case.rows in ("shared", "random"):
         pool = [_rows(case, device).to(dtype) for _ in range(n_batches)]
     else:
         pool = [logits.roll(i, 0) for i in range(n_batches)]
@@ -85,6 +88,8 @@ def _rows(case: Case, device: str) -> Tensor:
     rows = torch.randn(case.batch, case.vocab, device=device).mul_(3)
     ramp = torch.linspace(-12, 12, case.vocab, device=device)
     match case.rows:
+        case "shared":
+            return rows.mul_(_ROW_NOISE).add_(torch.randn(case.vocab, device=device), alpha=3)
         case "ascending":
             return rows.copy_(ramp)
         case "descending":

@@ -19,6 +19,6 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         for case in SUITES[options.suite]
         for turn in range(options.passes)
         for name in contenders.names(case, options.device, options.compile_all)
-        for mode in (("graph", "eager") if options.device == "cuda" else ("eager",))
+        for mode in contenders.modes(name, options.device)
     ]
     metafunc.parametrize(("case", "name", "mode"), turns)

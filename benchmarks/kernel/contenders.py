@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import embedding_bag, normalize
 
 import semkernel as sk
 from benchmarks.kernel.cases import TAU, Case, Inputs
@@ -30,8 +30,23 @@ def best_pytorch(logits: Tensor, table: Tensor, k: int) -> Tensor:
     return votes / votes.sum(-1, keepdim=True)
 
 
+def with_unique(logits: Tensor, embeddings: Tensor, label_ids: Tensor, k: int) -> Tensor:
+    """The fused form's rival: no table, and one product for the distinct tokens."""
+    top, tokens = logits.topk(k, sorted=False)
+    distinct, places = tokens.unique(return_inverse=True)
+    voters, labels = (normalize(embeddings[ids].float(), dim=-1) for ids in (distinct, label_ids))
+    weights, p = (voters @ labels.T - TAU).relu(), top.softmax(-1, dtype=torch.float32)
+    votes = embedding_bag(places, weights, per_sample_weights=p, mode="sum")
+    return votes / votes.sum(-1, keepdim=True)
+
+
+def modes(name: str, device: str) -> tuple[str, ...]:
+    """`unique` waits for the GPU, and so cannot be captured."""
+    return ("graph", "eager") if device == "cuda" and name != "unique" else ("eager",)
+
+
 def names(case: Case, device: str, compile_all: bool) -> list[str]:
-    found = ["naive", "best PyTorch", "topk", "sum", "amax"]
+    found = ["naive", "unique", "best PyTorch", "topk", "sum", "amax"]
     if compile_all or case.sweep == "batch":  # each shape takes a compilation of its own
         found.append("compiled")
     if device == "cuda" and find_spec("flashinfer"):
@@ -49,6 +64,7 @@ def build(case: Case, inputs: Inputs) -> dict[str, Contender]:
     contenders: dict[str, Contender] = {
         "naive": lambda z: naive(z, embeddings, ids, k),
         "compiled": lambda z: compiled(z, embeddings, ids, k),
+        "unique": lambda z: with_unique(z, embeddings, ids, k),
         "best PyTorch": lambda z: best_pytorch(z, table, k),
         "topk": lambda z: z.topk(k, sorted=False),
         "FlashInfer topk": lambda z: __import__("flashinfer").top_k(z, k),
@@ -81,7 +97,7 @@ def check_agreement(case: Case, inputs: Inputs, contenders: dict[str, Contender]
     settled = (top[:, -2] > top[:, -1]) & contenders["best PyTorch"](logits).isfinite().all(-1)
     assert settled.any() or case.rows == "constant"
     for name, contender in contenders.items():
-        if name in ("naive", "compiled", "best PyTorch"):
+        if name in ("naive", "compiled", "unique", "best PyTorch"):
             probs, wanted = contender(logits)[settled], expected[settled]
         elif name.startswith(FORMS):
             result = contender(logits)
