@@ -37,7 +37,9 @@ def cache_folder() -> Path:
 
 
 def load_library(name: str, flags: Sequence[str], cuda_flags: Sequence[str] = ()) -> ctypes.CDLL:
-    """Load the library made from `csrc/<name>/`, building it unless the cache has it."""
+    """Build the library of `csrc/<name>/`, unless the wheel or the cache has it."""
+    with contextlib.suppress(OSError):  # only a platform wheel has it, and for some systems
+        return ctypes.CDLL(str(Path(__file__).with_name(f"libsemkernel_{name}.so")))
     cached = cache_folder() / f"{name}-{_fingerprint(name, [*flags, *cuda_flags])}.so"
     with _building:
         with contextlib.suppress(OSError):  # absent or unloadable: build it again

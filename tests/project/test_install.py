@@ -1,6 +1,7 @@
-"""Installed outside the checkout, the package builds its kernel and runs the README's example."""
+"""Installed outside the checkout, the package has its kernel and runs the README's example."""
 
 import os
+import platform
 import shutil
 import site
 import subprocess
@@ -22,7 +23,10 @@ for name in ("py.typed", "evaluation/report.html", "csrc/cuda/binding.cu"):
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_install(route, tmp_path):
     require_program("git")
-    environment = os.environ | {"TORCH_EXTENSIONS_DIR": str(tmp_path / "cache")}
+    environment = os.environ | {
+        "TORCH_EXTENSIONS_DIR": str(tmp_path / "cache"),
+        "PYTHON": sys.executable,
+    }
 
     def run(*command):
         done = subprocess.run(
@@ -34,8 +38,10 @@ def test_install(route, tmp_path):
     skipped = shutil.ignore_patterns(".*", "__pycache__")
     source = shutil.copytree(ROOT, tmp_path / "source", ignore=skipped)
     if route == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", "dist", source)  # by way of the sdist
+        run(source / "scripts/wheel", "--outdir", "dist")  # by way of the sdist
         [requirement] = tmp_path.glob("dist/*.whl")
+        assert requirement.stem.endswith(platform.machine())
+        environment["CXX"] = "no-such-compiler"
     else:
         git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
         for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
@@ -54,4 +60,5 @@ def test_install(route, tmp_path):
         code for _, code in examples(ROOT / "README.md") if "SemanticSoftmax" in code
     )
     run(python, "-c", kernel_example + CHECK)
+    assert bool(list(tmp_path.glob("cache/semkernel/*.so"))) == (route == "git")
     assert "classify" in run(tmp_path / "env/bin/semkernel", "--help")
