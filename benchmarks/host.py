@@ -63,7 +63,7 @@ def microseconds(backend: str) -> list[float]:
         lambda: prepared.vote(logits),
         lambda: sk.semantic_softmax(logits, embeddings, ids, backend=backend),
     ]
-    return [statistics.median(timeit.repeat(call, number=1000, repeat=21)) * 1e3 for call in calls]
+    return [statistics.median(timeit.repeat(call, number=1000, repeat=101)) * 1e3 for call in calls]
 
 
 if __name__ == "__main__":

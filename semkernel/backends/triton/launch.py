@@ -63,11 +63,11 @@ class CompiledLauncher:
             return result
 
         scratch = self._allocate_scratch()
-        constants, steps = self._compiled[variant]
+        base, (constants, steps) = scratch.data_ptr(), self._compiled[variant]
         values = (
             current_stream(self._device), address, stride,
             probs.data_ptr(), None if totals is None else totals.data_ptr(),
-            *operands.addresses, *map(scratch.data_ptr().__add__, self._offsets), *constants,
+            *operands.addresses, *[base + offset for offset in self._offsets], *constants,
         )  # fmt: skip
         for run, pick in steps:
             run(*pick(values))
