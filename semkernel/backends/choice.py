@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 
 from semkernel import backends
+from semkernel.backends import sharing
 from semkernel.backends.base import Launcher, Operands, Result, Shape, allocator_of
 from semkernel.errors import BackendError, SemkernelWarning
 
 _PREFERENCE = {"cuda": ("triton", "cuda"), "cpu": ("cpu",)}
-# An H200 reads this much in the time that the host takes to launch Triton's kernels.
+# Called eagerly on an H200 at commit fc6f5d8, the CUDA backend was the faster up to about here: for
+# the logits, and for the fused form's product, which is that of batch 32 at the default sizes.
 _LAUNCH_BOUND_BYTES = 64 << 20
+_LAUNCH_BOUND_WORK = 32 * 50 * 2048
 
 # What "auto" has warned of, and no longer tries.
 _failed: set[tuple[str, torch.device]] = set()
@@ -36,10 +39,17 @@ def choose(name: str, shape: Shape) -> Route:
     # ROCm calls its devices "cuda" too, but neither GPU backend is for them.
     is_rocm = shape.device.type == "cuda" and torch.version.hip
     preference = () if is_rocm else _PREFERENCE.get(shape.device.type, ())
-    n_bytes = shape.batch * shape.vocab * shape.logits_dtype.itemsize
-    if "cuda" in preference and n_bytes <= _LAUNCH_BOUND_BYTES and shape.k < shape.vocab:
+    if "cuda" in preference and _is_launch_bound(shape):
         return _ByCallingMode(shape)
     return _Fallbacks(preference, shape)
+
+
+def _is_launch_bound(shape: Shape) -> bool:
+    return (
+        shape.batch * shape.vocab * shape.logits_dtype.itemsize <= _LAUNCH_BOUND_BYTES
+        and shape.batch * sharing.work_of_a_row(shape) <= _LAUNCH_BOUND_WORK
+        and shape.k < shape.vocab
+    )
 
 
 class _NoRows:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from semkernel._utils.private.torch import current_stream
-from semkernel.backends import native
+from semkernel.backends import native, sharing
 from semkernel.backends.base import Launcher, Shape
 from semkernel.backends.build import load_library
 from semkernel.errors import BackendError
@@ -38,6 +38,9 @@ class CudaBackend:
         return None
 
     def launcher(self, shape: Shape) -> Launcher:
+        return sharing.in_slices(shape, self._launcher)
+
+    def _launcher(self, shape: Shape) -> Launcher:
         device, launch = shape.device, self.launch_on_stream(shape)
 
         def solve(problem: bytes) -> None:

@@ -9,7 +9,8 @@ import time
 import pytest
 
 PROGRAM = """
-import torch, semkernel as sk
+import torch, semkernel as sk, semkernel.backends.cpu as cpu
+cpu.FLAGS += ("-O0",)  # these tests build several times, and time nothing
 prepared = sk.SemanticSoftmax(torch.eye(4), [0, 1])
 assert prepared(torch.zeros(4)).tolist() == prepared(torch.ones(4)).tolist() == [0.5, 0.5]
 print(prepared.backend_in_use())

@@ -60,6 +60,12 @@ def test_a_small_call_takes_cuda_when_eager_and_triton_in_a_graph(stage):
     assert small.launch(None, None) == "triton"
 
 
+@pytest.mark.parametrize(("n_labels", "expected"), [(28, "cuda"), (1000, "triton")])
+def test_a_large_product_is_no_small_call(stage, n_labels, expected):
+    shape = Shape(GPU, 8, 151_936, 50, n_labels, 1, torch.float16, False, 0, torch.float16, 2048)
+    assert choice.choose("auto", shape).launch(None, None) == expected
+
+
 def test_without_nvcc_a_small_call_takes_triton_quietly(stage):
     stage.unbuildable.add("cuda")
     assert answerer(batch=SMALL) == "triton"

@@ -65,6 +65,7 @@ def test_triton(version, arch):
         for name, kernel in kernels.items():
             assert kernel["shared_bytes"] <= DYNAMIC_SHARED_BYTES[arch], (case, name)
             assert kernel["spilled_bytes"] == 0 or not case.startswith("default"), (case, name)
+            assert not kernel["narrow_strides"], (case, name)  # `logits[:, -1]` may pass 2^31
             if name in ("scan_kernel", "dots_kernel") and case != "smallest":
                 assert kernel["wide_loads"], (case, name)
     assert "dots_kernel" in report["cases"]["default-fused-f32"]

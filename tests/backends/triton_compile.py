@@ -66,6 +66,7 @@ def describe(kernel):
     return {
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
         "spilled_bytes": int(re.search(r"STACK:(\d+)", usage)[1]),
+        "narrow_strides": bool(re.search(r"%(logits|embeddings)_stride: i32", kernel.asm["ttir"])),
         "shared_bytes": kernel.metadata.shared,
         "wide_loads": bool(re.search(r"ld\.global\S*\.(v4\.b32|v2\.b64)", kernel.asm["ptx"])),
     }

@@ -19,7 +19,7 @@ AVAILABLE = platform.machine() == "x86_64" and bool(shutil.which("g++"))
 
 
 class EmulatedCuda(CudaBackend):
-    def launcher(self, shape):
+    def _launcher(self, shape):
         launch = self.launch_on_stream(shape)
         return native.launcher(shape, lambda problem: launch(problem, 0))
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import semkernel as sk
+from semkernel.backends import sharing
 from tests.equivalence.oracle import assert_close, related_embeddings
 
 
@@ -21,6 +22,11 @@ def test_a_call_leaves_nothing_behind_for_the_next(op):
         logits = torch.randn(3, 300)
         expected = sk.reference.semantic_softmax(logits, embeddings, [1, 2, 3], k=5, tau=0.3)
         assert_close(call(logits.to(op.target.device)), expected)
+
+
+def test_a_gpu_takes_rows_in_slices_when_their_table_might_not_fit(op, monkeypatch):
+    monkeypatch.setattr(sharing, "MOST_SCRATCH_ELEMENTS", 300 + 3 * 5 * 35)  # three rows
+    op.check(torch.randn(7, 300), related_embeddings(300, 8), [1, 2, 3], k=5, tau=0.3)
 
 
 @pytest.mark.large

@@ -1,6 +1,7 @@
 """The Triton backend: `plan.py` chooses the kernels for a shape, and `launch.py` launches them.
 
 By "the default sizes" the kernels' comments mean V 151,936, d 2,048, k 50 and 28 labels.
+An argument of a kernel that is annotated `int` has 32 bits, so row strides are `tl.int64`.
 """
 
 import functools
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import torch
 import triton
 
+from semkernel.backends import sharing
 from semkernel.backends.base import Launcher, Shape
 from semkernel.backends.triton import launch, plan, scan
 from semkernel.backends.triton.plan import DeviceProperties
@@ -30,6 +32,9 @@ class TritonBackend(NamedTuple):
         return None
 
     def launcher(self, shape: Shape) -> Launcher:
+        return sharing.in_slices(shape, self._launcher)
+
+    def _launcher(self, shape: Shape) -> Launcher:
         chosen = plan.make_plan(shape, self.gpu)
         if self.gpu.interpreted:
             return functools.partial(launch.interpret, shape, chosen)

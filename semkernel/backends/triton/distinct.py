@@ -79,7 +79,7 @@ def dots_kernel(
     claims: tl.tensor,
     distinct: tl.tensor,
     products: tl.tensor,
-    embeddings_stride: int,
+    embeddings_stride: tl.int64,
     vocab: int,
     n_entries: int,
     DIM: tl.constexpr,

@@ -109,7 +109,7 @@ class CompiledLauncher:
 @functools.lru_cache(maxsize=1024)
 def _specialisation(*integers: int) -> bytes:
     """All that Triton looks at in addresses and strides, when it picks a compiled kernel."""
-    return bytes(flag for n in integers for flag in (n % 16 == 0, n == 1, n < 1 << 31))
+    return bytes(flag for n in integers for flag in (n % 16 == 0, n == 1))
 
 
 def _values_by_name(

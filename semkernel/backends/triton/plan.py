@@ -164,7 +164,7 @@ class _Planner:
         }
         self._add(
             distinct.dots_kernel,
-            4 * gpu.multiprocessors,
+            4 * gpu.multiprocessors + 1,  # odd, or half of them would get nothing but norms
             {"num_warps": 4, "num_stages": 3, "maxnreg": 255},
             n_entries=n_entries,
             SPAN=span,

@@ -46,7 +46,7 @@ def scan_kernel(
     maxima: tl.tensor,
     chunk_sums: tl.tensor,
     claims: tl.tensor,
-    logits_stride: int,
+    logits_stride: tl.int64,
     maxima_stride: int,
     vocab: int,
     n_chunks: int,
