@@ -1,7 +1,7 @@
 // Taking every row through the scan and the selection, on several threads.
 //
 // One thread does both for a row, so the maxima and the logits that are read again are still in its
-// cache. With fewer rows than threads, several share each row's scan.
+// cache. With fewer rows than threads, several take a part of each row, and their lists are merged.
 #pragma once
 
 #include "select.h"
@@ -18,66 +18,95 @@ struct RowState {
 // `top` is in order of id. It is empty if k is the whole vocabulary, or there is no distribution.
 using Visit = std::function<void(int64_t row, RowState state, std::span<const Candidate> top)>;
 
+// What a row, or a part of one, comes to.
+struct Reading {
+  float largest = -kInf;
+  ExpSum exp_sum;
+  std::span<const Candidate> top;  // in the selector's memory
+};
+
 template <typename T>
 class RowReader {
  public:
-  using Key = typename T::Bits;
-
   RowReader(const Problem& problem, const Visit& visit) : problem_(problem), visit_(visit) {}
 
   // Threads take whole rows as they come free.
   void by_row(const ThreadPool& pool, int n_threads) const {
     std::atomic<int64_t> next_row = 0;
     pool.run(n_threads, [&] {
-      Selector<T> selector(problem_);
-      Scratch<Key> scratch;
-      Key* maxima = scratch.reserve(n_maxima_);
-      for (int64_t index; (index = next_row++) < problem_.batch;) {
-        Row<T> row(problem_, index);
-        finish(selector, index, row, maxima, scan_part(row, 0, 1, maxima));
+      Selector<T> selector(problem_.vocab, problem_.k);
+      for (int64_t row; (row = next_row++) < problem_.batch;) {
+        finish(row, read(selector, row, 0, problem_.vocab));
       }
     });
   }
 
-  // Several threads scan each row, and the last to end finishes it.
+  // The last thread to end its part finishes the row. It reads only the others' short lists, since
+  // their logits are in another core's cache.
   void by_part(const ThreadPool& pool, int n_parts) const {
-    const int n_tasks = problem_.batch * n_parts;
-    Scratch<Key> scratch;
-    Key* const all_maxima = scratch.reserve(problem_.batch * n_maxima_);
-    std::vector<ExpSum> exp_sums(n_tasks);
-    std::vector<std::atomic<int>> parts_done(problem_.batch);
-    pool.for_each(n_tasks, problem_.vocab / n_parts, [&](int task) {
-      const int index = task / n_parts;
-      Row<T> row(problem_, index);
-      Key* maxima = all_maxima + index * n_maxima_;
-      exp_sums[task] = scan_part(row, task % n_parts, n_parts, maxima);
-      if (++parts_done[index] < n_parts) return;
-      ExpSum exp_sum;
-      for (int part = 0; part < n_parts; ++part) exp_sum.add(exp_sums[index * n_parts + part]);
-      Selector<T> selector(problem_);
-      finish(selector, index, row, maxima, exp_sum);
+    const int64_t size = ceil_div(problem_.vocab, n_parts * kBlock<T>) * kBlock<T>;
+    const int64_t room = problem_.k < problem_.vocab ? problem_.k : 0;
+    std::vector<Reading> parts(problem_.batch * n_parts);
+    Scratch<Candidate> scratch;
+    Candidate* const lists = scratch.reserve(parts.size() * room);
+    std::vector<std::atomic<int>> n_done(problem_.batch);
+    pool.for_each(parts.size(), size, [&](int task) {
+      const int row = task / n_parts;
+      const int64_t first = task % n_parts * size, end = std::min(first + size, problem_.vocab);
+      if (first < end) {
+        Selector<T> selector(end - first, problem_.k);
+        const Reading part = parts[task] = read(selector, row, first, end);
+        Candidate *const list = lists + task * room, *kept = list;
+        for (const auto [token, logit] : part.top) *kept++ = {int32_t(first + token), logit};
+        parts[task].top = {list, kept};
+      }
+      if (++n_done[row] < n_parts) return;
+      merge(row, std::span(parts).subspan(row * n_parts, n_parts));
     });
   }
 
  private:
-  ExpSum scan_part(Row<T>& row, int part, int n_parts, Key* maxima) const {
-    const int64_t first = n_blocks_ * part / n_parts, end = n_blocks_ * (part + 1) / n_parts;
-    return problem_.totals ? scan<T, true>(row, first, end, maxima)
-                           : scan<T, false>(row, first, end, maxima);
+  Reading read(Selector<T>& selector, int64_t index, int64_t first, int64_t end) const {
+    const T* logits = static_cast<const T*>(problem_.logits) + index * problem_.logits_stride;
+    Row<T> row(logits + first, end - first);
+    Reading found;
+    found.exp_sum = problem_.totals ? scan<T, true>(row, selector.maxima())
+                                    : scan<T, false>(row, selector.maxima());
+    found.largest = value_of<T>(selector.fold());
+    if (!std::isinf(found.largest) && problem_.k < problem_.vocab)
+      found.top = selector.top_tokens(row);
+    return found;
   }
 
-  void finish(Selector<T>& selector, int64_t index, Row<T>& row, Key* maxima, ExpSum sum) const {
-    std::fill(maxima + n_blocks_ * kLanesOf<T>, maxima + n_maxima_, kKeyOfMinusInf<T>);
-    RowState state{value_of<T>(selector.fold(maxima)), 0};
-    if (problem_.totals) state.log_sum = std::log(sum.sum) + (sum.shift - state.largest);
-    const bool selects = state.has_distribution() && problem_.k < problem_.vocab;
-    visit_(index, state, selects ? selector.top_tokens(row, maxima) : std::span<const Candidate>());
+  void merge(int64_t row, std::span<const Reading> parts) const {
+    Reading whole;
+    std::vector<Candidate> candidates;
+    for (const Reading& part : parts) {
+      whole.largest = std::max(whole.largest, part.largest);
+      whole.exp_sum.add(part.exp_sum);
+      candidates.insert(candidates.end(), part.top.begin(), part.top.end());
+    }
+    std::vector<int32_t> keys(candidates.size() + kGroup);
+    int32_t low = kMagnitude<Float32>, high = kKeyOfMinusInf<Float32>;
+    for (size_t i = 0; i < candidates.size(); ++i) {
+      keys[i] = key_of(std::bit_cast<Float32>(candidates[i].logit));
+      low = std::min(low, keys[i]);
+      high = std::max(high, keys[i]);
+    }
+    if (whole.largest < kInf)
+      whole.top = keep_best<Float32>(candidates, keys.data(), low, high, problem_.k);
+    finish(row, whole);
+  }
+
+  void finish(int64_t row, const Reading& found) const {
+    RowState state{found.largest, 0};
+    if (problem_.totals)
+      state.log_sum = std::log(found.exp_sum.sum) + (found.exp_sum.shift - state.largest);
+    visit_(row, state, found.top);
   }
 
   const Problem& problem_;
   const Visit& visit_;
-  const int64_t n_blocks_ = ceil_div(problem_.vocab, kBlock<T>);
-  const int64_t n_maxima_ = Selector<T>::count_maxima(problem_);
 };
 
 // `visit_work` is what `visit` adds for a row.

@@ -16,14 +16,14 @@ namespace semkernel::SEMKERNEL_ISA {
 template <typename T>
 constexpr int kBlock = kLanesOf<T> * kGroup;
 
-// A row of logits in whole blocks: the last one is a copy, padded with -inf.
+// A row of logits, or a part of one, in whole blocks: the last one is a copy, padded with -inf.
 template <typename T>
 class Row {
  public:
-  Row(const Problem& problem, int64_t row)
-      : logits_(static_cast<const T*>(problem.logits) + row * problem.logits_stride),
-        n_whole_(problem.vocab / kBlock<T> * kBlock<T>),
-        n_left_(problem.vocab - n_whole_) {}
+  Row(const T* logits, int64_t size)
+      : logits_(logits), n_whole_(size / kBlock<T> * kBlock<T>), n_left_(size - n_whole_) {}
+
+  int64_t n_blocks() const { return ceil_div(n_whole_ + n_left_, kBlock<T>); }
 
   // The logits from `token` to the end of its block.
   const T* from(int64_t token) {
@@ -89,7 +89,7 @@ Floats scan_block(const T* block, typename T::Bits* maxima, float shift) {
 }
 
 template <typename T, bool kSumExp>
-ExpSum scan(Row<T>& row, int64_t first_block, int64_t end_block, typename T::Bits* maxima) {
+ExpSum scan(Row<T>& row, typename T::Bits* maxima) {
   // The shift may trail the largest logit by this much, so a block is seldom summed twice.
   constexpr float kHeadroom = 16;
   constexpr int kBlocksInFloat = 16;  // then the sum goes on in double
@@ -100,7 +100,7 @@ ExpSum scan(Row<T>& row, int64_t first_block, int64_t end_block, typename T::Bit
     total.sum += reduce<Sum>(pending);
     pending = Floats{};
   };
-  for (int64_t index = first_block; index < end_block; ++index) {
+  for (int64_t index = 0; index < row.n_blocks(); ++index) {
     const T* block = row.from(index * kBlock<T>);
     auto* block_maxima = maxima + index * kLanesOf<T>;
     Floats terms = scan_block<T, kSumExp>(block, block_maxima, total.shift);

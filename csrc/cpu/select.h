@@ -71,33 +71,54 @@ SEMKERNEL_INLINE int32_t* append_bits(int32_t* list, uint64_t mask, int32_t base
   return end;
 }
 
+// Moves the best k candidates to the front, in their order, and returns them. Their keys lie in
+// [low, high], and `keys` has room for whole groups.
+template <typename T>
+std::span<Candidate> keep_best(std::span<Candidate> candidates, typename T::Bits* keys, int32_t low,
+                               int32_t high, int64_t k) {
+  const int64_t n = candidates.size(), n_keys = ceil_div(n, kGroup) * kGroup;
+  std::fill(keys + n, keys + n_keys, kKeyOfMinusInf<T>);
+  Cut cut = find_cut<typename T::Bits>({keys, keys + n_keys}, low, high, n, k, k);
+  int64_t n_kept = 0;
+  for (int64_t i = 0; i < n; ++i) {
+    // Branch-free compaction: whether a key is kept cannot be predicted.
+    candidates[n_kept] = candidates[i];
+    const bool ties = keys[i] == cut.threshold;
+    n_kept += (keys[i] > cut.threshold) | (ties & (cut.ties > 0));
+    cut.ties -= ties;
+  }
+  return candidates.first(n_kept);
+}
+
+// One thread's working memory, for rows of `size` logits.
 template <typename T>
 class Selector {
  public:
   using Key = typename T::Bits;
   static constexpr Key kMinusInf = kKeyOfMinusInf<T>;
 
-  explicit Selector(const Problem& problem)
-      : k_(problem.k),
-        n_maxima_(count_maxima(problem)),
-        n_columns_(std::min(n_maxima_, ceil_div(4 * k_, kGroup) * kGroup)) {}
-
-  // Whole groups of them, the last padded with -inf.
-  static int64_t count_maxima(const Problem& problem) {
-    return ceil_div(problem.vocab, kGroup * kGroup) * kGroup;
+  Selector(int64_t size, int64_t k)
+      : k_(k),
+        n_maxima_(ceil_div(size, kGroup * kGroup) * kGroup),
+        n_columns_(std::min(n_maxima_, ceil_div(4 * k_, kGroup) * kGroup)),
+        maxima_(scratch_.reserve(n_maxima_ + n_columns_)),
+        columns_(maxima_ + n_maxima_) {
+    std::fill(maxima_ + n_maxima_ - kGroup, columns_, kMinusInf);  // the scan may not reach them
   }
+
+  // For the scan to fill.
+  Key* maxima() { return maxima_; }
 
   // Folds the maxima into about 4 k columns, and returns the row's largest key. A threshold that k
   // columns reach is reached by k groups and seldom many more, and is far quicker to find.
-  Key fold(const Key* maxima) {
-    Key* columns = columns_.reserve(n_columns_);
-    auto largest = load(maxima), smallest = decltype(largest){} + kMagnitude<T>;
+  Key fold() {
+    auto largest = load(maxima_), smallest = decltype(largest){} + kMagnitude<T>;
     for (int64_t i = 0; i < n_columns_; i += kLanesOf<Key>) {
-      auto column = load(maxima + i);
+      auto column = load(maxima_ + i);
       for (int64_t j = i + n_columns_; j < n_maxima_; j += n_columns_) {
-        column = Max()(column, load(maxima + j));
+        column = Max()(column, load(maxima_ + j));
       }
-      store(columns + i, column);
+      store(columns_ + i, column);
       largest = Max()(largest, column);
       smallest = Min()(smallest, column == kMinusInf ? smallest : column);
     }
@@ -106,11 +127,11 @@ class Selector {
   }
 
   // The top k, less any at -inf. It follows `fold`, for a row whose largest logit is finite.
-  std::span<const Candidate> top_tokens(Row<T>& row, const Key* maxima) {
+  std::span<const Candidate> top_tokens(Row<T>& row) {
     const Key threshold = find_threshold();
     const std::span groups = list_reaching<4>(
         groups_, threshold, n_maxima_ / kGroup, [](int64_t i) { return i * kGroup; },
-        [&](int64_t group) { return maxima + group; });
+        [&](int64_t group) { return maxima_ + group; });
     for (int32_t group : groups) {
       const T* logits = row.from(group * kGroup);
       for (int i = 0; i < kGroup; i += 64 / sizeof(T)) __builtin_prefetch(logits + i);
@@ -119,28 +140,20 @@ class Selector {
         tokens_, threshold, groups.size(), [&](int64_t i) { return groups[i] * kGroup; },
         [&](int64_t token) { return row.from(token); });
 
-    const int64_t n = tokens.size(), n_keys = ceil_div(n, kGroup) * kGroup;
-    Key* keys = keys_.reserve(n_keys);
-    for (int64_t i = 0; i < n; ++i) keys[i] = key_of(row[tokens[i]]);
-    std::fill(keys + n, keys + n_keys, kMinusInf);
-    Cut cut = find_cut<Key>({keys, keys + n_keys}, threshold, largest_, n, k_, k_);
-
-    Candidate* top = top_.reserve(k_ + 1);
-    int64_t n_kept = 0;
-    for (int64_t i = 0; i < n; ++i) {
-      // Branch-free compaction: whether a key is kept cannot be predicted.
-      top[n_kept] = {tokens[i], to_float(row[tokens[i]])};
-      const bool ties = keys[i] == cut.threshold;
-      n_kept += (keys[i] > cut.threshold) | (ties & (cut.ties > 0));
-      cut.ties -= ties;
+    const size_t n = tokens.size();
+    Key* keys = keys_.reserve(n + kGroup);
+    Candidate* candidates = candidates_.reserve(n);
+    for (size_t i = 0; i < n; ++i) {
+      keys[i] = key_of(row[tokens[i]]);
+      candidates[i] = {tokens[i], to_float(row[tokens[i]])};
     }
-    return {top, top + n_kept};
+    return keep_best<T>({candidates, n}, keys, threshold, largest_, k_);
   }
 
  private:
   // A key that every token of the top k reaches, unless it is -inf.
-  Key find_threshold() {
-    const std::span<const Key> columns(columns_.reserve(n_columns_), n_columns_);
+  Key find_threshold() const {
+    const std::span<const Key> columns(columns_, n_columns_);
     int64_t n_finite = 0;
     for (int64_t i = 0; i < n_columns_; i += kGroup) {
       n_finite += std::popcount(group_above(&columns[i], kMinusInf));
@@ -167,10 +180,11 @@ class Selector {
   }
 
   int64_t k_, n_maxima_, n_columns_;
+  Scratch<Key> scratch_, keys_;
+  Key *maxima_, *columns_;
   Key smallest_, largest_;  // no finite column is outside them
-  Scratch<Key> columns_, keys_;
   Scratch<int32_t> groups_, tokens_;
-  Scratch<Candidate> top_;
+  Scratch<Candidate> candidates_;
 };
 
 }  // namespace semkernel::SEMKERNEL_ISA

@@ -43,8 +43,10 @@ class Dispatcher:
     def vote(self, logits: Tensor, k: int | None, with_totals: bool, backend: str) -> Result:
         """For logits `[B, V]`."""
         route = self._route(logits, k, with_totals, backend)
-        validation.check_storage(logits)
-        return route.launch(unit_stride(logits), self.operands)
+        if not (logits.data_ptr() and logits.is_contiguous()):  # spares most calls two more
+            validation.check_storage(logits)
+            logits = unit_stride(logits)
+        return route.launch(logits, self.operands)
 
     def backend_in_use(self, k: int | None, backend: str) -> str:
         """What `backend` resolves to. A row is run, since a kernel may fail at its first launch."""
@@ -56,7 +58,15 @@ class Dispatcher:
     def _route(
         self, logits: Tensor, k: int | None, with_totals: bool, backend: str
     ) -> choice.Route:
-        signature = signature_of(logits), k, with_totals, backend
+        signature = (
+            logits.shape,
+            logits.dtype,
+            logits.device,
+            logits.layout,
+            k,
+            with_totals,
+            backend,
+        )
         route = self._routes.get(signature)
         if route is None:
             weights, label_ids, _ = self.operands

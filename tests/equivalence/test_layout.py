@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import semkernel as sk
-from tests.equivalence.oracle import DTYPES, assert_close, related_embeddings
+from tests.equivalence.oracle import DTYPES, assert_close, hard_rows, related_embeddings
 
 LABELS = [3, 500, 77]
 
@@ -70,6 +70,23 @@ def test_same_call_same_bits_and_the_batch_changes_only_rounding(op, k):
     probs = call(logits)
     assert torch.equal(call(logits), probs)
     torch.testing.assert_close(call(logits[3]), probs[3], atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("k", [1, 50, 40_000, None])
+def test_a_row_shared_by_threads_has_the_same_top_k(dtype, k):
+    vocab, before = 100_001, torch.get_num_threads()
+    # Weights that undo the gaps give every token a like say, so one wrong token shows.
+    weights = torch.rand(vocab, 3) ** 8 * torch.linspace(8, -8, vocab).exp()[:, None]
+    prepared = sk.SemanticSoftmax.from_weights(weights, LABELS, k=k, backend="cpu")
+    rows = torch.cat([hard_rows(vocab), torch.randn(3, vocab)]).to(dtype)
+    rows[-1, 9], rows[-2, :70_000], rows[-3] = torch.nan, -torch.inf, -torch.inf
+    try:
+        torch.set_num_threads(3)
+        probs = torch.stack([prepared(row) for row in rows])
+    finally:
+        torch.set_num_threads(before)
+    assert_close(probs, sk.reference.weighted_vote(rows.double(), weights.double(), LABELS, k=k))
 
 
 @pytest.mark.parametrize("batch", [1, 2, 7])
