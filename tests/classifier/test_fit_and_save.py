@@ -7,6 +7,7 @@ import pytest
 
 import semkernel as sk
 from semkernel.classifier.fitting import Correction
+from semkernel.ops.table import WeightTable
 from tests.classifier.test_classifier import make
 from tests.conftest import GPT2, SMOL, T5, load_model
 from tests.samples import ANSWERS, LABELS, TEXTS
@@ -39,6 +40,14 @@ def test_known_shares_and_a_fixed_tau_are_kept_to():
     classifier.fit(TEXTS[:12], class_shares={"fear": 0.9, "joy": 0.05, "anger": 0.05})
     assert classifier.predict_proba(TEXTS[:12])[:, 2].mean() > 0.7
     assert classifier.fit(TEXTS[:12], Y[:12]).recipe.tau == 0.33
+
+
+def test_load_builds_one_table(tmp_path, monkeypatch):
+    make(GPT2, tau=0.33).save(tmp_path / "saved.json")
+    built, pack = [], WeightTable.pack
+    monkeypatch.setattr(WeightTable, "pack", lambda *a: built.append(a) or pack(*a))
+    loaded = sk.Classifier.load(tmp_path / "saved.json", model=load_model(GPT2)[0])
+    assert (len(built), loaded.recipe.tau) == (1, 0.33)
 
 
 def test_a_correction_prints_on_one_line():

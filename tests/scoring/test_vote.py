@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.recipe import Recipe
 from semkernel.scoring.scorer import Scorer
 
@@ -46,3 +47,30 @@ def test_neighbours_add_at_most_a_quarter_and_both_forms_agree(seed):
     for row, expected in zip(log_probs.exp(), scores.exp(), strict=True):
         tokens, weights = scorer.terms(row, row.topk(50).indices)
         torch.testing.assert_close(row[tokens] @ weights, expected, atol=0, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("method", ["auto", "semantic", "constrained"])
+def test_raw_logits_score_as_their_log_probabilities_do(method, dtype):
+    embeddings, spellings = torch.randn(VOCAB, 4) + 2, problem(0)[0].spellings
+    scorer = Scorer(spellings, embeddings, Recipe.resolve(method, 50, None))
+    logits, paths = (3 * torch.randn(5, VOCAB) - 40).to(dtype), torch.randn(5, 5) - 40
+    logits[2, 99], logits[3, 99], logits[4] = math.nan, math.inf, -math.inf
+    shift = logits.double().logsumexp(-1, keepdim=True)
+    normalised = Evidence((logits - shift).float(), (paths - shift).float(), is_normalised=True)
+    for found, expected in zip(
+        scorer.score(Evidence(logits, paths)),
+        (*scorer.score(normalised)[:2], shift[:, 0].float()),
+        strict=True,
+    ):
+        torch.testing.assert_close(found[:2], expected[:2], atol=2e-5, rtol=0)
+        assert found[2:].isnan().all()
+
+
+def test_only_the_kernel_reads_whole_rows():
+    scorer, logits = problem(0)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        scorer.score(Evidence(logits, torch.zeros(len(logits), 5)))
+    on_rows = {each.name for each in profile.events() if list(logits.shape) in each.input_shapes}
+    assert "aten::index" in on_rows
+    assert on_rows <= {"aten::index", "aten::to", "aten::slice", "aten::as_strided"}
