@@ -40,7 +40,7 @@ def load_library(name: str, flags: Sequence[str], cuda_flags: Sequence[str] = ()
     """Build the library of `csrc/<name>/`, unless the wheel or the cache has it."""
     with contextlib.suppress(OSError):  # only a platform wheel has it, and for some systems
         return ctypes.CDLL(str(Path(__file__).with_name(f"libsemkernel_{name}.so")))
-    cached = cache_folder() / f"{name}-{_fingerprint(name, [*flags, *cuda_flags])}.so"
+    cached = _cached_path(name, [*flags, *cuda_flags])
     with _building:
         with contextlib.suppress(OSError):  # absent or unloadable: build it again
             return ctypes.CDLL(str(cached))
@@ -52,16 +52,28 @@ def load_library(name: str, flags: Sequence[str], cuda_flags: Sequence[str] = ()
             return library
 
 
+def is_cached_or_untried(name: str, flags: Sequence[str]) -> bool:
+    """For a library that is optional: a build that fails should cost its half minute only once."""
+    cached = _cached_path(name, flags)
+    try:
+        if not cached.exists():
+            cached.parent.mkdir(parents=True, exist_ok=True)
+            cached.with_suffix(".tried").touch(exist_ok=False)
+    except OSError:
+        return False
+    return True
+
+
 def sources(name: str) -> list[Path]:
     return sorted(path for path in (CSRC / name).iterdir() if path.suffix in (".cpp", ".cu"))
 
 
-def _fingerprint(name: str, flags: Sequence[str]) -> str:
+def _cached_path(name: str, flags: Sequence[str]) -> Path:
     machine = (torch.__version__, platform.system(), platform.machine(), flags)
     digest = hashlib.sha256(repr(machine).encode())
     for path in sorted([*CSRC.glob("*.h"), *(CSRC / name).iterdir()]):
         digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
+    return cache_folder() / f"{name}-{digest.hexdigest()[:16]}.so"
 
 
 def _compile(name: str, flags: Sequence[str], cuda_flags: Sequence[str], folder: Path) -> Path:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from semkernel import backends
-from semkernel.backends import sharing
+from semkernel.backends import cuda, sharing
 from semkernel.backends.base import Launcher, Operands, Result, Shape, allocator_of
 from semkernel.errors import BackendError, SemkernelWarning
 
@@ -130,7 +130,7 @@ class _ByCallingMode:
         if self._eager is None:
             # This may be the warm-up for a capture, during which no kernel should have to load.
             self._in_graph.launch(logits, operands)
-            has_cuda = _loads("cuda", self._shape.device)
+            has_cuda = _has_cuda(self._shape.device)
             self._eager = (
                 _Fallbacks(("cuda", "triton"), self._shape) if has_cuda else self._in_graph
             )
@@ -138,10 +138,9 @@ class _ByCallingMode:
 
 
 @functools.cache
-def _loads(name: str, device: torch.device) -> bool:
+def _has_cuda(device: torch.device) -> bool:
     """Without a warning: a machine that lacks nvcc has nothing to mend."""
     try:
-        backends.load(name, device)
+        return cuda.is_worth_loading(device) and bool(backends.load("cuda", device))
     except BackendError:
         return False
-    return True

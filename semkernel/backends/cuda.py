@@ -9,7 +9,7 @@ import torch
 from semkernel._utils.private.torch import current_stream
 from semkernel.backends import native, sharing
 from semkernel.backends.base import Launcher, Shape
-from semkernel.backends.build import load_library
+from semkernel.backends.build import is_cached_or_untried, load_library
 from semkernel.errors import BackendError
 
 MAX_K = 2048  # `kMaxK` in csrc/cuda/plan.cuh
@@ -73,6 +73,11 @@ def library_for(major: int, minor: int) -> ctypes.CDLL:
     if torch.version.cuda is None:
         raise BackendError("this build of torch is not for NVIDIA GPUs")
     return load_library("cuda", (), nvcc_flags(major, minor))
+
+
+def is_worth_loading(device: torch.device) -> bool:
+    """When another backend would do."""
+    return is_cached_or_untried("cuda", nvcc_flags(*torch.cuda.get_device_capability(device)))
 
 
 def load(device: torch.device) -> CudaBackend:

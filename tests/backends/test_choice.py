@@ -16,7 +16,7 @@ SMALL, LARGE = 1, 1024  # rows
 
 
 @pytest.fixture
-def stage(monkeypatch):
+def stage(monkeypatch, tmp_path):
     """Backends that only note their launches."""
     stage = SimpleNamespace(unbuildable=set(), raises={}, launched=[], capturing=False)
 
@@ -35,8 +35,10 @@ def stage(monkeypatch):
     monkeypatch.setattr(backends, "load", load)
     monkeypatch.setattr(choice, "_failed", set())
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: stage.capturing)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
     yield stage
-    choice._loads.cache_clear()
+    choice._has_cuda.cache_clear()
 
 
 def route(name="auto", device=GPU, batch=LARGE):
@@ -68,6 +70,9 @@ def test_a_large_product_is_no_small_call(stage, n_labels, expected):
 
 def test_without_nvcc_a_small_call_takes_triton_quietly(stage):
     stage.unbuildable.add("cuda")
+    assert answerer(batch=SMALL) == "triton"
+    stage.unbuildable.clear()
+    choice._has_cuda.cache_clear()  # as in the next process, which does not wait for a build again
     assert answerer(batch=SMALL) == "triton"
 
 
