@@ -12,6 +12,9 @@ if not torch.cuda.is_available():
 os.environ.setdefault("RAY_worker_niceness", "0")  # or other tests would starve its workers
 if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
     torch.set_num_threads(max(1, (os.cpu_count() or 1) // int(workers)))
+    os.environ["OMP_NUM_THREADS"] = str(
+        torch.get_num_threads()
+    )  # for the programs that tests start
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
@@ -32,6 +35,15 @@ def require(available, what):
 
 def require_program(name):
     require(shutil.which(name), f"{name} on PATH")
+
+
+@pytest.fixture
+def quick_compiler(tmp_path_factory, monkeypatch):
+    """The real one without optimisation, for tests that only want to see a build."""
+    script = tmp_path_factory.mktemp("compiler") / "g++"
+    script.write_text(f'#!/bin/sh\nexec {shutil.which("g++")} "$@" -O0\n')
+    script.chmod(0o755)
+    monkeypatch.setenv("CXX", str(script))
 
 
 @functools.cache

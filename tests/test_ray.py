@@ -23,6 +23,7 @@ pytestmark = [pytest.mark.hub, pytest.mark.xdist_group("ray")]
 COLUMNS = [f"p_{label}" for label in LABELS]
 
 
+@pytest.mark.usefixtures("quick_compiler")
 def test_a_killed_worker_loses_and_doubles_no_row(tmp_path, monkeypatch):
     classifier = sk.Classifier(T5, LABELS).fit(TEXTS[:12])
     classifier.save(tmp_path / "c.json")

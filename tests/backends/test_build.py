@@ -8,9 +8,9 @@ import time
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
 PROGRAM = """
-import torch, semkernel as sk, semkernel.backends.cpu as cpu
-cpu.FLAGS += ("-O0",)  # these tests build several times, and time nothing
+import torch, semkernel as sk
 prepared = sk.SemanticSoftmax(torch.eye(4), [0, 1])
 assert prepared(torch.zeros(4)).tolist() == prepared(torch.ones(4)).tolist() == [0.5, 0.5]
 print(prepared.backend_in_use())

@@ -1,5 +1,6 @@
 """The GPU kernels compile for GPUs that are not here, and fit them."""
 
+import hashlib
 import json
 import os
 import re
@@ -9,7 +10,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from semkernel.backends.build import sources
+from semkernel.backends.build import CSRC, cache_folder, sources
 from semkernel.backends.cuda import nvcc_flags
 from tests.conftest import require, require_program
 
@@ -18,23 +19,35 @@ STATIC_SHARED_BYTES = 48 << 10  # on every GPU
 DYNAMIC_SHARED_BYTES = {80: 99 << 10, 90: 227 << 10}
 
 
+def compile_cuda(arch, folder):
+    """ptxas's report and the PTX, which are kept until the source or the compiler changes."""
+    [source] = sources("cuda")
+    command = ["nvcc", *nvcc_flags(*divmod(arch, 10)), "-Xptxas=-v", "-Werror=all-warnings"]
+    digest = hashlib.sha256(subprocess.check_output(["nvcc", "--version"]) + repr(command).encode())
+    for path in [CSRC / "problem.h", *sorted(source.parent.iterdir())]:
+        digest.update(path.read_bytes())
+    kept = cache_folder() / f"nvcc-{digest.hexdigest()[:16]}.json"
+    if not kept.exists():
+        built = subprocess.run(
+            [*command, "--keep", "-c", source], cwd=folder, capture_output=True, text=True
+        )
+        assert built.returncode == 0, built.stderr
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        kept.write_text(json.dumps([built.stderr, next(folder.glob("*.ptx")).read_text()]))
+    return json.loads(kept.read_text())
+
+
 @pytest.mark.parametrize("arch", [75, 80, 90, 100])
 def test_nvcc(arch, tmp_path):
     require_program("nvcc")
-    [source] = sources("cuda")
-    command = ["nvcc", *nvcc_flags(*divmod(arch, 10)), "-Xptxas=-v", "-Werror=all-warnings"]
-    built = subprocess.run(
-        [*command, "--keep", "-c", source], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert built.returncode == 0, built.stderr
-
-    kernels = built.stderr.split("Compiling entry function")[1:]
+    report, ptx = compile_cuda(arch, tmp_path)
+    kernels = report.split("Compiling entry function")[1:]
     for name in ("scan", "select", "table_vote", "fused_vote", "dots", "table"):
         assert any(f"{name}_kernel" in kernel for kernel in kernels)
     for kernel in kernels:
         assert " 0 bytes spill stores" in kernel, kernel
         assert sum(map(int, re.findall(r"(\d+) bytes smem", kernel))) <= STATIC_SHARED_BYTES
-    entries = next(tmp_path.glob("*.ptx")).read_text().split(".entry ")[1:]
+    entries = ptx.split(".entry ")[1:]
     wide = [e for e in entries if re.search("scan_kernel|dots_kernel.*Packet", e.partition("(")[0])]
     assert len(wide) == 9
     assert all(re.search(r"ld\.global\S*\.v4\.[ubf]32", entry) for entry in wide)

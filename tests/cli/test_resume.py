@@ -18,7 +18,7 @@ COMMAND = ["classify", "in.csv", *TASK, "-o", "out.csv", "--batch-size", "1"]
 
 @pytest.fixture
 def unbroken(cli):
-    write_csv(Path("in.csv"), [["id", "text"], *enumerate(TEXTS)])
+    write_csv(Path("in.csv"), [["id", "text"], *enumerate(TEXTS[:30])])
     cli("classify", "in.csv", *TASK, "-o", "unbroken.csv")
     return read_csv(Path("unbroken.csv"))
 

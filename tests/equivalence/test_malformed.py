@@ -73,7 +73,8 @@ def assert_is_a_result(probs):
 
 
 def test_random_damage_to_the_ops_arguments(op):
-    rng, n_refused, n_trials = random.Random(0), 0, 60 if op.target.simulated else 600
+    is_quick = op.target.device == "cpu" and not op.target.simulated  # a GPU compiles each shape
+    rng, n_refused, n_trials = random.Random(0), 0, 600 if is_quick else 60
     for _ in range(n_trials):
         call, arguments = arguments_for(op, rng.choice([3, 40]), rng.choice([1, 9, VOCAB]))
         for place in rng.sample(range(len(arguments) - 1), rng.choice([1, 1, 2])):

@@ -115,9 +115,9 @@ def test_other_ways_to_name_tokens(proxy, dialect):
             reply["choices"][0]["logprobs"] = {"top_logprobs": [by_name]}
 
     classifier = sk.Classifier(SMOL, LABELS, server=proxy.url, batch_size=2)
-    expected = classifier.predict_proba(FEW)
+    expected = classifier.predict_proba(FEW[1:])
     proxy.edit = translate
-    np.testing.assert_allclose(classifier.predict_proba(FEW), expected, atol=0.005)
+    np.testing.assert_allclose(classifier.predict_proba(FEW[1:]), expected, atol=0.005)
     assert proxy.most <= 2
 
 

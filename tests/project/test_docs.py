@@ -33,7 +33,9 @@ def examples(page, stand_ins=STAND_INS):
 
 @pytest.mark.hub
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, cli, request):  # noqa: F811
+def test_examples_run(page, cli, request, monkeypatch):  # noqa: F811
+    if page.name != "README.md":  # one page is enough to try the default model
+        monkeypatch.setattr("semkernel.cli.setup.DEFAULT_MODEL", T5)
     Path("examples").symlink_to(ROOT / "examples")
     stand_ins, names, surroundings = dict(STAND_INS), {}, contextlib.ExitStack()
     if page.name == "servers.md":

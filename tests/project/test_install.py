@@ -21,6 +21,7 @@ for name in ("py.typed", "evaluation/report.html", "csrc/cuda/binding.cu"):
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
+@pytest.mark.usefixtures("quick_compiler")
 def test_install(route, tmp_path):
     require_program("git")
     environment = os.environ | {

@@ -17,7 +17,7 @@ from tests.conftest import ROOT
 from tests.models.test_output_head import TINY, tiny_llama
 
 PACKAGE = ROOT / "semkernel"
-NAMED_TUPLES = {"_asdict", "_make", "_replace"}  # public, in spite of their spelling
+NAMED_TUPLES = {"_asdict", "_fields", "_make", "_replace"}  # public, in spite of their spelling
 
 
 def parameters(function):
@@ -36,6 +36,14 @@ def test_tracing_and_transforms_are_told_from_a_plain_call():
     with FlopCounterMode(display=False):
         look(torch.ones(1))
     assert seen == [True, False, False]
+
+
+def test_forward_mode_and_torch_func_count_as_transforms():
+    seen = [private_torch.is_transformed()]
+    torch.func.grad(lambda x: seen.append(private_torch.is_transformed()) or x)(torch.tensor(1.0))
+    with torch.autograd.forward_ad.dual_level():
+        seen += [private_torch.is_transformed(), private_torch.is_plain_eager(torch.ones(1))]
+    assert seen == [False, True, True, False]
 
 
 def test_the_raw_stream():
@@ -103,6 +111,8 @@ def private_names(tree):
     for node in ast.walk(tree):
         match node:
             case ast.FunctionDef(name=name) | ast.Attribute(attr=name, ctx=ast.Store()):
+                defined.add(name)
+            case ast.AnnAssign(target=ast.Name(name)):
                 defined.add(name)
             case ast.Attribute(attr=name) | ast.keyword(arg=str(name)):
                 used.add(name)
