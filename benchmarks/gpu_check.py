@@ -57,7 +57,7 @@ def plan(device: str, benchmark_file: Path) -> list[list[Stage]]:
         )
 
     suite = "tests/equivalence"
-    names = ("values", "layout", "properties", "sharing", "linear", "malformed")
+    names = ("values", "layout", "properties", "sharing", "linear")
     plain = [f"{suite}/test_{name}.py" for name in names]
     benchmark = ["--suite", "offline" if on_gpu else "tiny", "--passes", "3" if on_gpu else "1"]
     benchmark += ["--device", device, "--output", str(benchmark_file)]
@@ -65,6 +65,7 @@ def plan(device: str, benchmark_file: Path) -> list[list[Stage]]:
         [Stage("build", [*PYTHON, "semkernel", "doctor", "--build"], 120)],
         [
             tests("equivalence", 8, *plain, "-m", "not hub"),
+            tests("malformed arguments", 4, f"{suite}/test_malformed.py"),
             tests("real shapes", 2, f"{suite}/test_real_shapes.py", "-m", "not hub"),
             tests("CUDA graphs and streams", 1, f"{suite}/test_gpu_manners.py"),
             tests("torch.compile and autograd", 2, f"{suite}/test_torch_manners.py"),

@@ -51,6 +51,8 @@ def names(case: Case, device: str, compile_all: bool) -> list[str]:
         found.append("compiled")
     if device == "cuda" and find_spec("flashinfer"):
         found.append("FlashInfer topk")
+    if device == "cuda" and case.sweep == "batch":  # it follows the way that it is called
+        found += ["prepared auto", "fused auto"]
     return found + [f"{form} {backend}" for backend in BACKENDS[device] for form in FORMS]
 
 
@@ -72,7 +74,7 @@ def build(case: Case, inputs: Inputs) -> dict[str, Contender]:
         "sum": lambda z: z.view(torch.float32).sum(),
         "amax": lambda z: z.view(torch.float32).amax(),
     }
-    for backend in BACKENDS[embeddings.device.type]:
+    for backend in (*BACKENDS["cuda"], "auto") if embeddings.is_cuda else BACKENDS["cpu"]:
         prepared = sk.SemanticSoftmax(embeddings, ids, k=k, tau=TAU, backend=backend)
         contenders[f"prepared {backend}"] = prepared
         contenders[f"vote {backend}"] = prepared.vote

@@ -27,7 +27,7 @@ def semantic_softmax(
         logits: `[..., V]`, in float32, float16 or bfloat16.
         output_embeddings: `[V, d]`, the weight of the model's output head, on the same device.
         label_token_ids: an id, or a list of ids, for each of the L labels; or an integer tensor
-            `[L]` or `[L, T]`.
+            `[L]` or `[L, T]`, which on the same device saves a conversion at each call.
         k: how many tokens may vote; `None` for the whole vocabulary.
         tau: the cosine that a token must exceed to vote for a label, in `[0, 1)`.
         backend: `"auto"`, `"triton"`, `"cuda"`, `"cpu"` or `"torch"`.
