@@ -43,10 +43,8 @@ class Dispatcher:
     def vote(self, logits: Tensor, k: int | None, with_totals: bool, backend: str) -> Result:
         """For logits `[B, V]`."""
         route = self._route(logits, k, with_totals, backend)
-        if not (logits.data_ptr() and logits.is_contiguous()):  # spares most calls two more
-            validation.check_storage(logits)
-            logits = unit_stride(logits)
-        return route.launch(logits, self.operands)
+        validation.check_storage(logits)
+        return route.launch(unit_stride(logits), self.operands)
 
     def backend_in_use(self, k: int | None, backend: str) -> str:
         """What `backend` resolves to. A row is run, since a kernel may fail at its first launch."""

@@ -61,7 +61,14 @@ def check_label_matrix(label_ids: Tensor, device: torch.device) -> None:
 
 
 def check_storage(tensor: Tensor) -> None:
-    if not tensor.data_ptr() and tensor.numel():
+    """torch lets a storage shrink under its tensors."""
+    span = tensor.numel()
+    if span and not tensor.is_contiguous():
+        span = 1 + sum(
+            (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+        )
+    needed = (tensor.storage_offset() + span) * tensor.itemsize
+    if span and needed > tensor.untyped_storage().nbytes():
         raise ValueError("a tensor's storage has been freed, as FSDP does to a sharded weight")
 
 

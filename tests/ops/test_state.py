@@ -103,12 +103,18 @@ def test_k_may_be_set():
     assert sk.SemanticSoftmax(embeddings, IDS).backend_in_use() == "cpu"
 
 
-def test_freed_storage_is_an_error():
-    embeddings, logits = torch.eye(4), torch.zeros(1, 4)
+@pytest.mark.parametrize("n_bytes_left", [0, 20])
+@pytest.mark.parametrize("freed", ["logits", "embeddings", "tiles"])
+def test_freed_storage_is_an_error(freed, n_bytes_left):
+    # Views into the middle of a storage, as FSDP's weights are: their addresses are never null.
+    logits, embeddings = torch.zeros(2, 3, 4)[:, -1], torch.ones(3, 4, 4)[1]
     module = sk.SemanticSoftmax(embeddings, [0, 1])
-    calls = [(embeddings, lambda: sk.semantic_softmax(logits, embeddings, [0, 1]))]
-    for tensor, call in [*calls, (module.tiles, lambda: module(logits))]:
+
+    def call():
+        return module(logits), sk.semantic_softmax(logits, embeddings, [0, 1])
+
+    call()
+    tensors = {"logits": logits, "embeddings": embeddings, "tiles": module.tiles}
+    tensors[freed].untyped_storage().resize_(n_bytes_left)
+    with pytest.raises(ValueError, match="freed"):
         call()
-        tensor.untyped_storage().resize_(0)
-        with pytest.raises(ValueError, match="freed"):
-            call()
