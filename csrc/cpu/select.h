@@ -132,10 +132,6 @@ class Selector {
     const std::span groups = list_reaching<4>(
         groups_, threshold, n_maxima_ / kGroup, [](int64_t i) { return i * kGroup; },
         [&](int64_t group) { return maxima_ + group; });
-    for (int32_t group : groups) {
-      const T* logits = row.from(group * kGroup);
-      for (int i = 0; i < kGroup; i += 64 / sizeof(T)) __builtin_prefetch(logits + i);
-    }
     const std::span tokens = list_reaching<2>(
         tokens_, threshold, groups.size(), [&](int64_t i) { return groups[i] * kGroup; },
         [&](int64_t token) { return row.from(token); });
