@@ -1,6 +1,7 @@
 """What the modules that hold a weight table share: its buffers, calling, saving and loading."""
 
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,6 +17,7 @@ from semkernel.ops.dispatch import Dispatcher
 from semkernel.ops.table import WeightTable
 from semkernel.reference import LabelTokenIds
 
+_read_by_kernels = operator.itemgetter(*WeightTable._fields, "label_ids")
 _CHECKS: dict[str, Callable[[float], float]] = {
     "k": lambda k: validation.checked_k(int(k) if k.is_integer() else k, sys.maxsize),
     "tau": validation.checked_tau,
@@ -87,7 +89,7 @@ class TableModule(KernelModule):
 
     def _dispatcher(self) -> Dispatcher:
         """The buffers are checked again whenever one has moved, as a cast through `.data` does."""
-        addresses = tuple(map(Tensor.data_ptr, buffers_of(self).values()))
+        addresses = tuple(map(Tensor.data_ptr, _read_by_kernels(buffers_of(self))))
         cached = self._cached
         if cached is None or cached[0] != addresses:
             self._table().check(self.label_ids)

@@ -91,6 +91,14 @@ def test_backward_after_loading_in_inference_mode(case, assign):
     torch.testing.assert_close(*grads)
 
 
+def test_a_subclass_may_have_buffers_that_are_not_saved(case):
+    module, other, x = case
+    module.register_buffer("absent", None)
+    module.register_buffer("passing", torch.zeros(1), persistent=False)
+    module.load_state_dict(other.state_dict())
+    assert torch.equal(module(x), other(x))
+
+
 def test_k_may_be_set():
     embeddings, logits = related_embeddings(100, 8), torch.randn(2, 100)
     module = sk.SemanticSoftmax(embeddings, IDS, tau=0.3)

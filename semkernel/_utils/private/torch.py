@@ -92,14 +92,19 @@ class KernelModule(torch.nn.Module):
         self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any
     ) -> None:
         extra_key = prefix + "_extra_state"
-        missing = [name for name in self._buffers if prefix + name not in state_dict]
-        if len(missing) < len(self._buffers) or extra_key in state_dict:
+        buffers = {  # those that a `state_dict` holds: a subclass may have others
+            name: buffer
+            for name, buffer in self._buffers.items()
+            if buffer is not None and name not in self._non_persistent_buffers_set
+        }
+        missing = [name for name in buffers if prefix + name not in state_dict]
+        if len(missing) < len(buffers) or extra_key in state_dict:
             if missing:
                 raise ValueError(f"the state_dict has only part of a table: it lacks {missing}")
-            saved = {name: state_dict[prefix + name] for name in self._buffers}
+            saved = {name: state_dict[prefix + name] for name in buffers}
             self._check_saved(saved, state_dict.setdefault(extra_key, self.get_extra_state()))
             if not metadata.get("assign_to_params_buffers"):
-                saved = {name: saved[name].to(own.device) for name, own in buffers_of(self).items()}
+                saved = {name: saved[name].to(own.device) for name, own in buffers.items()}
             with torch.inference_mode(False):
                 copies = {
                     name: tensor.detach().clone(memory_format=torch.contiguous_format)
