@@ -56,15 +56,7 @@ class Dispatcher:
     def _route(
         self, logits: Tensor, k: int | None, with_totals: bool, backend: str
     ) -> choice.Route:
-        signature = (
-            logits.shape,
-            logits.dtype,
-            logits.device,
-            logits.layout,
-            k,
-            with_totals,
-            backend,
-        )
+        signature = signature_of(logits), k, with_totals, backend
         route = self._routes.get(signature)
         if route is None:
             weights, label_ids, _ = self.operands

@@ -20,8 +20,7 @@ def is_plain_eager(tensor: Tensor) -> bool:
         or type(tensor) not in _PLAIN_TYPES
         or tensor.is_meta
         or _len_torch_dispatch_stack()
-        or _are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
+        or is_transformed()
         or _get_tracing_state()
     )
 
