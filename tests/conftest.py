@@ -1,4 +1,5 @@
 import functools
+import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -35,6 +36,12 @@ def require(available, what):
 
 def require_program(name):
     require(shutil.which(name), f"{name} on PATH")
+
+
+def digest_of(files, *others):
+    """Names a cached build after all that went into it."""
+    contents = [path.read_bytes() for path in files]
+    return hashlib.sha256(repr([contents, others]).encode()).hexdigest()[:16]
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """The CPU kernel's NEON path, cross-compiled and run under qemu-user, as a backend."""
 
 import functools
-import hashlib
 import struct
 import subprocess
 import tempfile
@@ -12,6 +11,7 @@ import torch
 from semkernel.backends import cpu, native
 from semkernel.backends.base import Result
 from semkernel.backends.build import CSRC, cache_folder, sources
+from tests.conftest import digest_of
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"
 WORKER = Path(__file__).with_name("worker.cpp")
@@ -19,8 +19,7 @@ WORKER = Path(__file__).with_name("worker.cpp")
 
 def build():
     files = [WORKER, CSRC / "problem.h", *sorted((CSRC / "cpu").iterdir())]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
-    program = cache_folder() / f"arm-{digest}"
+    program = cache_folder() / f"arm-{digest_of(files)}"
     if not program.exists():
         program.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="build-", dir=program.parent) as folder:

@@ -1,6 +1,5 @@
 """The GPU kernels compile for GPUs that are not here, and fit them."""
 
-import hashlib
 import json
 import os
 import re
@@ -12,7 +11,7 @@ import pytest
 
 from semkernel.backends.build import CSRC, cache_folder, sources
 from semkernel.backends.cuda import nvcc_flags
-from tests.conftest import require, require_program
+from tests.conftest import digest_of, require, require_program
 
 STATIC_SHARED_BYTES = 48 << 10  # on every GPU
 # For sm_80 code this is the smallest of the GPUs that run it, sm_86.
@@ -23,10 +22,9 @@ def compile_cuda(arch, folder):
     """ptxas's report and the PTX, which are kept until the source or the compiler changes."""
     [source] = sources("cuda")
     command = ["nvcc", *nvcc_flags(*divmod(arch, 10)), "-Xptxas=-v", "-Werror=all-warnings"]
-    digest = hashlib.sha256(subprocess.check_output(["nvcc", "--version"]) + repr(command).encode())
-    for path in [CSRC / "problem.h", *sorted(source.parent.iterdir())]:
-        digest.update(path.read_bytes())
-    kept = cache_folder() / f"nvcc-{digest.hexdigest()[:16]}.json"
+    files = [CSRC / "problem.h", *sorted(source.parent.iterdir())]
+    version = subprocess.check_output(["nvcc", "--version"])
+    kept = cache_folder() / f"nvcc-{digest_of(files, command, version)}.json"
     if not kept.exists():
         built = subprocess.run(
             [*command, "--keep", "-c", source], cwd=folder, capture_output=True, text=True

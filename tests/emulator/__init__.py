@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import hashlib
 import os
 import platform
 import shutil
@@ -13,6 +12,7 @@ from pathlib import Path
 from semkernel.backends import native
 from semkernel.backends.build import CSRC, cache_folder
 from semkernel.backends.cuda import CudaBackend
+from tests.conftest import digest_of
 
 HERE = Path(__file__).parent
 AVAILABLE = platform.machine() == "x86_64" and bool(shutil.which("g++"))
@@ -27,8 +27,7 @@ class EmulatedCuda(CudaBackend):
 def build(sanitizer=None, csrc=CSRC):
     """`sanitizer` is None, "address" or "thread"."""
     files = [csrc / "problem.h", *sorted((csrc / "cuda").iterdir()), *sorted(HERE.glob("*.*"))]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
-    library = cache_folder() / f"emulated-{sanitizer}-{digest}.so"
+    library = cache_folder() / f"emulated-{sanitizer}-{digest_of(files)}.so"
     if library.exists():
         return library
     library.parent.mkdir(parents=True, exist_ok=True)
