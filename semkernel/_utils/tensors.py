@@ -1,11 +1,27 @@
 """Small things done to tensors at several layers."""
 
 from collections.abc import Hashable, Iterator
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 _BLOCK_ELEMENTS = 1 << 22  # 32 MB in float64
+
+Tensors = TypeVar("Tensors", bound=tuple[Any, ...])
+
+
+class PerDevice(Generic[Tensors]):
+    """A named tuple of constant tensors, uploaded once to each device that asks for it."""
+
+    def __init__(self, host: Tensors) -> None:
+        self.host = host
+        self._copies: dict[torch.device, Tensors] = {}
+
+    def on(self, device: torch.device) -> Tensors:
+        if device not in self._copies:
+            self._copies[device] = type(self.host)(*(each.to(device) for each in self.host))
+        return self._copies[device]
 
 
 def widest_float(device: torch.device) -> torch.dtype:
@@ -24,6 +40,11 @@ def as_rows(tensor: Tensor) -> Tensor:
 def with_leading_shape(rows: Tensor, original: Tensor) -> Tensor:
     """Undoes `as_rows`, for a result with a row for each of the original's."""
     return rows if original.dim() == 2 else rows.reshape(*original.shape[:-1], rows.shape[-1])
+
+
+def columns_of(matrix: Tensor, columns: Tensor) -> Tensor:
+    """`matrix[:, columns]` for less on the host. `index_select` would copy strided rows."""
+    return matrix.gather(1, columns.expand(matrix.shape[0], -1))
 
 
 def signature_of(tensor: Tensor) -> Hashable:

@@ -12,7 +12,6 @@ prefix and its own ancestors.
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +19,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
+from semkernel._utils.iteration import common_start
 from semkernel._utils.private.transformers import is_marked_recurrent, takes_any_mask
 from semkernel.models.forward import LayerCache, Output, accepts, call, layers_of, with_cache
 from semkernel.models.output_head import input_device
@@ -57,8 +57,8 @@ class BranchingRun:
         self._slots: dict[Request, int] = {}
 
         known, layers = prefix.entry
-        common = _common_start([prompt[:-1] for prompt in prompts])
-        shared = len(_common_start([known, common]))
+        common = common_start([prompt[:-1] for prompt in prompts])
+        shared = len(common_start([known, common]))
         if (len(common) - shared) * (len(prompts) - 1) >= _WORTH_A_PASS:
             BranchingRun(model, [common], prefix)
             shared, layers = len(common), prefix.entry.layers
@@ -168,8 +168,3 @@ def can_branch(model: Any, length: int) -> bool:
         and accepts(model, "position_ids")
         and accepts(model, "logits_to_keep")
     )
-
-
-def _common_start(rows: Sequence[list[int]]) -> list[int]:
-    columns = takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False))
-    return [column[0] for column in columns]

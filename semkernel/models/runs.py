@@ -39,7 +39,7 @@ def start_run(
 ) -> Run:
     if model.config.is_encoder_decoder:
         device = input_device(model)
-        ids, mask = _pad_right([torch.tensor(prompt, device=device) for prompt in prompts])
+        ids, mask = pad_right([torch.tensor(prompt, device=device) for prompt in prompts])
         start = [[model.generation_config.decoder_start_token_id]] * len(ids)
         inputs = {"input_ids": ids, "attention_mask": mask}
         return EncoderDecoderRun(model, inputs, start, with_hidden)
@@ -99,7 +99,7 @@ class EncoderDecoderRun:
             with_hidden,
             encoder_outputs=BaseModelOutput(last_hidden_state=self._states[rows]),
             attention_mask=self._mask[rows],
-            decoder_input_ids=_pad_right(ids).rows.to(self._mask.device),
+            decoder_input_ids=pad_right(ids).rows.to(self._mask.device),
             **with_cache(self._model, EncoderDecoderCache(DynamicCache(), cross)),
         )
         return output.at(range(len(ids)), [len(each) - 1 for each in ids])
@@ -141,9 +141,9 @@ class PlainRun:
         if vectors:
             embed = model.get_input_embeddings()
             rows = [torch.cat([lead, embed(ids)]) for lead, ids in zip(vectors, rows, strict=True)]
-            inputs["inputs_embeds"], inputs["attention_mask"] = _pad_right(rows)
+            inputs["inputs_embeds"], inputs["attention_mask"] = pad_right(rows)
         else:
-            inputs["input_ids"], inputs["attention_mask"] = _pad_right(rows)
+            inputs["input_ids"], inputs["attention_mask"] = pad_right(rows)
 
         last = torch.tensor([len(row) - 1 for row in rows])
         kept = last
@@ -160,6 +160,6 @@ class _Padded(NamedTuple):
     mask: Tensor
 
 
-def _pad_right(rows: Sequence[Tensor]) -> _Padded:
+def pad_right(rows: Sequence[Tensor]) -> _Padded:
     ones = [torch.ones(len(row), dtype=torch.int64, device=row.device) for row in rows]
     return _Padded(pad_sequence(list(rows), batch_first=True), pad_sequence(ones, batch_first=True))

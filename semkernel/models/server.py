@@ -19,6 +19,7 @@ from semkernel.models.client import Client
 from semkernel.models.source import Batch
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.spellings import Spellings
+from semkernel.scoring.text import token_texts
 
 _RAISE_THE_LIMIT = "vLLM allows 20 unless started with --max-logprobs {k}; or lower k"
 _DEEP_K = 1000
@@ -149,14 +150,8 @@ class ServedModel:
 
     @functools.cached_property
     def _id_by_bytes(self) -> dict[bytes, int]:
-        # After an anchor, since some decoders drop the first token's leading space.
-        anchor = self._tokenizer.encode("a", add_special_tokens=False)
-        ids = range(min(len(self._tokenizer), len(self._embeddings)))
-        lead, *texts = self._tokenizer.backend_tokenizer.decode_batch(
-            [anchor, *([*anchor, token] for token in ids)], skip_special_tokens=False
-        )
-        pairs = zip(texts, ids, strict=True)
-        return {text[len(lead) :].encode(): i for text, i in pairs if "\ufffd" not in text}
+        texts = token_texts(self._tokenizer, len(self._embeddings))
+        return {text.encode(): i for i, text in enumerate(texts) if "\ufffd" not in text}
 
     def _listed_model(self, served_name: str | None) -> dict[str, Any]:
         reply = self._client.request("models")

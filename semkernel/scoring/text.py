@@ -15,6 +15,15 @@ class Tokenised(NamedTuple):
     offsets: list[tuple[int, int]]  # each token's start and end, as the tokenizer gives them
 
 
+def token_texts(tokenizer: Any, vocab: int) -> list[str]:
+    """What each token adds to a text. Part of a character shows as U+FFFD."""
+    # After an anchor, since some decoders drop the first token's leading space.
+    anchor = tokenizer.encode("a", add_special_tokens=False)
+    rows = [anchor, *([*anchor, token] for token in range(min(len(tokenizer), vocab)))]
+    lead, *texts = tokenizer.backend_tokenizer.decode_batch(rows, skip_special_tokens=False)
+    return [text[len(lead) :] for text in texts]
+
+
 class TextEncoder:
     """Encodes strings in which some spans must never become control tokens such as `</s>`."""
 
