@@ -31,7 +31,7 @@ def choose(
     prompts = [build(_wording(noun, chat)) for noun in NOUNS]
     log_probs = source.first_tokens([each.encode(_NO_TEXT).ids for each in prompts], spellings)
     own = OwnTokens(spellings.own_tokens, torch.device("cpu"))
-    probs = own.scores(log_probs).double().exp().sum(-1).nan_to_num()
+    probs = own.for_every_label(own.scores(log_probs).double().exp().sum(-1), 0.0).nan_to_num()
     best = int((probs + _NOUN_FLOOR).log().mean(1).argmax())
     return OpenPrompt(prompts[best], (probs[best] + _PRIOR_FLOOR).tolist())
 

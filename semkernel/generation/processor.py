@@ -1,28 +1,24 @@
 """Semantic Softmax inside `model.generate`."""
 
-import functools
-import math
-import warnings
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
-import torch
 from torch import Tensor
 from transformers import LogitsProcessor
 
-from semkernel.errors import SemkernelWarning
-from semkernel.generation.replay import LabelStart, Replay
-from semkernel.generation.steering import Steering
-from semkernel.generation.tracker import Phrase, RowTracker, Stage, State
-from semkernel.models import runs
+from semkernel.generation import probabilities
+from semkernel.generation.automaton import State
+from semkernel.generation.ballots import Ballot
+from semkernel.generation.guide import Guide, resolve_eos_token_ids
+from semkernel.generation.phrase import Phrase, phrase_of
+from semkernel.generation.prompts import Inputs
 from semkernel.models.output_head import output_embeddings
-from semkernel.scoring.evidence import Evidence, checked_prune
+from semkernel.scoring.evidence import checked_prune
 from semkernel.scoring.labels import Labels, warn_of_low_mass
 from semkernel.scoring.neighbours import Form
 from semkernel.scoring.paths import DEFAULT_PRUNE
 from semkernel.scoring.recipe import Method, Recipe
-from semkernel.scoring.scorer import Scorer
+from semkernel.scoring.scorer import Scored, Scorer
 from semkernel.scoring.spellings import Spellings
 from semkernel.scoring.trie import Node
 
@@ -37,7 +33,7 @@ class SemanticLogitsProcessor(LogitsProcessor):
 
     Attributes:
         labels: the L names, in the order of `label_probs`' columns.
-        max_new_tokens: enough steps for any label and the end of the sequence.
+        max_new_tokens: enough steps for the budget, any label and the end of the sequence.
 
     Example:
         >>> import semkernel as sk, transformers as hf
@@ -60,10 +56,11 @@ class SemanticLogitsProcessor(LogitsProcessor):
         prune: float,
     ) -> None:
         self.labels: list[str] = list(scorer.spellings.names)
-        self.max_new_tokens: int = scorer.spellings.longest + 1
-        self._model, self._scorer, self._prune = model, scorer, prune
-        self._steering = Steering(scorer, eos_token_ids[0])
-        self._tracker = RowTracker(scorer.spellings.root, phrase, eos_token_ids)
+        done = State(offered=[eos_token_ids[0]])
+        start = _state_of(scorer.spellings.root, dict.fromkeys(eos_token_ids, done))
+        self._guide = Guide(model, start, done, [Ballot(scorer)], eos_token_ids, phrase)
+        self._scorer, self._prune = scorer, prune
+        self.max_new_tokens: int = self._guide.max_new_tokens
 
     @classmethod
     def from_model(
@@ -76,6 +73,7 @@ class SemanticLogitsProcessor(LogitsProcessor):
         k: int | None = 50,
         tau: float | None = None,
         after: str | None = None,
+        budget: int | None = None,
         form: Form = "prepared",
         backend: str = "auto",
         eos_token_id: int | Sequence[int] | None = None,
@@ -91,6 +89,8 @@ class SemanticLogitsProcessor(LogitsProcessor):
             k: how many tokens may vote; `None` for the whole vocabulary.
             tau: the cosine that a voter must exceed; by default the method's own.
             after: let the model write freely until it has generated this text.
+            budget: how many tokens it may write freely. Then, or as soon as it would stop, the text
+                in `after` is written for it.
             form: `"prepared"` computes the weights once; `"fused"` reads the head at each call.
             backend: as for `semantic_softmax`.
             eos_token_id: needed only if `generate` is given another than the model's.
@@ -114,11 +114,12 @@ class SemanticLogitsProcessor(LogitsProcessor):
             ['good', 'bad']
         """
         recipe, prune = Recipe.resolve(method, k, tau), checked_prune(prune)
-        phrase = None if after is None else Phrase(after, tokenizer)
         embeddings = output_embeddings(model)
         spellings = Spellings(tokenizer, labels, len(embeddings))
+        eos_token_ids = resolve_eos_token_ids(eos_token_id, model, tokenizer)
+        phrase = phrase_of(after, budget, tokenizer, len(embeddings), eos_token_ids)
         scorer = Scorer(spellings, embeddings, recipe, form, backend)
-        return cls(model, scorer, _eos_token_ids(eos_token_id, model, tokenizer), phrase, prune)
+        return cls(model, scorer, eos_token_ids, phrase, prune)
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """One step. `generate` calls this.
@@ -132,7 +133,8 @@ class SemanticLogitsProcessor(LogitsProcessor):
             rest. A row that has not yet written `after` keeps its scores.
 
         Raises:
-            ValueError: `scores` is not as wide as the model's head.
+            ValueError: `scores` is not as wide as the model's head, or the prompts are padded in a
+                way that changes their answers, such as on the right.
 
         Example:
             >>> import semkernel as sk, transformers as hf
@@ -144,40 +146,24 @@ class SemanticLogitsProcessor(LogitsProcessor):
             >>> tokenizer.decode(steered.argmax(-1))
             ' yes'
         """
-        self._scorer.check_width(scores)
-        rows_in: dict[State, list[int]] = defaultdict(list)
-        for row, state in enumerate(self._tracker.states(input_ids)):
-            rows_in[state].append(row)
-        if list(rows_in) == [Stage.REASONING]:
-            return scores
+        return self._guide.step(input_ids, scores)
 
-        steered = torch.full_like(scores, -math.inf)  # `scores` itself is also the raw logits
-        for state, members in rows_in.items():
-            rows = slice(None) if len(rows_in) == 1 else members
-            node = state if isinstance(state, Node) else None
-            if state is Stage.REASONING:
-                steered[rows] = scores[rows]
-            elif (token := self._steering.only_choice(node)) is not None:
-                steered[rows, token] = 0.0
-            else:
-                assert node is not None
-                tokens, log_probs = self._steering.weigh(node, scores[rows])
-                at = torch.tensor(members, device=scores.device)[:, None]
-                steered[at, tokens] = log_probs.to(scores.dtype)
-        return steered
-
-    def label_probs(self, output: Any, inputs: Mapping[str, Any] | Tensor | None = None) -> Tensor:
-        """Probabilities from the raw logits, whatever the sampling settings.
+    def label_probs(self, output: Any = None, inputs: Inputs | None = None) -> Tensor:
+        """Probabilities from the raw logits, whatever the sampling settings and penalties.
 
         Args:
-            output: what `generate` returned, with `output_logits` and `return_dict_in_generate` on.
-            inputs: what it was given. Needed where a spelling has several tokens.
+            output: what `generate` returned; by default, the latest call is meant. Or the output of
+                a forward pass, or its logits `[B, T, V]` or `[B, V]`, for the token that follows.
+            inputs: what the model was given. The latest call's are known already, if they are
+                tokens for a causal model.
 
         Returns:
             Float32 `[sequences, L]`. A sequence that never reached its label gets NaN.
 
         Raises:
-            ValueError: `output` holds no logits, or `inputs` is needed and is missing or not text.
+            TypeError: `output` is none of those.
+            ValueError: `output` or `inputs` is needed and is missing, they do not belong together,
+                the padding changes the answers, or the model cannot be run again with them.
 
         Example:
             >>> import semkernel as sk, transformers as hf
@@ -185,40 +171,39 @@ class SemanticLogitsProcessor(LogitsProcessor):
             >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
             >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
             >>> inputs = tokenizer("Ice: yes. Snow: yes. Frost:", return_tensors="pt")
-            >>> keep = dict(max_new_tokens=1, output_logits=True, return_dict_in_generate=True)
-            >>> out = model.generate(**inputs, logits_processor=[processor], **keep)
+            >>> out = model.generate(**inputs, logits_processor=[processor], max_new_tokens=1)
             >>> processor.label_probs(out, inputs) > 0.5
             tensor([[ True, False]])
+            >>> processor.label_probs(model(**inputs), inputs) > 0.5
+            tensor([[ True, False]])
         """
-        scored = self._scorer.score(self._evidence(output, inputs))
+        scored = self._score(output, inputs)
         warn_of_low_mass(scored.label_mass.tolist())
         return scored.scores.softmax(-1)
 
-    def label_mass(self, output: Any, inputs: Mapping[str, Any] | Tensor | None = None) -> Tensor:
+    def label_mass(self, output: Any = None, inputs: Inputs | None = None) -> Tensor:
         """The probability that the model put on the labels' own spellings.
 
         Args:
-            output: what `generate` returned, with `output_logits` and `return_dict_in_generate` on.
-            inputs: what it was given. Needed where a spelling has several tokens.
+            output, inputs: as for `label_probs`.
 
         Returns:
             Float32 `[sequences]`. It is low if the prompt does not lead to the labels.
 
         Raises:
-            ValueError: `output` holds no logits, or `inputs` is needed and is missing or not text.
+            TypeError, ValueError: as for `label_probs`.
 
         Example:
             >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
-            >>> inputs = tokenizer("Ice: yes. Snow: yes. Frost:", return_tensors="pt")
-            >>> keep = dict(max_new_tokens=1, output_logits=True, return_dict_in_generate=True)
-            >>> out = model.generate(**inputs, logits_processor=[processor], **keep)
-            >>> processor.label_mass(out, inputs) > 0.5
+            >>> pipe = hf.pipeline("text-generation", "distilbert/distilgpt2")
+            >>> processor = sk.SemanticLogitsProcessor.from_model(
+            ...     pipe.model, pipe.tokenizer, ["yes", "no"]
+            ... )
+            >>> answer = pipe("Ice: yes. Snow: yes. Frost:", logits_processor=[processor])
+            >>> processor.label_mass() > 0.5
             tensor([True])
         """
-        return self._scorer.score(self._evidence(output, inputs)).label_mass
+        return self._score(output, inputs).label_mass
 
     def backend_in_use(self) -> str:
         """The backend that counts the votes, found by running one row.
@@ -237,7 +222,10 @@ class SemanticLogitsProcessor(LogitsProcessor):
         return self._scorer.backend_in_use()
 
     def reset(self) -> None:
-        """Call this before a prompt that equals the last output, and so looks like its sequel.
+        """Forget the latest call.
+
+        `generate` never needs this. A decoding loop of your own does, before a prompt that equals
+        the last output, and so looks like its sequel.
 
         Example:
             >>> import semkernel as sk, transformers as hf
@@ -251,38 +239,23 @@ class SemanticLogitsProcessor(LogitsProcessor):
             >>> tokenizer.decode(twice[0, -1]).strip().lower() in processor.labels
             True
         """
-        self._tracker.reset()
+        self._guide.history.clear()
 
-    @torch.no_grad()
-    def _evidence(self, output: Any, inputs: Mapping[str, Any] | Tensor | None) -> Evidence:
-        replay, spellings = Replay(output, inputs), self._scorer.spellings
-        steps = [self._tracker.label_start(generated) for generated in replay.generated]
-        found = [replay.logits_at(row, step) for row, step in enumerate(steps)]
-        if n_missing := sum(logits is None for logits in found):
-            warnings.warn(
-                f"{n_missing} of {len(found)} sequences ended before the text given as `after`, "
-                "and get NaN; raise max_new_tokens, or ask for that text in the prompt",
-                SemkernelWarning,
-                stacklevel=4,
-            )
-        missing = torch.full_like(output.logits[0][0], math.nan)
-        logits = torch.stack([missing if row is None else row for row in found])
-        self._scorer.check_width(logits)
-
-        starts = [LabelStart(row, step or 0) for row, step in enumerate(steps)]
-        # The model runs again only if some spelling of several tokens is likely enough to matter.
-        run = functools.cache(lambda: replay.start_run(self._model, starts, spellings.longest))
-        with runs.without_dropout(self._model):
-            return Evidence.gather(
-                spellings, logits, lambda asked: run().extend(asked), self._prune
-            )
+    def _score(self, output: Any, inputs: Inputs | None) -> Scored:
+        guide = self._guide
+        logits = getattr(output, "logits", output)
+        if isinstance(logits, Tensor) and logits.is_floating_point():
+            ballot = guide.ballots[0]
+            return probabilities.of_forward_pass(guide.history, ballot, logits, inputs, self._prune)
+        return probabilities.of_generation(guide, output, inputs, self._prune)[0]
 
 
-def _eos_token_ids(given: int | Sequence[int] | None, model: Any, tokenizer: Any) -> list[int]:
-    configured = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
-    for ids in (given, configured, tokenizer.eos_token_id):
-        if ids is not None:
-            return [ids] if isinstance(ids, int) else list(ids)
-    raise ValueError(
-        "the model has no end-of-sequence token; pass eos_token_id here and to generate"
-    )
+def _state_of(node: Node, endings: dict[int, State]) -> State:
+    """Any spelling may be written. It ends as soon as it can lead to no other label."""
+    edges = {token: _state_of(child, endings) for token, child in node.children.items()}
+    if not node.tokens:
+        return State(edges, vote=0)
+    if node.label is None:
+        return State(edges, list(edges))
+    longer = [] if node.labels_below == {node.label} else list(edges)
+    return State(edges | endings, [next(iter(endings)), *longer], takes_rest=True)

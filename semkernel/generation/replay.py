@@ -1,73 +1,59 @@
-"""Recovering, from what `generate` returned, each sequence's state where its label began."""
+"""Running the model again up to where each label began, for what one pass cannot tell."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
+from semkernel.generation.outputs import Generation
 from semkernel.models import runs
-
-_TEXT_INPUTS = {
-    "input_ids",
-    "inputs_embeds",
-    "attention_mask",
-    "decoder_input_ids",
-    "token_type_ids",
-}
-
-
-class LabelStart(NamedTuple):
-    row: int
-    step: int
+from semkernel.models.output_head import input_device
+from semkernel.scoring.paths import Request
 
 
 class Replay:
-    def __init__(self, output: Any, inputs: Mapping[str, Any] | Tensor | None) -> None:
-        if getattr(output, "logits", None) is None:
-            raise ValueError(
-                "label_probs needs the raw logits: call generate with output_logits=True "
-                "and return_dict_in_generate=True"
-            )
-        self._logits: Sequence[Tensor] = output.logits
-        self._inputs = {"input_ids": inputs} if isinstance(inputs, Tensor) else dict(inputs or {})
-        self._sequences: list[list[int]] = output.sequences.tolist()
-        beams = getattr(output, "beam_indices", None)
-        self._beams: list[list[int]] | None = None if beams is None else beams.tolist()
-        # Beam search may run more steps than its best sequences are long.
-        n_steps = len(self._logits) if beams is None else beams.shape[1]
-        self._prompt_length = output.sequences.shape[1] - n_steps
-        self.generated = [sequence[self._prompt_length :] for sequence in self._sequences]
+    """Prompts run without their padding, and only once something is asked."""
 
-    def logits_at(self, row: int, step: int | None) -> Tensor | None:
-        if step is None or step >= len(self.generated[row]):
-            return None
-        source = row if self._beams is None else self._beams[row][step]
-        return self._logits[step][source] if source >= 0 else None
+    def __init__(
+        self, model: Any, generation: Generation, steps: Sequence[int], longest_path: int
+    ) -> None:
+        """`steps` says how many tokens each sequence generated before its label."""
+        self._model, self._generation = model, generation
+        self._steps, self._longest_path = steps, longest_path
 
-    def start_run(self, model: Any, starts: Sequence[LabelStart], longest_path: int) -> runs.Run:
-        embeds = self._inputs.get("inputs_embeds")
-        prompts = self._inputs.get("input_ids") if embeds is None else embeds
-        if prompts is None:
+    def first(self) -> Tensor:
+        return self._run.first().logits
+
+    def extend(self, requests: Sequence[Request]) -> Tensor:
+        return self._run.extend(requests)
+
+    @functools.cached_property
+    def _run(self) -> runs.Run:
+        model, generation, prompts = self._model, self._generation, self._generation.prompts
+        if prompts is None or prompts.values is None:
             raise ValueError(
                 "labels of several tokens need generate's inputs: label_probs(out, inputs)"
             )
-        if unknown := sorted(self._inputs.keys() - _TEXT_INPUTS):
+        if unknown := prompts.beyond_text():
             raise ValueError(
-                f"labels of several tokens cannot be scored with the inputs {unknown}; "
-                "give each label a word of one token"
+                f"the model cannot be run again with the inputs {unknown}, which labels of several "
+                "tokens need; give each label a word of one token"
             )
-        mask = self._inputs.get("attention_mask")
-        mask = prompts.new_ones(prompts.shape[:2]).bool() if mask is None else mask.bool()
-        sources = [start.row * len(prompts) // len(self._sequences) for start in starts]
+        values, sequences = prompts.values, generation.sequences.tolist()
+        if len(sequences) % len(values):
+            raise ValueError(f"{len(sequences)} sequences cannot come from {len(values)} prompts")
+        mask, start = prompts.mask(), generation.prompt_length
+        sources = [row * len(values) // len(sequences) for row in range(len(sequences))]
+        before = [row[: start + step] for row, step in zip(sequences, self._steps, strict=True)]
 
-        if model.config.is_encoder_decoder:
-            name = "input_ids" if embeds is None else "inputs_embeds"
-            inputs = {name: prompts[sources], "attention_mask": mask[sources].long()}
-            decoded = [self._sequences[row][: self._prompt_length + step] for row, step in starts]
-            return runs.EncoderDecoderRun(model, inputs, decoded)
-        unpadded = [prompts[source][mask[source]] for source in sources]
-        reasoning = [self.generated[row][:step] for row, step in starts]
-        if embeds is not None:
-            return runs.PlainRun(model, reasoning, unpadded)
-        tokens = [prompt.tolist() + tail for prompt, tail in zip(unpadded, reasoning, strict=True)]
-        return runs.start_run(model, tokens, longest_path)
+        unpadded = [values[source][mask[source]].to(input_device(model)) for source in sources]
+        if not prompts.is_causal:
+            name = "input_ids" if prompts.embeds is None else "inputs_embeds"
+            inputs = dict(zip((name, "attention_mask"), runs.pad_right(unpadded), strict=True))
+            return runs.EncoderDecoderRun(model, inputs, before)
+        tails = [row[start:] for row in before]
+        if prompts.embeds is not None:
+            return runs.PlainRun(model, tails, unpadded)
+        tokens = [prompt.tolist() + tail for prompt, tail in zip(unpadded, tails, strict=True)]
+        return runs.start_run(model, tokens, self._longest_path)

@@ -1,63 +1,92 @@
-"""The scores that steer `generate` along one spelling of one label, and then to a stop."""
+"""The scores that lead each row from its state toward the end of a whole answer."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from semkernel.scoring.scorer import Scorer
-from semkernel.scoring.trie import Node
+from semkernel._utils.tensors import PerDevice, columns_of
+from semkernel.generation.automaton import START, Automaton, Plan, Table
+from semkernel.generation.phrase import Phrase
 
-_FLOOR = -1e4  # finite, so that a token stays available after another processor has masked it
-# `A` and `f` begin labels, but mostly other words, and a step cannot look ahead to tell.
-_FRAGMENT_DISCOUNT = math.log(0.1)
+FLOOR = -1e4  # finite, so that a token stays available after another processor has masked it
 
 
 class Choices(NamedTuple):
-    tokens: Tensor  # [rows, N], or [N] if every row has the same
-    log_probs: Tensor  # [rows, N]
+    tokens: Tensor  # [B, N]
+    log_probs: Tensor  # [B, N]
 
 
-class Steering:
-    def __init__(self, scorer: Scorer, eos_token_id: int) -> None:
-        spellings = scorer.spellings
-        self._scorer, self._eos = scorer, eos_token_id
-        self._path_ids = torch.tensor(list(spellings.paths), dtype=torch.int64)
-        self._discounts = torch.tensor(
-            [_FRAGMENT_DISCOUNT * spellings.is_fragment(node) for node in spellings.paths.values()]
-        )
-
-    def weigh(self, node: Node, scores: Tensor) -> Choices:
-        """The tokens allowed after `node`."""
-        return self._later_step(node, scores) if node.tokens else self._first_step(scores)
-
-    def _first_step(self, scores: Tensor) -> Choices:
-        """A label's votes go to the likeliest of its own tokens; a path stands for itself."""
-        own, device = self._scorer.own, scores.device
-        moved = scores.to(own.device, torch.float32)  # the head may be on another device
-        votes = self._scorer.first_token_scores(moved)[:, own.labels].to(device)
-        likeliest, path_ids = own.likeliest(moved).to(device), self._path_ids.to(device)
-        tokens = torch.cat([likeliest, path_ids.expand(len(scores), -1)], 1)
-        paths = scores[:, path_ids] + self._discounts.to(device)
-        return Choices(tokens, _normalise(torch.cat([votes, paths], 1)))
-
-    def _later_step(self, node: Node, scores: Tensor) -> Choices:
-        tokens = list(node.children)
-        log_probs = scores.log_softmax(-1)[:, tokens]
-        if node.label is not None:  # stopping gets all that does not go on to a longer spelling
-            rest = (1 - log_probs.exp().sum(-1, keepdim=True)).clamp(min=0).log()
-            tokens, log_probs = [*tokens, self._eos], torch.cat([log_probs, rest], 1)
-        return Choices(torch.tensor(tokens, device=scores.device), _normalise(log_probs))
-
-    def only_choice(self, node: Node | None) -> int | None:
-        """The next token, where there is nothing to weigh. `None` is a finished row."""
-        if node is None or node.labels_below == {node.label}:
-            return self._eos
-        if node.label is None and len(node.children) == 1:
-            return next(iter(node.children))
-        return None
+def floored(log_weights: Tensor) -> Tensor:
+    return log_weights.nan_to_num(FLOOR, 0.0, FLOOR)
 
 
-def _normalise(log_weights: Tensor) -> Tensor:
-    return log_weights.nan_to_num(_FLOOR, 0.0, _FLOOR).log_softmax(-1)
+def offers(table: Table, plan: Plan, states: Tensor, scores: Tensor) -> Choices:
+    """The tokens that each row's state offers, padded with -inf to the widest."""
+    places = table.first_offer[states]
+    if plan.width == 1 and not (plan.votes or plan.pausing or plan.reasoning):
+        return Choices(table.offered[places], scores.new_zeros(places.shape))
+    places = places + table.columns[: plan.width]
+    tokens, is_padding = table.offered[places], table.offered_by[places] != states
+    weights = scores.gather(1, tokens).float().masked_fill_(is_padding, -math.inf)
+    if plan.takes_rest:
+        whole = scores.float().logsumexp(-1, keepdim=True)
+        rest = (1 - (weights[:, 1:] - whole).exp().sum(-1, keepdim=True)).clamp(min=0).log()
+        weights[:, :1] = (whole + rest).where(table.takes_rest[states], weights[:, :1])
+    log_probs = floored(weights).masked_fill_(is_padding, -math.inf).log_softmax(-1)
+    return Choices(tokens, log_probs.masked_fill_(is_padding, -math.inf))
+
+
+def only_where(is_meant: Tensor, choices: Choices) -> Choices:
+    tokens, log_probs = (each.to(is_meant.device) for each in choices)
+    return Choices(tokens, log_probs.where(is_meant, -math.inf))
+
+
+def write(choices: Choices, steered: Tensor) -> None:
+    """By maximum, so that padding, and a choice that is meant for other rows, changes nothing."""
+    tokens, log_probs = choices.tokens.to(steered.device), choices.log_probs.to(steered)
+    steered.scatter_reduce_(1, tokens, log_probs, "amax")
+
+
+class _ReasoningTable(NamedTuple):
+    instead_of_stopping: Tensor  # [S]
+    is_line_break: Tensor  # [V]
+    eos_token_ids: Tensor
+
+
+class Reasoning:
+    """For rows before their answer."""
+
+    def __init__(self, phrase: Phrase, automaton: Automaton, eos_token_ids: Sequence[int]) -> None:
+        self._automaton, self._may_stop = automaton, phrase.budget is None
+        self.most_free_steps = math.inf if phrase.budget is None else phrase.budget
+        vocab = phrase.transitions.shape[1]
+        is_line_break = torch.zeros(vocab, dtype=torch.bool)
+        is_line_break[phrase.line_breaks] = True
+        onward = torch.tensor([0] * automaton.first_reasoning + phrase.instead_of_stopping)
+        stops = torch.tensor([token for token in eos_token_ids if token < vocab])
+        self.table = PerDevice(_ReasoningTable(onward, is_line_break, stops))
+
+    def free_scores(self, states: Tensor, scores: Tensor, only_theirs: bool = False) -> Tensor:
+        """The scores of rows that write freely. With `only_theirs`, the others get -inf."""
+        if only_theirs:
+            free = scores.contiguous().where(states >= self._automaton.first_reasoning, -math.inf)
+        else:
+            free = scores if self._may_stop else scores.clone()
+        if not self._may_stop:
+            # A model that would stop has finished its thoughts, and goes on to the phrase.
+            onward, _, stops = self.table.on(scores.device)
+            stop, tokens = columns_of(free, stops).logsumexp(-1, keepdim=True), onward[states]
+            free.scatter_(1, tokens, free.gather(1, tokens).logaddexp(stop))
+            free.index_fill_(1, stops, -math.inf)
+        return free
+
+    def pause(self, states: Tensor, scores: Tensor) -> tuple[Tensor, Choices]:
+        """Rows that most want a line break after the phrase get it. The rest start to answer."""
+        automaton, top = self._automaton, scores.argmax(-1, keepdim=True)
+        may_pause = (states >= automaton.first_pause) & (states < automaton.first_reasoning)
+        pauses = may_pause & self.table.on(scores.device).is_line_break[top]
+        certain = Choices(top, scores.new_zeros(top.shape))
+        return states.masked_fill(may_pause & ~pauses, START), only_where(pauses, certain)

@@ -55,12 +55,12 @@ def index_of_label(answer: object, names: Sequence[str]) -> int:
     return matches[0]
 
 
-def warn_of_low_mass(label_mass: Sequence[float], stacklevel: int = 3) -> None:
+def warn_of_low_mass(label_mass: Sequence[float], stacklevel: int = 3, of: str = "") -> None:
     """Names the rows that have next to none."""
     if rows := [row for row, mass in enumerate(label_mass) if mass < LOW_LABEL_MASS]:
         named = ", ".join(map(str, rows[:_ROWS_NAMED])) + ", …" * (len(rows) > _ROWS_NAMED)
         mean = sum(label_mass[row] for row in rows) / len(rows)
-        where = f"{len(rows)} of {len(label_mass)} rows ({named})"
+        where = f"{of}{len(rows)} of {len(label_mass)} rows ({named})"
         warnings.warn(low_mass_message(mean, where), SemkernelWarning, stacklevel=stacklevel)
 
 

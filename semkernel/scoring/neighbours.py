@@ -83,16 +83,14 @@ class Neighbours:
         other._kernel.k = validation.checked_k(k, self._vocab)
         return other
 
-    def scores(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """The log of each label's votes, and each row's logsumexp.
+    def vote(self, logits: Tensor) -> Vote:
+        return self._kernel.vote(logits)
 
-        The first is `[B, N]` on the logits' scale, and -inf if nobody votes.
-        """
-        vote = self._kernel.vote(logits)
+    def scores(self, vote: Vote) -> Tensor:
+        """`[B, N]`, the log of each label's votes on the logits' scale; -inf if nobody votes."""
         # The kernel gives an own token the weight 1 - tau, which is divided out.
         scale = (vote.log_total + vote.logsumexp - math.log1p(-self._tau))[:, None]
-        scores = (vote.probs.log() + scale).masked_fill(scale == -math.inf, -math.inf)
-        return scores, vote.logsumexp
+        return (vote.probs.log() + scale).masked_fill(scale == -math.inf, -math.inf)
 
     def weights_of(self, tokens: Tensor) -> Tensor:
         """`[tokens, N]`: what each token's probability counts for, if it is among the top k."""

@@ -5,26 +5,33 @@ import math
 import torch
 from torch import Tensor
 
+from semkernel._utils.tensors import columns_of
+
 
 class OwnTokens:
+    """Its N rows are the labels that have any. The others are spelled only by paths."""
+
     def __init__(self, by_label: list[list[int]], device: torch.device) -> None:
         width = max(1, *map(len, by_label))
         padded = torch.tensor([ids + [-1] * (width - len(ids)) for ids in by_label], device=device)
-        self._ids, self._is_padding = padded.clamp(min=0), padded < 0  # [L, T]
-        self.device = device
+        self.device, self._n_labels = device, len(by_label)
         self.all = padded[padded >= 0]
-        # The labels that have any. The others are spelled only by paths.
         self.labels = (padded[:, 0] >= 0).nonzero()[:, 0]
+        self.padded = padded[self.labels]  # [N, T], with -1 after a label's last
+        self.ids, self._is_padding = self.padded.clamp(min=0), self.padded < 0
+        self._flat_ids = self.ids.flatten()
 
     def scores(self, logits: Tensor) -> Tensor:
-        """`[B, L, T]`, the logits of each label's own tokens, padded with -inf."""
-        own = logits.to(self.device)[:, self._ids].float()
-        return own.masked_fill(self._is_padding, -math.inf)
-
-    def likeliest(self, logits: Tensor) -> Tensor:
-        """For each row and each of `labels`, its own token with the largest logit."""
-        return self._ids[self.labels, self.scores(logits)[:, self.labels].argmax(-1)]
+        """`[B, N, T]`, the logits of each label's own tokens, padded with -inf."""
+        own = columns_of(logits, self._flat_ids).view(logits.shape[0], *self.ids.shape)
+        return own.float().masked_fill_(self._is_padding, -math.inf)
 
     def weights(self) -> Tensor:
-        """`[N, L]` for the tokens in `all`: 1 for a token's own label."""
-        return ((self.all[:, None, None] == self._ids) & ~self._is_padding).any(-1).float()
+        """`[len(all), L]`: 1 for a token's own label."""
+        is_own = (self.all[:, None, None] == self.ids) & ~self._is_padding
+        return self.for_every_label(is_own.any(-1).float(), 0.0)
+
+    def for_every_label(self, columns: Tensor, fill: float) -> Tensor:
+        """`[B, N]` to `[B, L]`."""
+        blank = columns.new_full((len(columns), self._n_labels), fill)
+        return blank.index_copy(1, self.labels, columns)

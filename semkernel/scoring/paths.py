@@ -31,19 +31,26 @@ class _Branch(NamedTuple):
 def path_scores(
     spellings: Spellings, logits: Tensor, extend: Extend, prune: float = DEFAULT_PRUNE
 ) -> Tensor:
-    """The log of each label's probability along its paths, `[B, L]`, on the logits' scale.
+    """The log of each label's probability along its paths, `[B, L]`, on the logits' scale."""
+    own = [token for tokens in spellings.own_tokens for token in tokens]
+    return follow_paths(spellings, logits[:, own], logits[:, list(spellings.paths)], extend, prune)
+
+
+def follow_paths(
+    spellings: Spellings, own: Tensor, path_starts: Tensor, extend: Extend, prune: float
+) -> Tensor:
+    """`path_scores` from the logits of the own tokens and of the paths' first tokens.
 
     Branches are followed a token at a time. One is left out if it holds at most `prune` of the
     probability that is on the labels.
     """
-    own = [token for tokens in spellings.own_tokens for token in tokens]
-    firsts = logits[:, [*own, *spellings.paths]].cpu().double()
+    firsts, n_own = torch.cat([own.cpu().double(), path_starts.cpu().double()], 1), own.shape[1]
     # Only ratios matter below, so the rest of the vocabulary is never read.
     shift = firsts.amax(-1, keepdim=True).nan_to_num(0, 0, 0)
     relative = (firsts - shift).exp()
-    own_mass = relative[:, : len(own)].sum(-1).tolist()
+    own_mass = relative[:, :n_own].sum(-1).tolist()
     searches = [_Search(len(spellings.names), mass) for mass in own_mass]
-    first = relative[:, len(own) :].tolist()
+    first = relative[:, n_own:].tolist()
     for search, probabilities in zip(searches, first, strict=True):
         for node, probability in zip(spellings.paths.values(), probabilities, strict=True):
             search.reach(node, probability)

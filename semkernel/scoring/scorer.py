@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from semkernel.head import Vote
 from semkernel.ops import validation
 from semkernel.scoring.evidence import Evidence, finite_or_nan, logsumexp_of
 from semkernel.scoring.neighbours import Form, Neighbours
@@ -26,12 +27,13 @@ class Scored(NamedTuple):
     logsumexp: Tensor  # [B]: what was taken off the logits
 
 
-class _FirstToken(NamedTuple):
-    """On the scale of the logits."""
+class Reading(NamedTuple):
+    """All that own tokens and neighbours need of the logits, which can then be let go."""
 
-    scores: Tensor  # [B, L]
-    own: Tensor  # [B, L], without the neighbours
-    logsumexp: Tensor | None  # [B], if a kernel has read the rows
+    own: Tensor  # [B, N] on the logits' scale, for the labels that have own tokens
+    shares: Tensor  # [B, N] and [B], the kernel's `Vote`; unused without neighbours
+    log_total: Tensor
+    logsumexp: Tensor  # [B]
 
 
 class Scorer:
@@ -53,55 +55,65 @@ class Scorer:
         validation.check_backend(backend)
         self.spellings, self.recipe = spellings, recipe
         self.own = OwnTokens(spellings.own_tokens, embeddings.device)
-        self._neighbours = None
+        self.neighbours = None
         if recipe.tau is not None and any(spellings.own_tokens):
-            self._neighbours = Neighbours(embeddings, spellings, recipe, form, backend)
+            self.neighbours = Neighbours(embeddings, spellings, recipe, form, backend)
 
     def with_recipe(self, recipe: Recipe) -> "Scorer":
         """Shares the weights, which must be that recipe's too."""
         other = copy.copy(self)
         other.recipe = recipe
-        other._neighbours = self._neighbours and self._neighbours.with_k(recipe.k)
+        other.neighbours = self.neighbours and self.neighbours.with_k(recipe.k)
         return other
 
     def score(self, evidence: Evidence) -> Scored:
         """It reads each row once."""
-        logits, paths = evidence.logits.to(self.own.device), evidence.log_paths.to(self.own.device)
-        first = self._first_token(logits)
-        if evidence.is_normalised:
-            logsumexp = paths.new_zeros(len(paths))
-        elif first.logsumexp is None:
-            logsumexp = logsumexp_of(logits)
-        else:
-            logsumexp = finite_or_nan(first.logsumexp)
-        shift = logsumexp[:, None]
-        label_mass = (first.own.logaddexp(paths) - shift).exp().sum(-1)
-        return Scored(first.scores.logaddexp(paths) - shift, label_mass, logsumexp)
+        reading = self.read(evidence.logits, evidence.is_normalised)
+        return self.score_reading(reading, evidence.log_paths, evidence.is_normalised)
 
-    def first_token_scores(self, logits: Tensor) -> Tensor:
-        """`[B, L]` on the scale of the logits."""
-        return self._first_token(logits.to(self.own.device, torch.float32)).scores
+    def read(self, logits: Tensor, is_normalised: bool = False) -> Reading:
+        logits = logits.to(self.own.device)
+        # One kernel, where logsumexp takes nine.
+        own = self.own.scores(logits).logcumsumexp(-1).select(-1, -1)
+        if self.neighbours is not None:
+            return Reading(own, *self.neighbours.vote(logits))
+        logsumexp = own.new_zeros(len(own)) if is_normalised else logsumexp_of(logits)
+        return Reading(own, own, logsumexp, logsumexp)
 
-    def _first_token(self, logits: Tensor) -> _FirstToken:
-        own = self.own.scores(logits).logsumexp(-1)
-        if self._neighbours is None:
-            return _FirstToken(own, own, None)
-        votes, logsumexp = self._neighbours.scores(logits)
-        votes = self._for_every_label(votes, -math.inf)
+    def score_reading(
+        self, reading: Reading, log_paths: Tensor, is_normalised: bool = False
+    ) -> Scored:
+        paths = log_paths.to(self.own.device)
+        first, own = (
+            self.own.for_every_label(each, -math.inf)
+            for each in (self.first_token_scores(reading), reading.own)
+        )
+        logsumexp = paths.new_zeros(len(paths)) if is_normalised else reading.logsumexp
+        shift = finite_or_nan(logsumexp)[:, None]
+        label_mass = (own.logaddexp(paths) - shift).exp().sum(-1)
+        return Scored(first.logaddexp(paths) - shift, label_mass, shift[:, 0])
+
+    def first_token_scores(self, reading: Reading) -> Tensor:
+        """`[B, N]` on the logits' scale: own tokens and neighbours."""
+        own, *vote = reading
+        if self.neighbours is None:
+            return own
+        votes = self.neighbours.scores(Vote(*vote))
         if self.recipe.cap is not None:
             # Or a common token that is faintly like one label would outweigh every own token.
             votes = votes.minimum(own + math.log(self.recipe.cap))
-        nobody_votes = votes.isneginf().all(-1, keepdim=True)
-        scores = votes.logaddexp(own.where(self._adds_own_tokens(nobody_votes), -math.inf))
-        return _FirstToken(scores, own, logsumexp)
+        if self.recipe.centred:  # these weights leave the own tokens out
+            return votes.logaddexp(own)
+        # The paper's count them among the voters. A row without any gets the constrained softmax.
+        return own.where(votes.isneginf().all(-1, keepdim=True), votes)
 
     def terms(self, probs: Tensor, top: Tensor) -> Terms:
         """The terms of `first_token_scores` for one row's `[V]` probabilities and top tokens."""
-        if self._neighbours is None:
+        if self.neighbours is None:
             return Terms(self.own.all, self.own.weights())
         probs, top = probs.to(self.own.device), top.to(self.own.device)
-        votes = self._for_every_label(self._neighbours.weights_of(top), 0.0)
-        own = self.own.weights() * self._adds_own_tokens(~votes.any())
+        votes = self.own.for_every_label(self.neighbours.weights_of(top), 0.0)
+        own = self.own.weights() * (~votes.any() | self.recipe.centred)
         if self.recipe.cap is not None:
             allowed, cast = self.recipe.cap * probs[self.own.all] @ own, probs[top] @ votes
             votes = votes * torch.where(cast > allowed, allowed / cast, 1.0)
@@ -109,7 +121,7 @@ class Scorer:
 
     def backend_in_use(self) -> str:
         # Without neighbours there is no kernel.
-        return "torch" if self._neighbours is None else self._neighbours.backend_in_use()
+        return "torch" if self.neighbours is None else self.neighbours.backend_in_use()
 
     def check_width(self, logits: Tensor) -> None:
         if logits.shape[-1] != self.spellings.vocab:
@@ -117,15 +129,3 @@ class Scorer:
                 f"got scores for {logits.shape[-1]} tokens, but the model's head has "
                 f"{self.spellings.vocab}; an assistant model must share the model's tokenizer"
             )
-
-    def _adds_own_tokens(self, nobody_votes: Tensor) -> Tensor:
-        """Where the own tokens are added to the neighbours' votes.
-
-        Centred weights leave them out, so there always. The paper's weights count them among the
-        voters, so there only in a row without any, which then gets the constrained softmax.
-        """
-        return nobody_votes | self.recipe.centred
-
-    def _for_every_label(self, columns: Tensor, fill: float) -> Tensor:
-        blank = columns.new_full((len(columns), len(self.spellings.names)), fill)
-        return blank.index_copy(1, self.own.labels, columns)

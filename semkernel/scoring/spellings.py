@@ -32,7 +32,7 @@ class Spellings:
         self.vocab = vocab
         self.root = Node()
         self.own_tokens: list[list[int]] = [[] for _ in self.names]
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
 
         spellings = self._spell(TextEncoder(tokenizer))
         self.longest = max(map(len, spellings))
@@ -53,7 +53,7 @@ class Spellings:
 
     def piece(self, token: int) -> str:
         """A token's text without the space around it."""
-        return str(self._tokenizer.decode([token])).strip()
+        return str(self.tokenizer.decode([token])).strip()
 
     def is_fragment(self, first: Node) -> bool:
         """Whether a first token is a mere letter or two of its word."""
@@ -72,7 +72,7 @@ class Spellings:
         recased: dict[Tokens, dict[int, str]] = defaultdict(dict)
         for label, (name, words) in enumerate(self.words.items()):
             for word in words:
-                sequences = list(self._sequences(encoder, word))
+                sequences = list(self._sequences(encoder, word, label))
                 if not sequences:
                     raise ValueError(
                         f"the model has no tokens for {word!r} (label {name!r}); "
@@ -87,7 +87,7 @@ class Spellings:
                         )
                 variants = word.lower(), word[0].upper() + word[1:], word.title(), word.upper()
                 for variant in dict.fromkeys(variants):
-                    for tokens in self._sequences(encoder, variant):
+                    for tokens in self._sequences(encoder, variant, label):
                         recased[tokens][label] = variant
         unclaimed = {
             t: _Meaning(*by.popitem())
@@ -96,11 +96,12 @@ class Spellings:
         }
         return given | unclaimed
 
-    def _sequences(self, encoder: TextEncoder, word: str) -> Iterator[Tokens]:
+    def _sequences(self, encoder: TextEncoder, word: str, label: int) -> Iterator[Tokens]:
+        """The ways to write one of a label's words."""
         for context, space in _CONTEXTS:
             before, both = encoder.encode(context), encoder.encode(context + space + word)
             tokens = both[len(before) :]
-            unknown = self._tokenizer.unk_token_id in tokens
+            unknown = self.tokenizer.unk_token_id in tokens
             if (
                 both[: len(before)] == before
                 and tokens

@@ -42,7 +42,7 @@ def generate(name, processor, inputs, first=(), **options):
     start = 1 if name == T5 else inputs["input_ids"].shape[1] if "input_ids" in inputs else 0
     assert (out.sequences[:, start:] == tokenizer.eos_token_id).any(
         -1
-    ).all() or processor._tracker._phrase
+    ).all() or processor._guide.phrase
     texts = tokenizer.batch_decode(out.sequences[:, start:], skip_special_tokens=True)
     return out, [text.strip().lower() for text in texts]
 
@@ -77,6 +77,8 @@ def test_generate_runs_our_kernel_and_emits_the_likeliest_label(form, method, mo
     monkeypatch.setattr(cpu.CpuBackend, "solve", lambda *a: calls.append(a) or solve(*a))
     monkeypatch.setattr("semkernel.ops.dispatch._routes", {})  # they hold the method as it was
     processor, inputs = processor_for(SMOL, form=form, method=method), encode(SMOL, PROMPTS[:1])
+    generate(SMOL, processor, inputs, max_new_tokens=2)  # the first call also finds the backend
+    calls.clear()
     out, texts = generate(SMOL, processor, inputs)
     assert len(calls) == 1
     assert processor.backend_in_use() == "cpu"
@@ -236,7 +238,6 @@ def test_low_label_mass_is_reported():
 
 def test_label_probs_says_what_it_needs():
     processor, inputs = processor_for(GPT2, TANGLED), encode(GPT2, PROMPTS[1:])
-    with pytest.raises(ValueError, match="output_logits=True"):
-        processor.label_probs(inputs["input_ids"], inputs)
-    with pytest.raises(ValueError, match=r"label_probs\(out, inputs\)"):
-        processor.label_probs(generate(GPT2, processor, inputs)[0])
+    generate(GPT2, processor, encode(GPT2, PROMPTS[:1]))
+    with pytest.raises(ValueError, match="not of the latest call"):
+        processor.label_probs(inputs["input_ids"], None)

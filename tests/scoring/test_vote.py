@@ -29,7 +29,7 @@ def problem(seed, form="prepared", tau=None):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_tokens_probability_counts_once(seed, tau):
     scorer, _ = problem(seed, tau=tau)
-    totals = scorer._neighbours.weights_of(torch.arange(VOCAB)).sum(1)
+    totals = scorer.neighbours.weights_of(torch.arange(VOCAB)).sum(1)
     assert totals.max() < 1 + 1e-5
     assert not totals[: PATH + 1].any()
     assert tau == 0.8 or (totals > 1 - 1e-5).any()  # shrunk no further than needed
@@ -38,15 +38,17 @@ def test_a_tokens_probability_counts_once(seed, tau):
 @pytest.mark.parametrize("seed", range(5))
 def test_neighbours_add_at_most_a_quarter_and_both_forms_agree(seed):
     (scorer, log_probs), (fused, _) = problem(seed), problem(seed, "fused")
-    scores = scorer.first_token_scores(log_probs)
-    torch.testing.assert_close(fused.first_token_scores(log_probs), scores, atol=1e-5, rtol=0)
+    scores, of_fused = (each.first_token_scores(each.read(log_probs)) for each in (scorer, fused))
+    torch.testing.assert_close(of_fused, scores, atol=1e-5, rtol=0)
 
-    added = (scores - scorer.own.scores(log_probs).logsumexp(-1))[:, [0, 1, 3, 4]]
+    added = scores - scorer.read(log_probs).own
     assert 0 <= added.min() < 0.01
     assert added.max() == pytest.approx(math.log(1.25), abs=1e-5)
     for row, expected in zip(log_probs.exp(), scores.exp(), strict=True):
         tokens, weights = scorer.terms(row, row.topk(50).indices)
-        torch.testing.assert_close(row[tokens] @ weights, expected, atol=0, rtol=1e-4)
+        torch.testing.assert_close(
+            (row[tokens] @ weights)[[0, 1, 3, 4]], expected, atol=0, rtol=1e-4
+        )
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -72,5 +74,5 @@ def test_only_the_kernel_reads_whole_rows():
     with torch.profiler.profile(record_shapes=True) as profile:
         scorer.score(Evidence(logits, torch.zeros(len(logits), 5)))
     on_rows = {each.name for each in profile.events() if list(logits.shape) in each.input_shapes}
-    assert "aten::index" in on_rows
-    assert on_rows <= {"aten::index", "aten::to", "aten::slice", "aten::as_strided"}
+    assert "aten::gather" in on_rows
+    assert on_rows <= {"aten::gather", "aten::to", "aten::slice", "aten::as_strided"}

@@ -1,9 +1,60 @@
 """transformers' private names."""
 
+import inspect
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+from torch import Tensor
+from transformers import GenerationConfig, GenerationMixin
 from transformers.utils import cached_file
+
+Loop = Literal["sample", "beams", "assisted"]  # the first is greedy search too
+
+_GENERATE = inspect.unwrap(GenerationMixin.generate).__code__
+# By the code's id, since hashing a code object reads all of it.
+_LOOPS: dict[int, Loop] = {
+    id(GenerationMixin._sample.__code__): "sample",
+    id(GenerationMixin._beam_search.__code__): "beams",
+    id(GenerationMixin._assisted_decoding.__code__): "assisted",
+}
+
+
+class DecodingStep(NamedTuple):
+    """What `generate` knows at a step, and does not tell a logits processor."""
+
+    config: GenerationConfig  # each call makes its own copy, so this also tells calls apart
+    inputs: Tensor | None  # `generate`'s first argument, and its other keywords
+    keywords: dict[str, Any]
+    loop: Loop | None  # None for a `custom_generate`
+    logits: Tensor | None  # before any processor; None in an unknown loop, and for a draft
+    is_draft: bool  # assisted decoding will come back to this step with the model's own logits
+
+
+def decoding_step() -> DecodingStep | None:
+    """The step of `generate` that this thread is in, read off the call stack.
+
+    The other way to the raw logits is a hook, which would stay on the user's model, be traced by
+    `torch.compile` and be pickled with it, and still could not tell beams from samples.
+    """
+    loop, loop_frame, is_draft = None, None, False
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        code = frame.f_code
+        if id(code) in _LOOPS:
+            loop, loop_frame = _LOOPS[id(code)], frame
+        elif code.co_name == "get_candidates":
+            is_draft = True
+        elif code is _GENERATE and not (names := frame.f_locals)["generation_config"].is_assistant:
+            logits = None if is_draft or not loop_frame else _raw_logits(loop, loop_frame.f_locals)
+            config = names["generation_config"]
+            return DecodingStep(config, names["inputs"], names["kwargs"], loop, logits, is_draft)
+    return None
+
+
+def _raw_logits(loop: Loop | None, names: Any) -> Tensor:
+    if loop == "assisted":
+        return names["next_token_logits"][:, names["i"]]
+    return names["logits" if loop == "beams" else "next_token_logits"]
 
 
 def takes_any_mask(model: Any) -> bool:

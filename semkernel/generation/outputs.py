@@ -1,0 +1,118 @@
+"""From what `generate` returned, or from nothing, to what was generated and what was kept of it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from semkernel.generation.history import History
+from semkernel.generation.prompts import Inputs, Prompts, as_ids
+
+
+class Generation(NamedTuple):
+    sequences: Tensor  # [R, length], on the host
+    prompt_length: int
+    n_steps: int  # one more than the generated tokens, if the last of those is unknown
+    prompts: Prompts | None
+    rows: Tensor | None = None  # [R, steps]: each sequence's row in `logits`, or in the history
+    logits: Sequence[Tensor] | None = None  # with `output_logits`
+
+    @property
+    def generated(self) -> Tensor:
+        return self.sequences[:, self.prompt_length :]
+
+    def is_running(self, end_token_ids: Sequence[int]) -> Tensor:
+        """`[R, n_steps]`: whether a sequence had not yet ended at a step."""
+        ends = torch.isin(self.generated, torch.tensor(end_token_ids))
+        return torch.nn.functional.pad(ends, (1, 0)).cumsum(1)[:, : self.n_steps] == 0
+
+
+def end_token_ids(history: History, eos_token_ids: Sequence[int]) -> list[int]:
+    """Padding follows a sequence that a stopping criterion has ended."""
+    prompts = history.call and history.call.prompts
+    if not prompts:
+        return list(eos_token_ids)
+    return (prompts.eos_token_ids or list(eos_token_ids)) + as_ids(prompts.pad_token_id)
+
+
+def latest(history: History, first_step_only: bool, drafts_are_harmless: bool) -> Generation:
+    """The latest call, as far as a processor sees it: not the last token, nor which beam won."""
+    if not history.steps:
+        raise ValueError(
+            "there is no call to report on: pass this in generate's logits_processor first"
+        )
+    history.settle()
+    call, sequences = history.call, history.input_ids.cpu()
+    if call:
+        call.padding.run(may_wait=True)
+        if call.loop == "beams" and first_step_only:
+            sequences = history.prompts_of_results()
+        elif not (call.loop == "sample" or (call.loop == "assisted" and drafts_are_harmless)):
+            raise ValueError(
+                "only generate's output shows which beams or drafts were kept, so pass it; "
+                "a pipeline gives it with return_tensors=True"
+            )
+    n_steps, rows = sequences.shape[1] + 1 - history.start, history.rows_of(sequences)
+    return Generation(sequences, history.start, n_steps, call and call.prompts, rows[:, :n_steps])
+
+
+def of_output(
+    history: History, output: Any, inputs: Inputs | None, eos_token_ids: Sequence[int]
+) -> Generation:
+    """It has no `rows` if the output is of an earlier call, of which nothing is kept."""
+    kept = of_latest_call(history, output, inputs, end_token_ids(history, eos_token_ids))
+    sequences = _sequences_in(output)
+    prompts = None if inputs is None else Prompts(inputs, history.model)
+    if kept and history.call:
+        prompts = kept.prompts
+    elif prompts:
+        history.padding.check(prompts)
+
+    if (logits := getattr(output, "logits", None)) is not None:
+        # Beam search may run more steps than its best sequences are long.
+        rows = getattr(output, "beam_indices", None)
+        if rows is None:
+            rows = torch.arange(len(sequences))[:, None].expand(-1, len(logits))
+        length = sequences.shape[1] - rows.shape[1]
+        return Generation(sequences, length, rows.shape[1], prompts, rows.cpu(), logits)
+    if kept:
+        return kept._replace(prompts=prompts)
+    if prompts is None:
+        raise ValueError(
+            "this output is not of the latest call, or does not show what the model was given; "
+            "pass generate's inputs after it"
+        )
+    length = prompts.length_in(sequences)
+    return Generation(sequences, length, sequences.shape[1] - length, prompts)
+
+
+def of_latest_call(
+    history: History, output: Any, inputs: Inputs | None, ends: list[int]
+) -> Generation | None:
+    """None unless the history holds every step of every sequence."""
+    sequences = _sequences_in(output)
+    prompts = None if inputs is None else Prompts(inputs, history.model)
+    history.settle()
+    call, n_steps = history.call, sequences.shape[1] - history.start
+    if not history.steps or n_steps <= 0:
+        return None
+    if call and not (prompts.are_among(call.prompts) if prompts else call.prompts.show_in_output):
+        return None
+    if not call and prompts and prompts.length_in(sequences) != history.start:
+        return None
+    rows = history.rows_of(sequences)
+    rows = torch.nn.functional.pad(rows, (0, n_steps - rows.shape[1]), value=-1)
+    generation = Generation(sequences, history.start, n_steps, call and call.prompts, rows)
+    if (rows < 0)[generation.is_running(ends)].any():
+        return None
+    if call:
+        call.padding.run(may_wait=True)
+    return generation
+
+
+def _sequences_in(output: Any) -> Tensor:
+    sequences = getattr(output, "sequences", output)
+    if not isinstance(sequences, Tensor) or sequences.dim() != 2 or sequences.is_floating_point():
+        raise TypeError(f"output must be what generate returned, got {type(output).__name__}")
+    return sequences.cpu().long()

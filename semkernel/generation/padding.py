@@ -1,0 +1,89 @@
+"""Refusing padding that would give another answer than each prompt gives alone."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+
+from semkernel.generation.prompts import SHOW_PADDING, Prompts, as_ids
+from semkernel.models.padding import Place, hides_padding
+
+
+class PaddingRules:
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self._model = model
+        self._pad_token_ids = as_ids(tokenizer.pad_token_id) + as_ids(tokenizer.eos_token_id)
+        self._verdicts: dict[tuple[Place, bool], bool] = {}
+
+    def is_hidden(self, place: Place, with_positions: bool = True) -> bool:
+        key = place, with_positions
+        if key not in self._verdicts:
+            self._verdicts[key] = hides_padding(self._model, *key)
+        return self._verdicts[key]
+
+    def check(self, prompts: Prompts) -> None:
+        """For prompts that went through `generate`."""
+        self.check_what_no_pass_mends(prompts)
+        if prompts.values is None:
+            return
+        mask = prompts.mask()
+        if mask.all():
+            return
+        if prompts.is_causal and not mask[:, -1].all():
+            raise ValueError(
+                "the prompts are padded on the right, so the model would answer the padding; "
+                'tokenise them with padding_side="left"'
+            )
+        for place, rows in padded_rows(mask).items():
+            if rows.any() and not self.is_hidden(place):
+                advice = "batch prompts of one length together"
+                advice = advice if prompts.is_causal else 'tokenise them with padding_side="right"'
+                raise ValueError(
+                    f"the prompts are padded {'on the left' if place == 'left' else place}, which "
+                    f"changes the answers of {type(self._model).__name__}; {advice}"
+                )
+
+    def check_what_no_pass_mends(self, prompts: Prompts) -> None:
+        decoder_mask = prompts.tensors.get("decoder_attention_mask")
+        if decoder_mask is not None and not decoder_mask.all():
+            raise ValueError("the decoder's prompts are padded; batch those of one length together")
+        if "attention_mask" in prompts.tensors or prompts.ids is None or prompts.ids.dim() != 2:
+            return
+        pads = self._pad_token_ids + as_ids(prompts.pad_token_id)
+        is_pad = np.isin(prompts.ids.cpu().numpy(), pads)
+        if prompts.embeds is None:
+            is_pad &= prompts.mask()
+        for from_an_end in (is_pad, is_pad[:, ::-1]):
+            # One in every row is a start or an end token.
+            if set(from_an_end.cumprod(1).sum(1)) not in ({0}, {1}):
+                raise ValueError("the prompts look padded, but have no attention_mask; pass one")
+
+
+class PendingCheck:
+    """`PaddingRules.check` without waiting for a GPU: it runs once the mask's copy has arrived."""
+
+    def __init__(self, rules: PaddingRules, prompts: Prompts) -> None:
+        self._rules, self._on_host, self._has_passed = rules, prompts, False
+        self._copied: list[torch.Event] = []
+        away = {n: x for n, x in prompts.tensors.items() if n in SHOW_PADDING and not x.is_cpu}
+        if away:
+            self._on_host = copy.copy(prompts)
+            copies = {name: x.to("cpu", non_blocking=True) for name, x in away.items()}
+            self._on_host.tensors = prompts.tensors | copies
+            streams = map(torch.accelerator.current_stream, {x.device for x in away.values()})
+            self._copied = [stream.record_event() for stream in streams]
+
+    def run(self, may_wait: bool) -> None:
+        if self._has_passed or not (may_wait or all(event.query() for event in self._copied)):
+            return
+        for event in self._copied:
+            event.synchronize()
+        self._rules.check(self._on_host)
+        self._has_passed, self._copied = True, []
+
+
+def padded_rows(mask: np.ndarray) -> dict[Place, np.ndarray]:
+    """Which rows have masked tokens before their first real one, and which between two."""
+    n_runs = (mask[:, 1:] > mask[:, :-1]).sum(1) + mask[:, 0]
+    return {"left": ~mask[:, 0], "inside": n_runs > 1}

@@ -1,0 +1,138 @@
+"""The labels' probabilities after a call: from what was kept, or else from a second pass."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from semkernel.errors import SemkernelWarning
+from semkernel.generation import outputs
+from semkernel.generation.ballots import Ballot, Heard
+from semkernel.generation.guide import Guide
+from semkernel.generation.history import History
+from semkernel.generation.outputs import Generation
+from semkernel.generation.padding import padded_rows
+from semkernel.generation.prompts import Inputs, Prompts
+from semkernel.generation.replay import Replay
+from semkernel.models.runs import without_dropout
+from semkernel.scoring.paths import follow_paths
+from semkernel.scoring.scorer import Reading, Scored
+
+
+@torch.no_grad()
+def of_generation(guide: Guide, output: Any, inputs: Inputs | None, prune: float) -> list[Scored]:
+    """For each field. A sequence that did not reach it has NaN."""
+    history, automaton, phrase = guide.history, guide.automaton, guide.phrase
+    if output is None:
+        first_step_only = not phrase and automaton.plan_at(0, False).votes == (0,)
+        # A draft that reaches a label is kept, or replaced, unless the model may stop before it.
+        always_answers = not phrase or phrase.budget is not None
+        generation = outputs.latest(history, first_step_only, always_answers)
+    else:
+        generation = outputs.of_output(history, output, inputs, guide.eos_token_ids)
+    starts = automaton.label_starts(generation.generated)
+    starts[starts >= generation.n_steps] = -1
+    if n_missing := int((starts < 0).any(1).sum()):
+        _warn_of_missing(guide, f"{n_missing} of {len(starts)} sequences")
+
+    scored = []
+    for field, (ballot, steps) in enumerate(zip(guide.ballots, starts.T, strict=True)):
+        longest = ballot.scorer.spellings.longest
+        replay = Replay(history.model, generation, steps.clamp(min=0).tolist(), longest)
+        with without_dropout(history.model):
+            heard = _kept(history, generation, ballot, field, steps) or ballot.hear(replay.first())
+            scored.append(_score(ballot, _without(heard, steps < 0), replay, prune))
+    return scored
+
+
+@torch.no_grad()
+def of_forward_pass(
+    history: History, ballot: Ballot, logits: Tensor, inputs: Inputs | None, prune: float
+) -> Scored:
+    """For the token after each prompt, from logits `[B, V]` or `[B, T, V]`."""
+    if logits.dim() not in (2, 3):
+        raise ValueError(f"logits must have shape [B, V] or [B, T, V], got {tuple(logits.shape)}")
+    ballot.scorer.check_width(logits)
+    model = history.model
+    last: Tensor | None = logits if logits.dim() == 2 else logits[:, -1]
+    prompts, decoded = None, torch.zeros(len(logits), 0, dtype=torch.int64)
+    if inputs is not None:
+        prompts = Prompts(inputs, model, infers_mask=False)
+        if prompts.values is None or len(prompts.values) != len(logits):
+            raise ValueError(f"inputs must hold the {len(logits)} prompts that gave these logits")
+        history.padding.check_what_no_pass_mends(prompts)
+        last = _after_each_prompt(history, logits, prompts)
+        if not prompts.is_causal:
+            if "decoder_input_ids" not in prompts.tensors:
+                raise ValueError("inputs must hold the decoder_input_ids that gave these logits")
+            decoded = prompts.tensors["decoder_input_ids"].cpu()
+    elif logits.dim() == 3 and len(logits) > 1:
+        raise ValueError("only the inputs show where each prompt ends; pass them after the logits")
+
+    generation = Generation(decoded, decoded.shape[1], 1, prompts)
+    replay = Replay(model, generation, [0] * len(logits), ballot.scorer.spellings.longest)
+    with without_dropout(model):
+        return _score(ballot, ballot.hear(replay.first() if last is None else last), replay, prune)
+
+
+def _after_each_prompt(history: History, logits: Tensor, prompts: Prompts) -> Tensor | None:
+    """None if padding has changed them, or if they are not among `logits`."""
+    mask, with_positions = prompts.mask(), "position_ids" in prompts.tensors
+    for place, rows in padded_rows(mask).items():
+        if rows.any() and not history.padding.is_hidden(place, with_positions):
+            return None
+    if not prompts.is_causal or mask[:, -1].all():
+        return logits if logits.dim() == 2 else logits[:, -1]
+    if logits.shape[:-1] != mask.shape:
+        return None
+    return logits[np.arange(len(mask)), mask.cumsum(1).argmax(1)]
+
+
+def _kept(
+    history: History, generation: Generation, ballot: Ballot, field: int, steps: Tensor
+) -> Heard | None:
+    """What each sequence's row held at its step. One without a step gets that of another."""
+    if steps.max() < 0:
+        return ballot.hear(torch.zeros(len(steps), ballot.scorer.spellings.vocab))
+    if generation.rows is None:
+        return None
+    sequences = torch.arange(len(steps)).where(steps >= 0, steps.argmax())
+    places = [(int(steps[i]), int(generation.rows[i, steps[i]])) for i in sequences]
+    if min(row for _, row in places) < 0:
+        return None
+    if generation.logits is not None:
+        logits = torch.stack([generation.logits[step][row] for step, row in places])
+        ballot.scorer.check_width(logits)
+        return ballot.hear(logits)
+    if not all(field in history.steps[step].heard for step, _ in places):
+        return None
+    rows = [_map(lambda x, row=row: x[row], history.steps[i].heard[field]) for i, row in places]
+    return _map(lambda *each: torch.stack(each), *rows)
+
+
+def _without(heard: Heard, is_missing: Tensor) -> Heard:
+    is_missing = is_missing.to(heard.path_starts.device)
+    return _map(lambda x: x.index_put((is_missing,), x.new_tensor(math.nan)), heard)
+
+
+def _map(function: Callable[..., Tensor], *heard: Heard) -> Heard:
+    *reading, path_starts = map(function, *((*each.reading, each.path_starts) for each in heard))
+    return Heard(Reading(*reading), path_starts)
+
+
+def _score(ballot: Ballot, heard: Heard, replay: Replay, prune: float) -> Scored:
+    reading, scorer = heard.reading, ballot.scorer
+    paths = follow_paths(scorer.spellings, reading.own, heard.path_starts, replay.extend, prune)
+    return scorer.score_reading(reading, paths.float())
+
+
+def _warn_of_missing(guide: Guide, which: str) -> None:
+    advice = f"give generate max_new_tokens={guide.max_new_tokens}"
+    if guide.phrase and guide.phrase.budget is None:
+        advice = "with `budget`, the text in `after` is written for a model that does not reach it"
+    message = f"{which} ended before their label, and get NaN; {advice}"
+    warnings.warn(message, SemkernelWarning, stacklevel=6)
