@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from semkernel.classifier.core import Classifier
     from semkernel.classifier.explanation import Explanation
     from semkernel.classifier.predictions import Predictions
+    from semkernel.generation.fields import SemanticFieldsProcessor
     from semkernel.generation.processor import SemanticLogitsProcessor
     from semkernel.head import SemanticSoftmax, Vote
     from semkernel.linear import LinearSemanticSoftmax
@@ -22,6 +23,7 @@ __all__ = [
     "Explanation",
     "LinearSemanticSoftmax",
     "Predictions",
+    "SemanticFieldsProcessor",
     "SemanticLogitsProcessor",
     "SemanticSoftmax",
     "SemkernelWarning",
@@ -39,6 +41,7 @@ _HOME_OF = {
     "Explanation": "classifier.explanation",
     "LinearSemanticSoftmax": "linear",
     "Predictions": "classifier.predictions",
+    "SemanticFieldsProcessor": "generation.fields",
     "SemanticLogitsProcessor": "generation.processor",
     "SemanticSoftmax": "head",
     "Vote": "head",

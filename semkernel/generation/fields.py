@@ -1,0 +1,213 @@
+"""Several labels from one generation, as a JSON object."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from torch import Tensor
+from transformers import LogitsProcessor
+
+from semkernel.generation import probabilities
+from semkernel.generation.automaton import State
+from semkernel.generation.ballots import Ballot
+from semkernel.generation.guide import Guide, resolve_eos_token_ids
+from semkernel.generation.json_object import FieldSpellings, Value, Values
+from semkernel.generation.phrase import phrase_of
+from semkernel.generation.prompts import Inputs
+from semkernel.models.output_head import output_embeddings
+from semkernel.scoring.evidence import checked_prune
+from semkernel.scoring.labels import warn_of_low_mass
+from semkernel.scoring.neighbours import Form
+from semkernel.scoring.paths import DEFAULT_PRUNE
+from semkernel.scoring.recipe import Method, Recipe
+from semkernel.scoring.scorer import Scored, Scorer
+
+
+class SemanticFieldsProcessor(LogitsProcessor):
+    """Makes `generate` emit a JSON object with one label in each field. Build it with `from_model`.
+
+    It may be reused from call to call, but serves one call at a time.
+
+    Args:
+        guide, labels, prune: what `from_model` puts together.
+
+    Attributes:
+        labels: each field's labels as they were given, in the order of `field_probs`' columns.
+        max_new_tokens: enough steps for the budget, any object and the end of the sequence.
+
+    Example:
+        >>> import semkernel as sk, transformers as hf
+        >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+        >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+        >>> labels = {"wet": [True, False], "taste": ["salty", "sweet"]}
+        >>> fields = sk.SemanticFieldsProcessor.from_model(model, tokenizer, labels)
+        >>> prompt = 'Sea: {"wet": true, "taste": "salty"}\\nOcean: '
+        >>> inputs = tokenizer(prompt, return_tensors="pt")
+        >>> steps = fields.max_new_tokens
+        >>> out = model.generate(**inputs, logits_processor=[fields], max_new_tokens=steps)
+        >>> tokenizer.decode(out[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+        '{"wet": true, "taste": "salty"}'
+    """
+
+    def __init__(self, guide: Guide, labels: dict[str, list[Value]], prune: float) -> None:
+        self.labels = labels
+        self.max_new_tokens: int = guide.max_new_tokens
+        self._guide, self._prune = guide, prune
+
+    @classmethod
+    def from_model(
+        cls,
+        model: Any,
+        tokenizer: Any,
+        fields: Mapping[str, Values],
+        *,
+        method: Method = "auto",
+        k: int | None = 50,
+        tau: float | None = None,
+        after: str | None = None,
+        budget: int | None = None,
+        form: Form = "prepared",
+        backend: str = "auto",
+        eos_token_id: int | Sequence[int] | None = None,
+        prune: float = DEFAULT_PRUNE,
+    ) -> Self:
+        """Read the model's head, and spell each field's labels where they stand in the object.
+
+        Args:
+            model, tokenizer: as for `SemanticLogitsProcessor.from_model`.
+            fields: each key, in the order of writing, with its labels: strings, numbers, booleans
+                or None, or a mapping from each of those to further words that count for it.
+            method, k, tau, after, budget, form, backend, eos_token_id, prune: as for
+                `SemanticLogitsProcessor.from_model`.
+
+        Returns:
+            The processor, for `generate`'s `logits_processor`.
+
+        Raises:
+            TypeError: a key is not a string, or JSON has no such label.
+            ValueError: there is no field, an option is out of range, the tokenizer cannot write the
+                object, or two labels of a field tokenise alike.
+
+        Example:
+            >>> import semkernel as sk, transformers as hf
+            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+            >>> sk.SemanticFieldsProcessor.from_model(model, tokenizer, {"stars": range(3)}).labels
+            {'stars': [0, 1, 2]}
+        """
+        if not isinstance(fields, Mapping) or not all(isinstance(key, str) for key in fields):
+            raise TypeError(f"fields must map each key, a string, to its labels, got {fields!r}")
+        if not fields:
+            raise ValueError("fields must hold at least one key")
+        recipe, prune = Recipe.resolve(method, k, tau), checked_prune(prune)
+        embeddings = output_embeddings(model)
+        spelled, vocab = {}, len(embeddings)
+        for index, (key, values) in enumerate(fields.items()):
+            ends = index == 0, index == len(fields) - 1
+            try:
+                spelled[key] = FieldSpellings(tokenizer, key, values, vocab, *ends)
+            except (TypeError, ValueError) as error:
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"field {key!r}: {error}") from error
+        eos_token_ids = resolve_eos_token_ids(eos_token_id, model, tokenizer)
+        phrase = phrase_of(after, budget, tokenizer, vocab, eos_token_ids)
+
+        done = State(offered=eos_token_ids[:1])
+        start = State(dict.fromkeys(eos_token_ids, done), done.offered)
+        for index, each in reversed(list(enumerate(spelled.values()))):
+            start = each.states(index, then=start)
+        ballots = [
+            Ballot(Scorer(each, embeddings, recipe, form, backend), each.written)
+            for each in spelled.values()
+        ]
+        guide = Guide(model, start, done, ballots, eos_token_ids, phrase)
+        return cls(guide, {key: each.values for key, each in spelled.items()}, prune)
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        """One step. `generate` calls this.
+
+        Args:
+            input_ids, scores: as for `SemanticLogitsProcessor`.
+
+        Returns:
+            `[rows, V]`: log-probabilities of the tokens that continue the object, else `-inf`.
+
+        Raises:
+            ValueError: as for `SemanticLogitsProcessor`.
+
+        Example:
+            >>> import semkernel as sk, transformers as hf
+            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+            >>> fields = sk.SemanticFieldsProcessor.from_model(model, tokenizer, {"n": [1, 2]})
+            >>> inputs = tokenizer("As JSON:", return_tensors="pt")
+            >>> tokenizer.decode(fields(inputs.input_ids, model(**inputs).logits[:, -1]).argmax(-1))
+            '{"'
+        """
+        return self._guide.step(input_ids, scores)
+
+    def field_probs(self, output: Any = None, inputs: Inputs | None = None) -> dict[str, Tensor]:
+        """Each field's probabilities from the raw logits, given the fields written before it.
+
+        Args:
+            output: what `generate` returned; by default, the latest call is meant.
+            inputs: as for `SemanticLogitsProcessor.label_probs`.
+
+        Returns:
+            Float32 `[sequences, labels]` for each key; NaN where a sequence ended before it.
+
+        Raises:
+            TypeError, ValueError: as for `SemanticLogitsProcessor.label_probs`.
+
+        Example:
+            >>> import semkernel as sk, transformers as hf
+            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+            >>> fields = sk.SemanticFieldsProcessor.from_model(model, tokenizer, {"n": [1, 2]})
+            >>> inputs = tokenizer('{"n": 2}\\n' * 3, return_tensors="pt")
+            >>> out = model.generate(**inputs, logits_processor=[fields], max_new_tokens=9)
+            >>> fields.field_probs(out, inputs)["n"] > 0.5
+            tensor([[False,  True]])
+        """
+        scored = self._score(output, inputs)
+        for key, each in scored.items():
+            warn_of_low_mass(each.label_mass.tolist(), of=f"field {key!r} of ")
+        return {key: each.scores.softmax(-1) for key, each in scored.items()}
+
+    def field_mass(self, output: Any = None, inputs: Inputs | None = None) -> dict[str, Tensor]:
+        """The probability that the model put on each field's labels.
+
+        Args:
+            output, inputs: as for `field_probs`.
+
+        Returns:
+            Float32 `[sequences]` for each key. It is low if the prompt does not list the labels.
+
+        Raises:
+            TypeError, ValueError: as for `field_probs`.
+
+        Example:
+            >>> import semkernel as sk, transformers as hf
+            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+            >>> fields = sk.SemanticFieldsProcessor.from_model(model, tokenizer, {"n": [1, 2]})
+            >>> inputs = tokenizer('{"n": 2}\\n' * 3, return_tensors="pt")
+            >>> out = model.generate(**inputs, logits_processor=[fields], max_new_tokens=9)
+            >>> fields.field_mass()["n"] > 0.5
+            tensor([True])
+        """
+        return {key: each.label_mass for key, each in self._score(output, inputs).items()}
+
+    def reset(self) -> None:
+        """Forget the latest call, as `SemanticLogitsProcessor.reset` does.
+
+        Example:
+            >>> import semkernel as sk, transformers as hf
+            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+            >>> sk.SemanticFieldsProcessor.from_model(model, tokenizer, {"n": [1, 2]}).reset()
+        """
+        self._guide.history.clear()
+
+    def _score(self, output: Any, inputs: Inputs | None) -> dict[str, Scored]:
+        scored = probabilities.of_generation(self._guide, output, inputs, self._prune)
+        return dict(zip(self.labels, scored, strict=True))
