@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from semkernel.classifier.explanation import Explanation
     from semkernel.classifier.predictions import Predictions
     from semkernel.generation.fields import SemanticFieldsProcessor
+    from semkernel.generation.monitor import SemanticMonitor, Trace
     from semkernel.generation.processor import SemanticLogitsProcessor
     from semkernel.head import SemanticSoftmax, Vote
     from semkernel.linear import LinearSemanticSoftmax
@@ -25,9 +26,11 @@ __all__ = [
     "Predictions",
     "SemanticFieldsProcessor",
     "SemanticLogitsProcessor",
+    "SemanticMonitor",
     "SemanticSoftmax",
     "SemkernelWarning",
     "ServerError",
+    "Trace",
     "Vote",
     "calibration",
     "metrics",
@@ -43,7 +46,9 @@ _HOME_OF = {
     "Predictions": "classifier.predictions",
     "SemanticFieldsProcessor": "generation.fields",
     "SemanticLogitsProcessor": "generation.processor",
+    "SemanticMonitor": "generation.monitor",
     "SemanticSoftmax": "head",
+    "Trace": "generation.monitor",
     "Vote": "head",
     "semantic_softmax": "ops",
 }

@@ -1,0 +1,212 @@
+"""Semantic Softmax at every step of a generation that it leaves alone."""
+
+import math
+import warnings
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+from transformers import LogitsProcessor
+
+from semkernel.errors import SemkernelWarning
+from semkernel.generation import outputs
+from semkernel.generation.guide import step_over
+from semkernel.generation.history import History
+from semkernel.generation.prompts import Inputs, as_ids
+from semkernel.models.output_head import output_embeddings
+from semkernel.scoring.labels import Labels
+from semkernel.scoring.neighbours import Form
+from semkernel.scoring.recipe import Method, Recipe
+from semkernel.scoring.scorer import Reading, Scorer
+from semkernel.scoring.spellings import Spellings
+
+
+class Trace(NamedTuple):
+    """What `SemanticMonitor.trace` returns. Step t is the one that chose generated token t.
+
+    Attributes:
+        probs: `[sequences, steps, L]`, the labels' probabilities for that token.
+        label_mass: `[sequences, steps]`, the probability that their own tokens hold together.
+            Where it is low, `probs` says little.
+
+    Example:
+        >>> import torch, semkernel as sk
+        >>> probs, mass = sk.Trace(torch.tensor([[[0.75, 0.25]]]), torch.tensor([[0.5]]))
+        >>> probs * mass[..., None]  # each label's part of all the probability
+        tensor([[[0.3750, 0.1250]]])
+    """
+
+    probs: Tensor
+    label_mass: Tensor
+
+
+class SemanticMonitor(LogitsProcessor):
+    """Records the labels' probabilities at each step of `generate`. Build it with `from_model`.
+
+    It changes no score, and keeps 2 L + 2 numbers for each row and step of the latest call.
+
+    Args:
+        model, scorer: what `from_model` puts together.
+
+    Attributes:
+        labels: the L names, in the order of the trace's columns.
+
+    Example:
+        >>> import semkernel as sk, transformers as hf
+        >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+        >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+        >>> monitor = sk.SemanticMonitor.from_model(model, tokenizer, ["yes", "no"])
+        >>> inputs = tokenizer("Ice: yes. Snow: yes. Frost", return_tensors="pt")
+        >>> out = model.generate(**inputs, logits_processor=[monitor], max_new_tokens=3)
+        >>> tokenizer.decode(out[0, -3:]), monitor.trace().label_mass > 0.5
+        (': yes.', tensor([[False,  True, False]]))
+    """
+
+    def __init__(self, model: Any, scorer: Scorer) -> None:
+        self.labels: list[str] = list(scorer.spellings.names)
+        self._scorer, self._history = scorer, History(model, scorer.spellings.tokenizer)
+
+    @classmethod
+    def from_model(
+        cls,
+        model: Any,
+        tokenizer: Any,
+        labels: Labels,
+        *,
+        method: Method = "auto",
+        k: int | None = 50,
+        tau: float | None = None,
+        form: Form = "prepared",
+        backend: str = "auto",
+    ) -> Self:
+        """Read the model's head and spell the labels.
+
+        A step shows one token, so only own tokens and their neighbours count.
+
+        Args:
+            model, tokenizer, labels, method, k, tau, form, backend: as for
+                `SemanticLogitsProcessor.from_model`.
+
+        Returns:
+            The monitor, for any place in `generate`'s `logits_processor`.
+
+        Raises:
+            TypeError: the labels are not strings, or the tokenizer is not a fast one.
+            ValueError: an option is out of range, or a label has no token of its own.
+
+        Example:
+            >>> import semkernel as sk, transformers as hf
+            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+            >>> labels = {"lost card": ["lost", "stolen"], "refund": "refund"}
+            >>> sk.SemanticMonitor.from_model(model, tokenizer, labels).labels
+            ['lost card', 'refund']
+        """
+        recipe, embeddings = Recipe.resolve(method, k, tau), output_embeddings(model)
+        spellings = Spellings(tokenizer, labels, len(embeddings))
+        owned = zip(spellings.names, spellings.own_tokens, strict=True)
+        if lacking := [name for name, tokens in owned if not tokens]:
+            raise ValueError(
+                f"the labels {lacking} take several tokens, and a step shows one; "
+                'give each a shorter word, as in {"lost card": "lost"}'
+            )
+        return cls(model, Scorer(spellings, embeddings, recipe, form, backend))
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        """One step. `generate` calls this.
+
+        Args:
+            input_ids, scores: as for `SemanticLogitsProcessor`.
+
+        Returns:
+            `scores` itself.
+
+        Raises:
+            ValueError: as for `SemanticLogitsProcessor`.
+
+        Example:
+            >>> import semkernel as sk, transformers as hf
+            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+            >>> monitor = sk.SemanticMonitor.from_model(model, tokenizer, ["yes", "no"])
+            >>> ids = tokenizer("Ice:", return_tensors="pt").input_ids
+            >>> scores = model(ids).logits[:, -1]
+            >>> monitor(ids, scores) is scores
+            True
+        """
+        self._scorer.check_width(scores)
+        step = step_over(scores)
+        self._history.add(input_ids, step)
+        if not (step and step.is_draft):
+            logits = scores if step is None or step.logits is None else step.logits
+            self._history.steps[-1].reading = self._scorer.read(logits.detach())
+        return scores
+
+    def trace(self, output: Any = None, inputs: Inputs | None = None) -> Trace:
+        """The latest call's steps, from the raw logits.
+
+        Args:
+            output: what `generate` returned. Needed under beams and assisted decoding, where only
+                it shows which steps were kept.
+            inputs: what it was given. Needed with `output`, unless that begins with them.
+
+        Returns:
+            A `Trace` in float32, with NaN after a sequence's end.
+
+        Raises:
+            TypeError: `output` is not what `generate` returns.
+            ValueError: there was no call, or `output` is needed and is missing or of another call.
+
+        Example:
+            >>> import semkernel as sk, transformers as hf
+            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+            >>> monitor = sk.SemanticMonitor.from_model(model, tokenizer, ["yes", "no"])
+            >>> inputs = tokenizer("Ice: yes. Snow:", return_tensors="pt")
+            >>> options = dict(logits_processor=[monitor], max_new_tokens=5, num_beams=2)
+            >>> monitor.trace(model.generate(**inputs, **options)).probs.shape
+            torch.Size([1, 5, 2])
+        """
+        history = self._history
+        ends = outputs.end_token_ids(history, as_ids(self._scorer.spellings.tokenizer.eos_token_id))
+        if output is None:
+            generation = outputs.latest(history, first_step_only=False, drafts_are_harmless=False)
+        elif kept := outputs.of_latest_call(history, output, inputs, ends):
+            generation = kept
+        else:
+            raise ValueError(
+                "this output is not of the latest call, the only one that is kept, or does not "
+                "show what the model was given; then pass generate's inputs after it"
+            )
+        if history.call and not history.call.loop:
+            warnings.warn(
+                "this decoding loop does not show its raw logits, so the trace is of the scores "
+                "that earlier logits processors have left",
+                SemkernelWarning,
+                stacklevel=2,
+            )
+
+        assert generation.rows is not None
+        rows, parts = generation.rows.to(self._scorer.own.device), []
+        for step, at_step in zip(history.steps, rows.T, strict=False):
+            assert step.reading is not None
+            reading = Reading(*(each[at_step] for each in step.reading))
+            scored = self._scorer.score_reading(reading, torch.full_like(reading.own, -math.inf))
+            parts.append((scored.scores.softmax(-1), scored.label_mass))
+        probs, mass = (torch.stack(each, 1) for each in zip(*parts, strict=True))
+        has_ended = ~generation.is_running(ends)[:, : len(parts)].to(rows.device)
+        return Trace(
+            probs.masked_fill_(has_ended[..., None], math.nan),
+            mass.masked_fill_(has_ended, math.nan),
+        )
+
+    def reset(self) -> None:
+        """Forget the latest call, as `SemanticLogitsProcessor.reset` does.
+
+        Example:
+            >>> import semkernel as sk, transformers as hf
+            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+            >>> sk.SemanticMonitor.from_model(model, tokenizer, ["yes", "no"]).reset()
+        """
+        self._history.clear()
