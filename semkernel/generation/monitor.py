@@ -168,7 +168,7 @@ class SemanticMonitor(LogitsProcessor):
             torch.Size([1, 5, 2])
         """
         history = self._history
-        ends = outputs.end_token_ids(history, as_ids(self._scorer.spellings.tokenizer.eos_token_id))
+        ends = as_ids(self._scorer.spellings.tokenizer.eos_token_id)
         if output is None:
             generation = outputs.latest(history, first_step_only=False, drafts_are_harmless=False)
         elif kept := outputs.of_latest_call(history, output, inputs, ends):
@@ -194,7 +194,8 @@ class SemanticMonitor(LogitsProcessor):
             scored = self._scorer.score_reading(reading, torch.full_like(reading.own, -math.inf))
             parts.append((scored.scores.softmax(-1), scored.label_mass))
         probs, mass = (torch.stack(each, 1) for each in zip(*parts, strict=True))
-        has_ended = ~generation.is_running(ends)[:, : len(parts)].to(rows.device)
+        is_past_end = torch.nn.functional.pad(generation.has_ended(ends), (1, 0))
+        has_ended = is_past_end[:, : len(parts)].to(rows.device) | (rows[:, : len(parts)] < 0)
         return Trace(
             probs.masked_fill_(has_ended[..., None], math.nan),
             mass.masked_fill_(has_ended, math.nan),

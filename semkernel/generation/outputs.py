@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from semkernel.generation.history import History
-from semkernel.generation.prompts import Inputs, Prompts, as_ids
+from semkernel.generation.prompts import Inputs, Prompts
 
 
 class Generation(NamedTuple):
@@ -22,18 +22,15 @@ class Generation(NamedTuple):
     def generated(self) -> Tensor:
         return self.sequences[:, self.prompt_length :]
 
-    def is_running(self, end_token_ids: Sequence[int]) -> Tensor:
-        """`[R, n_steps]`: whether a sequence had not yet ended at a step."""
-        ends = torch.isin(self.generated, torch.tensor(end_token_ids))
-        return torch.nn.functional.pad(ends, (1, 0)).cumsum(1)[:, : self.n_steps] == 0
-
-
-def end_token_ids(history: History, eos_token_ids: Sequence[int]) -> list[int]:
-    """Padding follows a sequence that a stopping criterion has ended."""
-    prompts = history.call and history.call.prompts
-    if not prompts:
-        return list(eos_token_ids)
-    return (prompts.eos_token_ids or list(eos_token_ids)) + as_ids(prompts.pad_token_id)
+    def has_ended(self, eos_token_ids: Sequence[int]) -> Tensor:
+        """For each generated token, whether it or an earlier one ended the sequence."""
+        tokens, prompts = self.generated, self.prompts
+        eos_token_ids = (prompts and prompts.eos_token_ids) or eos_token_ids
+        ends = torch.isin(tokens, torch.tensor(eos_token_ids))
+        if prompts and prompts.pad_token_id is not None:
+            # Padding follows a stopping criterion. Within the text, it is a token like any other.
+            ends |= (tokens != prompts.pad_token_id).flip(1).cumsum(1).flip(1) == 0
+        return ends.cumsum(1) > 0
 
 
 def latest(history: History, first_step_only: bool, drafts_are_harmless: bool) -> Generation:
@@ -61,7 +58,7 @@ def of_output(
     history: History, output: Any, inputs: Inputs | None, eos_token_ids: Sequence[int]
 ) -> Generation:
     """It has no `rows` if the output is of an earlier call, of which nothing is kept."""
-    kept = of_latest_call(history, output, inputs, end_token_ids(history, eos_token_ids))
+    kept = of_latest_call(history, output, inputs, eos_token_ids)
     sequences = _sequences_in(output)
     prompts = None if inputs is None else Prompts(inputs, history.model)
     if kept and history.call:
@@ -88,9 +85,9 @@ def of_output(
 
 
 def of_latest_call(
-    history: History, output: Any, inputs: Inputs | None, ends: list[int]
+    history: History, output: Any, inputs: Inputs | None, eos_token_ids: Sequence[int]
 ) -> Generation | None:
-    """None unless the history holds every step of every sequence."""
+    """None unless the history holds every step of every sequence before its end."""
     sequences = _sequences_in(output)
     prompts = None if inputs is None else Prompts(inputs, history.model)
     history.settle()
@@ -104,7 +101,7 @@ def of_latest_call(
     rows = history.rows_of(sequences)
     rows = torch.nn.functional.pad(rows, (0, n_steps - rows.shape[1]), value=-1)
     generation = Generation(sequences, history.start, n_steps, call and call.prompts, rows)
-    if (rows < 0)[generation.is_running(ends)].any():
+    if (rows < 0)[~generation.has_ended(eos_token_ids)].any():
         return None
     if call:
         call.padding.run(may_wait=True)
