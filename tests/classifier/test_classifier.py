@@ -11,7 +11,7 @@ from semkernel.backends.cpu import CpuBackend
 from semkernel.classifier.prompt import DEFAULT_TEMPLATE
 from tests.conftest import GPT2, SMOL, T5, load_model
 from tests.samples import ANSWERS, LABELS, TEXTS
-from tests.scoring.brute_force import brute_force
+from tests.scoring.brute_force import BruteForce
 
 pytestmark = [pytest.mark.hub, pytest.mark.filterwarnings("ignore:the model put only")]
 MIXED = ["Yay!", "They lied to me again, " * 12 + "and I am furious.", "I am so scared."]
@@ -73,7 +73,7 @@ def test_the_processor_gives_the_same_probabilities(name, method, form):
 
 def test_awkward_labels_match_brute_force():
     classifier, text = make(GPT2, AWKWARD, method="semantic", prune=0), "When will my card come?"
-    expected = brute_force(*load_model(GPT2), AWKWARD, ids_of(classifier, text), tau=0.8)
+    expected = BruteForce(*load_model(GPT2), AWKWARD, "semantic").probs(ids_of(classifier, text))
     np.testing.assert_allclose(classifier.predict_proba([text])[0], expected, atol=1e-4)
 
 

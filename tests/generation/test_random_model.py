@@ -1,36 +1,21 @@
-"""`generate` on a model made on the spot, so that it runs on a GPU with no network."""
+"""Each backend behind `generate` and the classifier, at a real vocabulary's size."""
 
 import pytest
 import torch
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
 
 import semkernel as sk
+from tests.generation import tiny
+from tests.generation.tiny import DEVICE, TEXTS
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BACKENDS = ["triton", "cuda"] if DEVICE == "cuda" else ["cpu"]
 LABELS = ["joy", "anger", "card lost", "card found"]
-TEXTS = ["I lost my card", "what joy to have found it", "anger"]
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model put only")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def model_and_tokenizer():
-    bpe = Tokenizer(models.BPE())
-    bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    bpe.decoder = decoders.ByteLevel()
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(special_tokens=["</s>"], initial_alphabet=alphabet)
-    bpe.train_from_iterator([*TEXTS, *LABELS, " " + " ".join(LABELS)], trainer)
-    tokenizer = PreTrainedTokenizerFast(
-        tokenizer_object=bpe, eos_token="</s>", pad_token="</s>", padding_side="left"
-    )
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "head_dim": 16, "num_hidden_layers": 2}
-    heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
-    config = Qwen3Config(vocab_size=151_936, eos_token_id=0, **sizes, **heads)
-    return Qwen3ForCausalLM(config).to(DEVICE).eval(), tokenizer
+    return tiny.model(vocab=151_936), tiny.tokenizer()
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -5,7 +5,7 @@ from transformers import AutoModel, AutoModelForCausalLM, GraniteConfig, LlamaCo
 import semkernel as sk
 from semkernel.models.output_head import output_embeddings
 from tests.conftest import SMOL, load_model
-from tests.scoring.brute_force import brute_force
+from tests.scoring.brute_force import BruteForce
 
 TINY = {
     "hidden_size": 32,
@@ -84,5 +84,5 @@ def test_wider_head_with_logit_scaling_outside_it():
         ids, logits_processor=[processor], max_new_tokens=2, output_logits=True,
         return_dict_in_generate=True,
     )  # fmt: skip
-    expected = brute_force(model, tokenizer, labels, [5, 6, 7])
+    expected = BruteForce(model, tokenizer, labels).probs([5, 6, 7])
     torch.testing.assert_close(processor.label_probs(out, ids)[0], expected)

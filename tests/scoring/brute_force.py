@@ -1,49 +1,155 @@
+"""The method as docs/generate.md and docs/calibration.md state it, with no code of the package.
+
+Each spelling costs one whole forward pass, on one prompt, without padding or a cache.
+"""
+
+import json
+from collections import defaultdict
+
 import torch
 
-from semkernel import reference
-from semkernel.scoring.spellings import Spellings
 
+def as_an_answer(tokenizer):
+    """Spells a word after a colon, with and without a space, on a new line, and alone."""
 
-def spellings_below(node):
-    if node.label is not None:
-        yield node.tokens, node.label
-    for child in node.children.values():
-        yield from spellings_below(child)
-
-
-@torch.no_grad()
-def brute_force(model, tokenizer, labels, prompt, tau=None):
-    """The method as written, with one whole forward pass for each spelling."""
-    embeddings = model.get_output_embeddings().weight.double()
-    spellings = Spellings(tokenizer, labels, len(embeddings))
-
-    def log_probs_along(tokens):
-        if model.config.is_encoder_decoder:
-            ids = torch.tensor([[0, *tokens]])
-            logits = model(input_ids=torch.tensor([prompt]), decoder_input_ids=ids).logits
-        else:
-            ids = torch.tensor([[*prompt, *tokens]])
-            logits = model(input_ids=ids, logits_to_keep=len(tokens) + 1).logits
-        return logits[0].double().log_softmax(-1)
-
-    paths = dict(pair for node in spellings.paths.values() for pair in spellings_below(node))
-    probability = {t: log_probs_along(t)[range(len(t)), t].sum().exp() for t in paths}
-    scores = torch.zeros(len(spellings.names), dtype=torch.float64)
-    for tokens, label in paths.items():
-        scores[label] += probability[tokens]
-        shorter = [t for t in paths if t != tokens and tokens[: len(t)] == t]
-        if shorter:
-            scores[paths[max(shorter, key=len)]] -= probability[tokens]
-
-    p = log_probs_along([])[0].exp()
-    top = p.topk(50).indices
-    own = torch.stack([p[ids].sum() for ids in spellings.own_tokens])
-    votes = torch.zeros_like(own)
-    for label, ids in enumerate(spellings.own_tokens):
-        if ids and tau is not None:
-            weights = reference.semantic_weights(
-                embeddings[[*ids, *top]], [range(len(ids))], tau=tau
+    def spell(word, _label):
+        for context, space in ("Answer:", " "), ("Answer:", ""), ("Answer:\n", ""), ("", ""):
+            before, both = (
+                tokenizer.encode(text, add_special_tokens=False)
+                for text in (context, context + space + word)
             )
-            votes[label] = p[top] @ weights[len(ids) :, 0] / (1 - tau)
-    scores += votes if votes.any() else own
-    return (scores / scores.sum()).float()
+            if both[: len(before)] == before and tokenizer.unk_token_id not in both[len(before) :]:
+                yield tuple(both[len(before) :])
+
+    return spell
+
+
+class BruteForce:
+    def __init__(self, model, tokenizer, labels, method="constrained", tau=None, spell=None):
+        self.model, self.method = model, method
+        self.tau = tau or {"auto": 0.2, "semantic": 0.8}.get(method)
+        self.embeddings = model.get_output_embeddings().weight.detach().cpu().double()
+        words = list(labels.values()) if isinstance(labels, dict) else [[name] for name in labels]
+        spelled = _spellings(words, spell or as_an_answer(tokenizer))
+
+        self.own = [[] for _ in words]
+        for first in {tokens[0] for tokens in spelled}:
+            below = {tokens: meaning for tokens, meaning in spelled.items() if tokens[0] == first}
+            leads_to = {label for label, _ in below.values()}
+            piece = tokenizer.decode([first]).strip()
+            carries = (first,) in below or any(_carries(piece, word) for _, word in below.values())
+            if carries and len(leads_to) == 1:
+                self.own[leads_to.pop()].append(first)
+        self.all_own = [token for ids in self.own for token in ids]
+        self.paths = {t: label for t, (label, _) in spelled.items() if t[0] not in self.all_own}
+
+    def probs(self, prompt, generated=(), with_paths=True):
+        return self.probs_and_mass(prompt, generated, with_paths)[0]
+
+    def probs_and_mass(self, prompt, generated=(), with_paths=True):
+        p = self._log_probs(prompt, generated, ())[0].exp()
+        own = torch.stack([p[ids].sum() for ids in self.own])
+        paths = self._along_paths(prompt, generated) if with_paths else 0
+        first = own
+        if self.method == "auto":
+            first = own + self._votes(p).minimum(own / 4)
+        elif self.method == "semantic" and (votes := self._votes(p)).any():
+            first = votes
+        return ((first + paths) / (first + paths).sum()).float(), (own + paths).sum().float()
+
+    @torch.no_grad()
+    def _log_probs(self, prompt, generated, tokens):
+        """Before each of `tokens`, and after the last."""
+        model = self.model
+        if model.config.is_encoder_decoder:
+            decoded = [model.config.decoder_start_token_id, *generated, *tokens]
+            inputs, options = {"input_ids": prompt, "decoder_input_ids": decoded}, {}
+        else:
+            inputs = {"input_ids": [*prompt, *generated, *tokens]}
+            options = {"logits_to_keep": len(tokens) + 1}
+        inputs = {name: torch.tensor([ids], device=model.device) for name, ids in inputs.items()}
+        logits = model(**inputs, **options, use_cache=False).logits
+        return logits[0, -1 - len(tokens) :].cpu().double().log_softmax(-1)
+
+    def _along_paths(self, prompt, generated):
+        scores = torch.zeros(len(self.own), dtype=torch.float64)
+        for tokens, label in self.paths.items():
+            p = self._log_probs(prompt, generated, tokens)[range(len(tokens)), tokens].sum().exp()
+            scores[label] += p
+            if shorter := [t for t in self.paths if t != tokens and tokens[: len(t)] == t]:
+                scores[self.paths[max(shorter, key=len)]] -= p
+        return scores
+
+    def _votes(self, p):
+        is_auto, tau, top = self.method == "auto", self.tau, p.topk(50).indices.tolist()
+        centre = self.embeddings.mean(0) if is_auto else 0
+        if is_auto:
+            counted = {*self.all_own, *(tokens[0] for tokens in self.paths)}
+            top = [token for token in top if token not in counted]
+
+        def directions(ids):
+            return torch.nn.functional.normalize(self.embeddings[ids] - centre, dim=-1)
+
+        cosines = torch.zeros(len(top), len(self.own), dtype=torch.float64)
+        for label, ids in enumerate(self.own):
+            if ids:
+                cosines[:, label] = (directions(top) @ directions(ids).T).amax(-1)
+        if is_auto:  # bisect for the factor at which a token counts once
+            factor = torch.ones(len(top), 1, dtype=torch.float64)
+            for step in range(1, 50):
+                is_over = (factor * cosines - tau).relu().sum(1, keepdim=True) > 1 - tau
+                factor = (factor + torch.where(is_over, -1, 1) * 2.0**-step).clamp(max=1)
+            cosines *= factor
+        return p[top] @ (cosines - tau).relu() / (1 - tau)
+
+
+def brute_force_field(model, tokenizer, prompt, fields, written, key, **options):
+    """The probabilities and mass of one field, after the fields that the object has before it."""
+    keys, values = list(fields), list(fields[key])
+    earlier = {name: written[name] for name in keys[: keys.index(key)]}
+
+    def text_with(value):
+        """The object through the value's comma or brace, and where the value's word ends."""
+        text = json.dumps(earlier | {key: value}, ensure_ascii=False)[:-1]
+        return text + ("}" if key == keys[-1] else ","), len(text) - isinstance(value, str)
+
+    def tokens_of(text):
+        return tokenizer.encode(text, add_special_tokens=False)
+
+    all_quoted = all(isinstance(value, str) for value in values)
+    lead = text_with("")[0][: -2 if all_quoted else -3]
+    scaffold = tokens_of(lead)
+    while any(tokens_of(text_with(value)[0])[: len(scaffold)] != scaffold for value in values):
+        scaffold.pop()
+
+    def spell(word, label):
+        text, end = text_with(word)
+        if not isinstance(values[label], str):
+            text, end = text[: end - len(word) - 1] + word + text[-1], end - 1
+        encoding = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+        pairs = zip(encoding.input_ids, encoding.offset_mapping, strict=True)
+        tokens = [token for token, (start, _) in pairs if start < end]
+        if tokens[: len(scaffold)] == scaffold:
+            yield tuple(tokens[len(scaffold) :])
+
+    names = [value if isinstance(value, str) else json.dumps(value) for value in values]
+    further = fields[key].values() if isinstance(fields[key], dict) else [()] * len(names)
+    labels = {name: [name, *words] for name, words in zip(names, further, strict=True)}
+    oracle = BruteForce(model, tokenizer, labels, spell=spell, **options)
+    return oracle.probs_and_mass(prompt, scaffold)
+
+
+def _spellings(words_by_label, spell):
+    """Each sequence of tokens, with its label and word."""
+    given, recased = {}, defaultdict(dict)
+    for label, words in enumerate(words_by_label):
+        for word in words:
+            given |= dict.fromkeys(spell(word, label), (label, word))
+            for other in word.lower(), word[0].upper() + word[1:], word.title(), word.upper():
+                for tokens in spell(other, label):
+                    recased[tokens][label] = other
+    return {tokens: by.popitem() for tokens, by in recased.items() if len(by) == 1} | given
+
+
+def _carries(piece, word):
+    return " " not in word and sum(map(str.isalpha, piece)) >= 4 and len(piece) >= len(word) / 2

@@ -1,0 +1,185 @@
+"""`label_probs` in every way of calling a model, against plain forward passes."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+import transformers
+
+import semkernel as sk
+from tests.generation import tiny
+from tests.generation.tiny import TANGLED, TEXTS, WORDS, assert_same, encode, generate
+
+pytestmark = pytest.mark.filterwarnings("ignore:the model put only")
+
+WITH_LOGITS = {"output_logits": True, "return_dict_in_generate": True}
+
+
+def labels_in(out, inputs, kind="qwen3"):
+    return [answer.strip().lower() for answer in tiny.answers(out, inputs, kind)]
+
+
+@pytest.mark.parametrize("labels", [WORDS, TANGLED], ids=["words", "tangled"])
+@pytest.mark.parametrize("form", ["prepared", "fused"])
+@pytest.mark.parametrize(
+    ("method", "tau"), [("auto", None), ("semantic", 0.2), ("constrained", None)]
+)
+def test_each_method(labels, form, method, tau):
+    processor = tiny.processor(labels, method=method, tau=tau, form=form)
+    out, oracle = generate(processor, encode()), tiny.oracle(labels, method=method, tau=tau)
+    results = zip(processor.label_probs(out), processor.label_mass(out), strict=True)
+    for text, result in zip(TEXTS, results, strict=True):
+        assert_same(result, oracle.probs_and_mass(tiny.tokenizer().encode(text)))
+
+
+def test_the_methods_and_the_texts_can_be_told_apart():
+    prompt = tiny.tokenizer().encode(TEXTS[0])
+    others = [tiny.oracle(method="constrained").probs(prompt), *tiny.expected()[1:]]
+    assert all((each - tiny.expected()[0]).abs().max() > 1e-3 for each in others)
+
+
+@pytest.mark.parametrize("options", [{}, WITH_LOGITS], ids=["plain", "with logits"])
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [("qwen3", mode) for mode in tiny.BATCHED + tiny.ASSISTED]
+    + [("t5", mode) for mode in tiny.BATCHED],
+)
+def test_decoding_settings_give_a_label_and_the_raw_probabilities(kind, mode, options):
+    texts, sources = tiny.texts_for(mode)
+    processor, inputs = tiny.processor(kind=kind), encode(texts, kind)
+    out = generate(processor, inputs, kind, **tiny.decoding(mode), **options)
+    assert set(labels_in(out, inputs, kind)) <= set(TANGLED)
+    for arguments in [(), (out, inputs), (out,)][: 2 if kind == "t5" else 3]:
+        assert_same(processor.label_probs(*arguments), tiny.expected(kind=kind)[sources])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"min_new_tokens": 5}, {"max_new_tokens": 1}, {"use_cache": False}, {"guidance_scale": 2.0}],
+    ids=str,
+)
+def test_other_options_leave_the_probabilities(options):
+    processor = tiny.processor()
+    out = generate(processor, encode(TEXTS[:1]), **options)
+    assert_same(processor.label_probs(out), tiny.expected()[:1])
+
+
+def test_labels_of_one_token_need_no_second_pass():
+    tokenizer, calls = copy.deepcopy(tiny.tokenizer()), []
+    model = copy.deepcopy(tiny.model())
+    tokenizer.add_tokens(["1", "2", " 1", " 2"])
+    processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["1", "2"])
+    out = model.generate(**encode(), logits_processor=[processor], max_new_tokens=2)
+    model.register_forward_pre_hook(lambda *_: calls.append(1))
+    assert processor.label_probs(out).isfinite().all()
+    assert not calls
+
+
+@pytest.mark.parametrize("kind", ["qwen3", "t5"])
+def test_inputs_embeds(kind):
+    processor, inputs = tiny.processor(kind=kind), dict(encode(kind=kind))
+    inputs["inputs_embeds"] = tiny.model(kind).get_input_embeddings()(inputs.pop("input_ids"))
+    out = generate(processor, inputs, kind)
+    assert set(labels_in(out, inputs, kind)) <= set(TANGLED)
+    assert_same(processor.label_probs(out, inputs), tiny.expected(kind=kind))
+    assert_same(processor.label_probs(), tiny.expected(kind=kind))
+
+
+def test_a_decoders_prompt():
+    processor, inputs = tiny.processor(kind="t5"), dict(encode(TEXTS[:1], "t5"))
+    inputs["decoder_input_ids"] = encode(["So."]).input_ids
+    out = generate(processor, inputs, "t5")
+    expected = tiny.oracle(kind="t5").probs(*map(tiny.tokenizer().encode, (TEXTS[0], "So.")))
+    assert_same(processor.label_probs(out, inputs)[0], expected)
+
+
+@pytest.mark.parametrize("kind", ["qwen3", "t5"])
+@pytest.mark.parametrize("options", [{}, WITH_LOGITS], ids=["plain", "with logits"])
+def test_an_earlier_output_is_not_taken_for_the_latest(kind, options):
+    processor = tiny.processor(kind=kind)
+    inputs, later = encode(kind=kind), encode(TEXTS[::-1], kind)
+    out = generate(processor, inputs, kind, **options)
+    generate(processor, later, kind)
+    assert_same(processor.label_probs(out, inputs), tiny.expected(kind=kind))
+    with pytest.raises(ValueError, match="generate's inputs"):
+        processor.label_probs(out)
+
+
+def test_label_probs_says_what_it_needs():
+    processor, inputs = tiny.processor(), encode()
+    out = generate(processor, inputs)
+    with pytest.raises(ValueError, match="does not begin with these inputs"):
+        processor.label_probs(out, encode(TEXTS[::-1]))
+    with pytest.raises(TypeError, match="what generate returned, got list"):
+        processor.label_probs([{"generated_text": "joy"}])
+    processor.reset()
+    with pytest.raises(ValueError, match="no call to report on"):
+        processor.label_probs()
+
+
+def test_a_prompt_may_be_the_last_output_or_any_part_of_it():
+    processor, ids = tiny.processor(), encode(TEXTS[:1]).input_ids
+    for keep in (1, 1, 0, -1, 2):
+        out = generate(processor, {"input_ids": ids, "attention_mask": torch.ones_like(ids)})
+        assert labels_in(out, {"input_ids": ids})[0] in TANGLED
+        assert_same(processor.label_probs()[0], tiny.oracle().probs(ids[0].tolist()))
+        ids = out[:, : ids.shape[1] + keep]
+
+
+@pytest.mark.parametrize("fill", [-torch.inf, torch.nan])
+def test_a_row_without_a_distribution_still_gets_a_label(fill):
+    spoil = [lambda _, scores: torch.full_like(scores, fill)]
+    out = generate(tiny.processor(), encode(), first=spoil, do_sample=True)
+    assert set(labels_in(out, encode())) <= set(TANGLED)
+
+
+def test_scores_of_another_width_are_refused():
+    with pytest.raises(ValueError, match="assistant model must share"):
+        tiny.processor()(torch.zeros(1, 3).long(), torch.zeros(1, 100))
+
+
+@torch.no_grad()
+def test_a_loop_of_ones_own_that_reorders_its_rows():
+    processor, rows = tiny.processor(), [tiny.tokenizer().encode(text)[:2] for text in TEXTS]
+    processor.reset()
+    for _ in range(2):
+        ids = torch.tensor(rows, device=tiny.DEVICE)
+        for _ in range(processor.max_new_tokens):
+            steered = processor(ids, tiny.model()(ids).logits[:, -1])
+            ids = torch.cat([ids, steered.argmax(-1, keepdim=True)], 1).roll(1, 0)
+        inputs = {"input_ids": ids[:, :2]}
+        assert set(labels_in(ids, inputs)) <= set(TANGLED)
+        expected = [tiny.oracle().probs(row) for row in inputs["input_ids"].tolist()]
+        assert_same(processor.label_probs(ids, inputs), torch.stack(expected))
+
+
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_a_pipeline_reports_on_its_latest_batch(batch_size):
+    arguments = {"model": tiny.model(), "tokenizer": tiny.tokenizer(), "device": tiny.DEVICE}
+    pipe, processor = transformers.pipeline("text-generation", **arguments), tiny.processor()
+    results = pipe(
+        TEXTS, logits_processor=[processor], batch_size=batch_size, return_full_text=False
+    )
+    assert {result["generated_text"].strip().lower() for (result,) in results} <= set(TANGLED)
+    assert_same(processor.label_probs(), tiny.expected()[-batch_size:])
+
+
+def test_the_logits_of_a_forward_pass():
+    processor, inputs = tiny.processor(), encode(TEXTS[:1])
+    out = tiny.model()(**inputs)
+    for logits in (out, out.logits, out.logits[:, -1], out.logits.double()):
+        assert_same(processor.label_probs(logits, inputs), tiny.expected()[:1])
+    with pytest.raises(ValueError, match=r"label_probs\(out, inputs\)"):
+        processor.label_probs(out)
+    with pytest.raises(ValueError, match="where each prompt ends"):
+        processor.label_probs(tiny.model()(**encode()))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_works_alone(duplicate):
+    generate(tiny.processor(), encode())
+    other = duplicate(tiny.processor())
+    generate(other, encode(TEXTS[:1]))
+    assert_same(other.label_probs(), tiny.expected()[:1])
+    assert_same(tiny.processor().label_probs(), tiny.expected())
