@@ -1,8 +1,6 @@
-import gc
 import weakref
 
 import pytest
-import torch
 
 import semkernel as sk
 from tests.generation import tiny
@@ -89,19 +87,24 @@ def test_only_the_latest_call_is_kept():
         monitor.trace(out)
 
 
-@pytest.mark.parametrize("kind", [sk.SemanticMonitor, sk.SemanticLogitsProcessor])
-def test_no_logits_are_kept(kind):
-    processor, seen = kind.from_model(tiny.model(), tiny.tokenizer(), WORDS), []
+@pytest.mark.parametrize(
+    ("kind", "alike"),
+    [(sk.SemanticMonitor, lambda _, x: x), (sk.SemanticLogitsProcessor, lambda _, x: x.clone())],
+)
+def test_logits_live_no_longer_than_without_it(kind, alike):
+    def alive_at_each_step(processor):
+        seen, counts = [], []
 
-    def watch(_, scores):
-        seen.append(weakref.ref(scores.untyped_storage()))
-        return scores
+        def watch(_, scores):
+            seen.append(weakref.ref(scores.untyped_storage()))
+            counts.append(sum(each() is not None for each in seen))
+            return scores
 
-    kept = torch.ones(1)
-    watch(None, kept)
-    generate(processor, encode(), first=[watch])
-    gc.collect()
-    assert [each() is not None for each in seen] == [True] + [False] * (len(seen) - 1)
+        generate(processor, encode(), first=[watch], max_new_tokens=2)
+        return [*counts, sum(each() is not None for each in seen)]
+
+    processor = kind.from_model(tiny.model(), tiny.tokenizer(), WORDS)
+    assert alive_at_each_step(processor) == alive_at_each_step(alike)
 
 
 def test_a_label_of_several_tokens_is_refused():

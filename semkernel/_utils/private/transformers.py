@@ -2,6 +2,7 @@
 
 import inspect
 from pathlib import Path
+from types import FrameType
 from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
@@ -44,17 +45,27 @@ def decoding_step() -> DecodingStep | None:
             loop, loop_frame = _LOOPS[id(code)], frame
         elif code.co_name == "get_candidates":
             is_draft = True
-        elif code is _GENERATE and not (names := frame.f_locals)["generation_config"].is_assistant:
-            logits = None if is_draft or not loop_frame else _raw_logits(loop, loop_frame.f_locals)
-            config = names["generation_config"]
-            return DecodingStep(config, names["inputs"], names["kwargs"], loop, logits, is_draft)
+        elif code is _GENERATE:
+            config, inputs, keywords = _locals(frame, "generation_config", "inputs", "kwargs")
+            if not config.is_assistant:
+                logits = None if is_draft or not loop_frame else _raw_logits(loop, loop_frame)
+                return DecodingStep(config, inputs, keywords, loop, logits, is_draft)
     return None
 
 
-def _raw_logits(loop: Loop | None, names: Any) -> Tensor:
+def _raw_logits(loop: Loop | None, frame: FrameType) -> Tensor:
     if loop == "assisted":
-        return names["next_token_logits"][:, names["i"]]
-    return names["logits" if loop == "beams" else "next_token_logits"]
+        logits, position = _locals(frame, "next_token_logits", "i")
+        return logits[:, position]
+    return _locals(frame, "logits" if loop == "beams" else "next_token_logits")[0]
+
+
+def _locals(frame: FrameType, *names: str) -> list[Any]:
+    everything = frame.f_locals
+    values = [everything[name] for name in names]
+    if isinstance(everything, dict):
+        everything.clear()  # before Python 3.13 a copy, which would keep a step's logits alive
+    return values
 
 
 def takes_any_mask(model: Any) -> bool:
