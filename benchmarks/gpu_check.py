@@ -69,7 +69,7 @@ def plan(device: str, benchmark_file: Path) -> list[list[Stage]]:
             tests("real shapes", 2, f"{suite}/test_real_shapes.py", "-m", "not hub"),
             tests("CUDA graphs and streams", 1, f"{suite}/test_gpu_manners.py"),
             tests("torch.compile and autograd", 2, f"{suite}/test_torch_manners.py"),
-            tests("generate", 1, "tests/generation/test_random_model.py"),
+            tests("generate", 4, "tests/generation", "-m", "not hub"),
             *([sanitizer("memcheck"), sanitizer("racecheck")] if on_gpu else []),
         ],
         [Stage("benchmark", [*PYTHON, "benchmarks.kernel", *benchmark], 240)],
