@@ -32,15 +32,11 @@ lines: list[list[str]] = [[] for _ in SENTENCES]
 for name, options in METHODS.items():
     processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, LABELS, **options)
     out = model.generate(
-        **inputs,
-        logits_processor=[processor],
-        max_new_tokens=processor.max_new_tokens,
-        output_logits=True,
-        return_dict_in_generate=True,
+        **inputs, logits_processor=[processor], max_new_tokens=processor.max_new_tokens
     )
-    new_tokens = out.sequences[:, inputs["input_ids"].shape[1] :]
+    new_tokens = out[:, inputs["input_ids"].shape[1] :]
     answers = tokenizer.batch_decode(new_tokens, skip_special_tokens=True)
-    for row, answer, probs in zip(lines, answers, processor.label_probs(out, inputs), strict=True):
+    for row, answer, probs in zip(lines, answers, processor.label_probs(out), strict=True):
         row.append(f"  {name:18}" + "".join(f"{p:7.3f}" for p in probs) + f"   {answer.strip()}")
 
 for sentence, row in zip(SENTENCES, lines, strict=True):
