@@ -14,6 +14,9 @@ NAMES = json.loads((RELEASE / "names.json").read_text())
 
 def accepts_every_call(now, then):
     """Parameters keep their names, defaults and places, and new ones are optional."""
+    # One that was required may gain a default.
+    required = [[kind, text.partition("=")[0]] for kind, text in now]
+    now = [bare if bare in then else each for each, bare in zip(now, required, strict=True)]
     by_place = [each for each in then if each[0] == "POSITIONAL_OR_KEYWORD"]
     added = [text for kind, text in now if [kind, text] not in then]
     return (
@@ -37,6 +40,8 @@ def test_flags_and_their_defaults():
     ("changed", "is_compatible"),
     [
         (lambda a, b=1, d=3, *, e=4, c=2: 0, True),
+        (lambda a=0, b=1, *, c=2: 0, True),
+        (lambda a, b, *, c=2: 0, False),
         (lambda a, d=3, b=1, *, c=2: 0, False),
         (lambda a, b=1, *, c=3: 0, False),
         (lambda a, b=1, *, c=2, d: 0, False),
