@@ -22,6 +22,8 @@ from semkernel.models.runs import without_dropout
 from semkernel.scoring.paths import follow_paths
 from semkernel.scoring.scorer import Reading, Scored
 
+_NOISE = 0.25  # in log-probability; autocast and a quantised cache move logits a little
+
 
 @torch.no_grad()
 def of_generation(guide: Guide, output: Any, inputs: Inputs | None, prune: float) -> list[Scored]:
@@ -127,7 +129,26 @@ def _map(function: Callable[..., Tensor], *heard: Heard) -> Heard:
 def _score(ballot: Ballot, heard: Heard, replay: Replay, prune: float) -> Scored:
     reading, scorer = heard.reading, ballot.scorer
     paths = follow_paths(scorer.spellings, reading.own, heard.path_starts, replay.extend, prune)
+    if replay.was_extended:
+        _warn_if_changed(ballot, heard, replay.first())
     return scorer.score_reading(reading, paths.float())
+
+
+def _warn_if_changed(ballot: Ballot, heard: Heard, logits: Tensor) -> None:
+    """Paths join the call's first tokens to a second pass, so both must be of one model."""
+    then, now = (
+        torch.cat([each.reading.own, each.path_starts], 1) - each.reading.logsumexp[:, None]
+        for each in (heard, ballot.hear(logits))
+    )
+    rounding = 8 * torch.finfo(logits.dtype).eps * float(logits.nan_to_num(0, 0, 0).abs().max())
+    if (change := float((then - now).abs().nan_to_num(0).max())) > max(_NOISE, rounding):
+        warnings.warn(
+            f"run again for spellings of several tokens, the model gives log-probabilities up to "
+            f"{change:.1f} from the call's, so the result mixes the two; keep its weights, adapters "
+            "and mode as they were, and pass the call's own inputs",
+            SemkernelWarning,
+            stacklevel=6,
+        )
 
 
 def _warn_of_missing(guide: Guide, which: str) -> None:

@@ -21,11 +21,13 @@ class Replay:
         """`steps` says how many tokens each sequence generated before its label."""
         self._model, self._generation = model, generation
         self._steps, self._longest_path = steps, longest_path
+        self.was_extended = False
 
     def first(self) -> Tensor:
         return self._run.first().logits
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
+        self.was_extended = True
         return self._run.extend(requests)
 
     @functools.cached_property

@@ -106,6 +106,30 @@ def test_an_earlier_output_is_not_taken_for_the_latest(kind, options):
         processor.label_probs(out)
 
 
+def test_a_model_that_has_changed_since_the_call_is_reported():
+    model = copy.deepcopy(tiny.model())
+    processor = sk.SemanticLogitsProcessor.from_model(model, tiny.tokenizer(), TANGLED)
+    model.generate(**encode(), logits_processor=[processor], max_new_tokens=1)
+    model.model.layers[0].mlp.down_proj.weight.data.neg_()
+    with pytest.warns(sk.SemkernelWarning, match="mixes the two") as caught:
+        processor.label_probs()
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64], ids=str)
+def test_other_types_with_a_static_cache(dtype):
+    model = copy.deepcopy(tiny.model()).to(dtype)
+    arguments = model, tiny.tokenizer(), WORDS
+    processor = sk.SemanticLogitsProcessor.from_model(*arguments, prune=0)
+    monitor = sk.SemanticMonitor.from_model(*arguments)
+    options = {"cache_implementation": "static", "disable_compile": True, "max_new_tokens": 9}
+    out = model.generate(**encode(), logits_processor=[processor, monitor], **options)
+    assert set(labels_in(out, encode())) <= set(WORDS)
+    rounding = max(1e-5, 8 * torch.finfo(dtype).eps)
+    assert (processor.label_probs().cpu() - tiny.expected(WORDS)).abs().max() < rounding
+    assert monitor.trace().probs[:, 0].isfinite().all()
+
+
 def test_label_probs_says_what_it_needs():
     processor, inputs = tiny.processor(), encode()
     out = generate(processor, inputs)
