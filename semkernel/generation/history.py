@@ -129,6 +129,7 @@ class History:
         first = getattr(self.model, "main_input_name", "input_ids")
         inputs = step.keywords if step.inputs is None else step.keywords | {first: step.inputs}
         prompts = Prompts(inputs, self.model, step.config)
+        prompts.keep_the_text()
         return Call(step.config, step.loop, prompts, PendingCheck(self.padding, prompts))
 
     def _keys(self, ids: Tensor, length: int) -> tuple[Tensor, Tensor]:

@@ -65,12 +65,15 @@ def of_output(
         prompts = kept.prompts
     elif prompts:
         history.padding.check(prompts)
+        prompts.length_in(sequences)
 
     if (logits := getattr(output, "logits", None)) is not None:
         # Beam search may run more steps than its best sequences are long.
         rows = getattr(output, "beam_indices", None)
         if rows is None:
-            rows = torch.arange(len(sequences))[:, None].expand(-1, len(logits))
+            rows = torch.arange(len(logits[0]))[:, None].expand(-1, len(logits))
+        if len(rows) != len(sequences):
+            raise ValueError("the output's logits are not of its sequences; pass it whole")
         length = sequences.shape[1] - rows.shape[1]
         return Generation(sequences, length, rows.shape[1], prompts, rows.cpu(), logits)
     if kept:
@@ -111,5 +114,8 @@ def of_latest_call(
 def _sequences_in(output: Any) -> Tensor:
     sequences = getattr(output, "sequences", output)
     if not isinstance(sequences, Tensor) or sequences.dim() != 2 or sequences.is_floating_point():
-        raise TypeError(f"output must be what generate returned, got {type(output).__name__}")
+        shape = f" of shape {tuple(sequences.shape)}" if isinstance(sequences, Tensor) else ""
+        raise TypeError(
+            f"output must be all that generate returned, got {type(output).__name__}{shape}"
+        )
     return sequences.cpu().long()

@@ -63,7 +63,7 @@ def of_forward_pass(
     last: Tensor | None = logits if logits.dim() == 2 else logits[:, -1]
     prompts, decoded = None, torch.zeros(len(logits), 0, dtype=torch.int64)
     if inputs is not None:
-        prompts = Prompts(inputs, model, infers_mask=False)
+        prompts = Prompts(inputs, model, of_forward=True)
         if prompts.values is None or len(prompts.values) != len(logits):
             raise ValueError(f"inputs must hold the {len(logits)} prompts that gave these logits")
         history.padding.check_what_no_pass_mends(prompts)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
+from transformers import Cache
 
 Inputs = Mapping[str, Any] | Tensor
 
@@ -16,9 +17,12 @@ class Prompts:
     """The tensors among a call's inputs. Nothing here reads their values until it is asked to."""
 
     def __init__(
-        self, inputs: Inputs, model: Any, config: Any = None, infers_mask: bool = True
+        self, inputs: Inputs, model: Any, config: Any = None, of_forward: bool = False
     ) -> None:
-        """`config` is the call's generation config. Unlike `generate`, `forward` infers no mask."""
+        """`config` is the call's generation config.
+
+        Unlike `generate`, `forward` infers no mask, and takes only the tokens that a cache lacks.
+        """
         named = {"input_ids": inputs} if isinstance(inputs, Tensor) else inputs
         if not isinstance(named, Mapping):
             raise TypeError(f"inputs must be what generate was given, got {type(inputs).__name__}")
@@ -28,7 +32,8 @@ class Prompts:
         self.pad_token_id: int | None = getattr(config, "pad_token_id", None)
         self.eos_token_ids = as_ids(getattr(config, "eos_token_id", None))
         is_telling = self.pad_token_id not in (None, *self.eos_token_ids)
-        self._infers_mask = infers_mask and is_telling and self.is_causal and self.embeds is None
+        self._infers_mask = not of_forward and is_telling and self.is_causal and self.embeds is None
+        self._follows_a_cache = of_forward and any(isinstance(x, Cache) for x in named.values())
 
     @property
     def ids(self) -> Tensor | None:
@@ -48,6 +53,11 @@ class Prompts:
         """Whether `generate`'s sequences hold all that the model was told."""
         return self.is_causal and self.tensors.keys() <= {"input_ids", "attention_mask"}
 
+    def keep_the_text(self) -> None:
+        """Copies what a second pass reads, since a caller may refill its buffers."""
+        for name in self.tensors.keys() & _UNDERSTOOD:
+            self.tensors[name] = self.tensors[name].detach().clone()
+
     def mask(self) -> np.ndarray:
         """`[prompts, length]`: the tokens that the model saw."""
         if (given := self.tensors.get("attention_mask")) is not None:
@@ -59,12 +69,13 @@ class Prompts:
 
     def beyond_text(self) -> list[str]:
         """The inputs that a second pass over the text would lack."""
-        others = self.tensors.keys() - _UNDERSTOOD
+        others = self.tensors.keys() - _UNDERSTOOD - {"labels"}
         if "position_ids" in others:
             mask, positions = self.mask(), self.tensors["position_ids"].numpy(force=True)
             if positions.shape == mask.shape and (positions == mask.cumsum(1) - 1)[mask].all():
                 others.remove("position_ids")
-        if self.values is not None and self.mask().shape != self.values.shape[:2]:
+        has_longer_mask = self.values is not None and self.mask().shape != self.values.shape[:2]
+        if self._follows_a_cache or has_longer_mask:
             others.add("a cache")
         return sorted(others)
 

@@ -35,12 +35,13 @@ class Replay:
         model, generation, prompts = self._model, self._generation, self._generation.prompts
         if prompts is None or prompts.values is None:
             raise ValueError(
-                "labels of several tokens need generate's inputs: label_probs(out, inputs)"
+                "spellings of several tokens need generate's inputs: label_probs(out, inputs)"
             )
         if unknown := prompts.beyond_text():
             raise ValueError(
-                f"the model cannot be run again with the inputs {unknown}, which labels of several "
-                "tokens need; give each label a word of one token"
+                f"the model cannot be run again with the inputs {unknown}, which spellings of "
+                "several tokens need; give each label a word of one token, and set prune=0.1 to "
+                "estimate its rarer spellings, such as in capitals"
             )
         values, sequences = prompts.values, generation.sequences.tolist()
         if len(sequences) % len(values):

@@ -130,12 +130,40 @@ def test_other_types_with_a_static_cache(dtype):
     assert monitor.trace().probs[:, 0].isfinite().all()
 
 
+def test_the_inputs_may_be_refilled_after_the_call():
+    processor, inputs = tiny.processor(), encode()
+    out = generate(processor, inputs)
+    for tensor in inputs.values():
+        tensor.copy_(tensor.flip(0))
+    assert_same(processor.label_probs(out), tiny.expected())
+
+
+def test_stored_logits_must_belong_to_the_sequences_and_the_inputs():
+    processor = tiny.processor()
+    out = generate(processor, encode(), **WITH_LOGITS)
+    with pytest.raises(ValueError, match="does not begin with these inputs"):
+        processor.label_probs(out, encode(TEXTS[::-1]))
+    out.sequences = out.sequences[1:]
+    with pytest.raises(ValueError, match="logits are not of its sequences"):
+        processor.label_probs(out, {name: tensor[1:] for name, tensor in encode().items()})
+
+
+def test_a_forward_pass_after_a_cache_is_not_run_again_without_it():
+    ids = encode(TEXTS[:1]).input_ids
+    inputs = {"input_ids": ids[:, -1:], "past_key_values": tiny.model()(ids[:, :-1])[1]}
+    out, arguments = tiny.model()(**inputs), (tiny.model(), tiny.tokenizer(), WORDS)
+    with pytest.raises(ValueError, match=r"a cache.* prune=0\.1"):
+        tiny.processor(WORDS).label_probs(out, inputs)
+    estimating = sk.SemanticLogitsProcessor.from_model(*arguments, prune=0.9)
+    assert_same(estimating.label_probs(out, inputs), estimating.label_probs(tiny.model()(ids), ids))
+
+
 def test_label_probs_says_what_it_needs():
     processor, inputs = tiny.processor(), encode()
     out = generate(processor, inputs)
     with pytest.raises(ValueError, match="does not begin with these inputs"):
         processor.label_probs(out, encode(TEXTS[::-1]))
-    with pytest.raises(TypeError, match="what generate returned, got list"):
+    with pytest.raises(TypeError, match="generate returned, got list"):
         processor.label_probs([{"generated_text": "joy"}])
     processor.reset()
     with pytest.raises(ValueError, match="no call to report on"):
