@@ -45,18 +45,19 @@ class Ballot:
         self._native = NativeBallot(scorer, *columns, steering.FLOOR)
 
     def hear(self, logits: Tensor) -> Heard:
-        logits = self._within_reach(logits)
+        logits = self.scorer.within_reach(logits)
         return Heard(self.scorer.read(logits), columns_of(logits, self._path_ids))
 
     def cast(self, scores: Tensor, steered: Tensor, is_meant: Tensor | None) -> Heard:
         """Writes the offered tokens' log-probabilities into those rows of `steered`."""
         if self._native.takes(scores):
             return Heard(*self._native.cast(scores, steered, is_meant))
+        scores = self.scorer.within_reach(scores)
         heard, own = self.hear(scores), self.scorer.own
         votes = self.scorer.first_token_scores(heard.reading)
         weights = floored(torch.cat([votes, heard.path_starts + self._discounts], 1))
         if self._targets is None:
-            likeliest = own.ids[self._labels, own.scores(self._within_reach(scores)).argmax(-1)]
+            likeliest = own.ids[self._labels, own.scores(scores).argmax(-1)]
             tokens = torch.cat([likeliest, self._path_ids.expand(heard.path_starts.shape)], 1)
             choices = Choices(tokens, weights.log_softmax(-1))
         else:
@@ -71,11 +72,6 @@ class Ballot:
         log_probs = floored(totals.index_add_(1, self._places, weights.softmax(-1)).log())
         tokens = self._distinct.expand(totals.shape)
         return Choices(tokens.clamp(min=0), log_probs.masked_fill_(tokens < 0, -math.inf))
-
-    def _within_reach(self, logits: Tensor) -> Tensor:
-        """The head may be on another device, and the kernels take no float64."""
-        dtype = torch.float32 if logits.dtype == torch.float64 else logits.dtype
-        return logits.to(self.scorer.own.device, dtype)
 
 
 def _targets(scorer: Scorer, written: Sequence[Sequence[int]]) -> list[int]:

@@ -43,7 +43,7 @@ class Trace(NamedTuple):
 class SemanticMonitor(LogitsProcessor):
     """Records the labels' probabilities at each step of `generate`. Build it with `from_model`.
 
-    It changes no score, and keeps 2 L + 2 numbers for each row and step of the latest call.
+    It changes no score, and keeps a few numbers for each label, row and step of the latest call.
 
     Args:
         model, scorer: what `from_model` puts together.
@@ -139,7 +139,8 @@ class SemanticMonitor(LogitsProcessor):
         self._history.add(input_ids, step)
         if not (step and step.is_draft):
             logits = scores if step is None or step.logits is None else step.logits
-            self._history.steps[-1].reading = self._scorer.read(logits.detach())
+            logits = self._scorer.within_reach(logits.detach())
+            self._history.steps[-1].reading = self._scorer.read(logits)
         return scores
 
     def trace(self, output: Any = None, inputs: Inputs | None = None) -> Trace:
@@ -196,10 +197,10 @@ class SemanticMonitor(LogitsProcessor):
         probs, mass = (torch.stack(each, 1) for each in zip(*parts, strict=True))
         is_past_end = torch.nn.functional.pad(generation.has_ended(ends), (1, 0))
         has_ended = is_past_end[:, : len(parts)].to(rows.device) | (rows[:, : len(parts)] < 0)
-        return Trace(
-            probs.masked_fill_(has_ended[..., None], math.nan),
-            mass.masked_fill_(has_ended, math.nan),
-        )
+        probs[has_ended], mass[has_ended] = math.nan, math.nan
+        # So as not to wait for a GPU, `generate` may take a step too many, and undo it.
+        n_steps = len(parts) if output is not None else int((~has_ended).any(0).sum())
+        return Trace(probs[:, :n_steps], mass[:, :n_steps])
 
     def reset(self) -> None:
         """Forget the latest call, as `SemanticLogitsProcessor.reset` does.

@@ -71,6 +71,11 @@ class Scorer:
         reading = self.read(evidence.logits, evidence.is_normalised)
         return self.score_reading(reading, evidence.log_paths, evidence.is_normalised)
 
+    def within_reach(self, logits: Tensor) -> Tensor:
+        """The head may be on another device, and the kernels take no float64."""
+        dtype = torch.float32 if logits.dtype == torch.float64 else logits.dtype
+        return logits.to(self.own.device, dtype)
+
     def read(self, logits: Tensor, is_normalised: bool = False) -> Reading:
         logits = logits.to(self.own.device)
         # One kernel, where logsumexp takes nine.

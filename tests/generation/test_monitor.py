@@ -1,6 +1,7 @@
 import weakref
 
 import pytest
+import torch
 
 import semkernel as sk
 from tests.generation import tiny
@@ -74,6 +75,13 @@ def test_rows_that_a_stop_string_ends(num_beams):
     mass = monitor.trace(generate(monitor, inputs, first=say, **options)).label_mass
     assert mass[:, :2].isfinite().all()
     assert mass[:, 3].isnan().tolist() == [True, False, False]
+
+
+def test_a_step_after_every_sequence_has_ended_is_left_out():
+    monitor, ids = monitor_for(), torch.tensor([[5, 6, 0]], device=tiny.DEVICE)
+    for length in 1, 2, 3:
+        monitor(ids[:, :length], tiny.model()(ids[:, :length]).logits[:, -1].double())
+    assert monitor.trace().label_mass.isfinite().tolist() == [[True, True]]
 
 
 def test_only_the_latest_call_is_kept():
