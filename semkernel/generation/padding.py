@@ -74,6 +74,11 @@ class PendingCheck:
             streams = map(torch.accelerator.current_stream, {x.device for x in away.values()})
             self._copied = [stream.record_event() for stream in streams]
 
+    def __getstate__(self) -> dict[str, Any]:
+        for event in self._copied:  # which cannot be pickled
+            event.synchronize()
+        return vars(self) | {"_copied": []}
+
     def run(self, may_wait: bool) -> None:
         if self._has_passed or not (may_wait or all(event.query() for event in self._copied)):
             return

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import semkernel as sk
 from semkernel.generation.native_ballot import NativeBallot
-from semkernel.generation.padding import PaddingRules
+from semkernel.generation.padding import PendingCheck
 from tests.conftest import ROOT
 from tests.generation import tiny
 from tests.generation.test_fields import AWKWARD, PLAIN, fields_for
@@ -62,7 +62,7 @@ class Crossings:
 @pytest.fixture
 def unread_mask(monkeypatch):
     """On a GPU the padding is checked on a copy, once that has arrived."""
-    monkeypatch.setattr(PaddingRules, "check", lambda *_: None)
+    monkeypatch.setattr(PendingCheck, "run", lambda *_, **__: None)
 
 
 def crossings(processor, **options):
