@@ -152,7 +152,7 @@ def _warn_if_changed(ballot: Ballot, heard: Heard, logits: Tensor) -> None:
 
 
 def _warn_of_missing(guide: Guide, which: str) -> None:
-    advice = f"give generate max_new_tokens={guide.max_new_tokens}"
+    advice = f"give generate max_new_tokens={guide.max_new_tokens}, and no earlier stop"
     if guide.phrase and guide.phrase.budget is None:
         advice = "with `budget`, the text in `after` is written for a model that does not reach it"
     message = f"{which} ended before their label, and get NaN; {advice}"
