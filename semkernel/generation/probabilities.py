@@ -143,11 +143,11 @@ def _warn_if_changed(ballot: Ballot, heard: Heard, logits: Tensor) -> None:
     rounding = 8 * torch.finfo(logits.dtype).eps * float(logits.nan_to_num(0, 0, 0).abs().max())
     if (change := float((then - now).abs().nan_to_num(0).max())) > max(_NOISE, rounding):
         warnings.warn(
-            f"run again for spellings of several tokens, the model gives log-probabilities up to "
-            f"{change:.1f} from the call's, so the result mixes the two; keep its weights, adapters "
-            "and mode as they were, and pass the call's own inputs",
+            "run again for spellings of several tokens, the model gives log-probabilities up to "
+            f"{change:.1f} from the call's, so the result mixes the two; keep its weights, "
+            "adapters and mode as they were, and pass the call's own inputs",
             SemkernelWarning,
-            stacklevel=6,
+            stacklevel=7,
         )
 
 
