@@ -73,7 +73,10 @@ class Table(NamedTuple):
 
 
 class Automaton:
-    """States are numbered: the answer's from 0, then the pauses after the phrase, then its own.
+    """States are numbered in blocks: the answer's, writing the phrase, pausing after it, reasoning.
+
+    A last block repeats reasoning for rows that would rather stop. From there, the token that takes
+    the end's place leads to writing the phrase. Tokens alone never lead there: see `Reasoning`.
 
     Attributes:
         initial: the state of a row that has generated nothing.
@@ -84,27 +87,19 @@ class Automaton:
         self, start: State, done: State, eos_token_ids: Sequence[int], phrase: Phrase | None
     ) -> None:
         levels = list(_levels(start))
-        answer = list(dict.fromkeys(chain([done, State(offered=done.offered), State()], *levels)))
-        number = {state: index for index, state in enumerate(answer)}
-        self.n_fields = len({state.vote for state in answer} - {None})
-        self.first_pause = len(answer)
-        self.first_reasoning = len(answer) + (phrase.n_pauses if phrase else 0)
-        self.initial = self.first_reasoning if phrase else START
-        self.longest = len(levels) - 1
-
-        edges = [{token: number[to] for token, to in state.edges.items()} for state in answer]
-        found = START
-        for _ in range(self.first_pause, self.first_reasoning):
-            assert phrase is not None
-            edges.append(edges[START] | dict.fromkeys(phrase.line_breaks, found))
-            found = len(edges) - 1
+        states = list(dict.fromkeys(chain([done, State(offered=done.offered), State()], *levels)))
+        number = {state: index for index, state in enumerate(states)}
+        edges = [{token: number[to] for token, to in state.edges.items()} for state in states]
         runs = [_sparse_runs(each, ASTRAY if i else DONE) for i, each in enumerate(edges)]
-        states = answer + [State()] * (len(edges) - len(answer))
+        self.n_fields = len({state.vote for state in states} - {None})
+        self.longest = len(levels) - 1
+        self.first_pause = len(states) + (len(phrase.forced) if phrase else 0)
+        self.first_reasoning = self.first_pause + (phrase.n_pauses if phrase else 0)
+        self.initial = self.first_reasoning if phrase else START
         if phrase is not None:
-            targets = np.append(np.arange(len(phrase.transitions)) + self.first_reasoning, found)
-            for row, forced in zip(phrase.transitions, phrase.forced, strict=True):
-                runs.append(_dense_runs(targets[row], eos_token_ids))
-                states.append(State(offered=[forced]))
+            runs += self._runs_before_answer(phrase, edges[START], eos_token_ids)
+            forced = [State(offered=[token]) for token in phrase.forced]
+            states += forced + [State()] * phrase.n_pauses + forced * 2
 
         self.table = PerDevice(self._tabulate(states, runs))
         needs = self.table.host.needs.numpy()
@@ -128,6 +123,29 @@ class Automaton:
         path[(path >= self.first_pause) & (path < self.first_reasoning)] = START
         is_start = table.vote[path][..., None] == torch.arange(self.n_fields)
         return torch.arange(len(visited))[:, None].where(is_start, -1).amax(1)
+
+    def _runs_before_answer(
+        self, phrase: Phrase, first_edges: dict[int, int], eos_token_ids: Sequence[int]
+    ) -> list[np.ndarray]:
+        """For each block after the answer's."""
+        found, pauses = START, []
+        for state in range(self.first_pause, self.first_reasoning):
+            edges = first_edges | dict.fromkeys(phrase.line_breaks, found)
+            pauses.append(_sparse_runs(edges, ASTRAY))
+            found = state
+        places = np.arange(len(phrase.forced))
+        to_writing = np.append(places + self.first_pause - len(places), found)
+        to_reasoning = np.append(places + self.first_reasoning, found)
+
+        writing, reasoning, stopping = [], [], []
+        for row, forced, onward in zip(
+            phrase.transitions, phrase.forced, phrase.instead_of_stopping, strict=True
+        ):
+            writing.append(_sparse_runs({forced: to_writing[row[forced]]}, ASTRAY))
+            reasoning.append(_dense_runs(targets := to_reasoning[row], eos_token_ids))
+            targets[onward] = to_writing[row[onward]]
+            stopping.append(_dense_runs(targets, eos_token_ids))
+        return writing + pauses + reasoning + stopping
 
     def _tabulate(self, states: list[State], runs: list[np.ndarray]) -> Table:
         ends = np.concatenate([each[:, 0] + i * _STRIDE for i, each in enumerate(runs)])

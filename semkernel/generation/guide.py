@@ -79,15 +79,16 @@ class Guide:
         raw: Tensor | None,
     ) -> Tensor:
         self.history.settle(n_latest=1)
-        plan, pauses = table.plan(states), None
+        latest, plan, pauses = self.history.steps[-1], table.plan(states), None
+        assert latest.states is not None
         if plan.pausing:
             states, pauses = reasoning.pause(states, scores)
             plan = table.plan(states)
         if plan.reasoning and len(self.history.steps) <= reasoning.most_free_steps:
             others_too = bool(plan.answering or (plan.done and not self._finished_rows_get_pads()))
+            steered, latest.states = reasoning.free_scores(latest.states, scores, others_too)
             if not others_too:
-                return reasoning.free_scores(states, scores)
-            steered = reasoning.free_scores(states, scores, only_theirs=True)
+                return steered
             states = states.masked_fill(states >= self.automaton.first_reasoning, IDLE)
         else:
             steered = torch.full_like(scores, -math.inf)

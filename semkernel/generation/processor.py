@@ -89,8 +89,8 @@ class SemanticLogitsProcessor(LogitsProcessor):
             k: how many tokens may vote; `None` for the whole vocabulary.
             tau: the cosine that a voter must exceed; by default the method's own.
             after: let the model write freely until it has generated this text.
-            budget: how many tokens it may write freely. Then the text in `after` is written for it.
-                Until then it cannot stop: that text's next token takes the place of the end.
+            budget: how many tokens it may write freely. Then, or as soon as it would stop, the text
+                in `after` is written for it.
             form: `"prepared"` computes the weights once; `"fused"` reads the head at each call.
             backend: as for `semantic_softmax`.
             eos_token_id: needed only if `generate` is given another than the model's.

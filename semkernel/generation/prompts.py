@@ -56,7 +56,7 @@ class Prompts:
     def keep_the_text(self) -> None:
         """Copies what a second pass reads, since a caller may refill its buffers."""
         for name in self.tensors.keys() & _UNDERSTOOD:
-            self.tensors[name] = self.tensors[name].detach().clone()
+            self.tensors[name] = self.tensors[name].clone()
 
     def mask(self) -> np.ndarray:
         """`[prompts, length]`: the tokens that the model saw."""

@@ -54,6 +54,7 @@ class _ReasoningTable(NamedTuple):
     instead_of_stopping: Tensor  # [S]
     is_line_break: Tensor  # [V]
     eos_token_ids: Tensor
+    if_stopping: Tensor  # [S]: the state's twin for a row that would rather stop
 
 
 class Reasoning:
@@ -67,21 +68,30 @@ class Reasoning:
         is_line_break[phrase.line_breaks] = True
         onward = torch.tensor([0] * automaton.first_reasoning + phrase.instead_of_stopping)
         stops = torch.tensor([token for token in eos_token_ids if token < vocab])
-        self.table = PerDevice(_ReasoningTable(onward, is_line_break, stops))
+        twins = torch.arange(len(onward))
+        twins[automaton.first_reasoning :] += len(phrase.forced)
+        self.table = PerDevice(_ReasoningTable(onward, is_line_break, stops, twins))
 
-    def free_scores(self, states: Tensor, scores: Tensor, only_theirs: bool = False) -> Tensor:
-        """The scores of rows that write freely. With `only_theirs`, the others get -inf."""
+    def free_scores(
+        self, states: Tensor, scores: Tensor, only_theirs: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The scores of rows that write freely, and the states from which all rows go on.
+
+        With `only_theirs`, the other rows get -inf.
+        """
         if only_theirs:
             free = scores.contiguous().where(states >= self._automaton.first_reasoning, -math.inf)
         else:
             free = scores if self._may_stop else scores.clone()
-        if not self._may_stop:
-            # A model that would stop has finished its thoughts, and goes on to the phrase.
-            onward, _, stops = self.table.on(scores.device)
-            stop, tokens = columns_of(free, stops).logsumexp(-1, keepdim=True), onward[states]
-            free.scatter_(1, tokens, free.gather(1, tokens).logaddexp(stop))
-            free.index_fill_(1, stops, -math.inf)
-        return free
+        if self._may_stop:
+            return free, states
+        # A model that would stop has finished its thoughts, and goes on to the phrase.
+        onward, _, stops, if_stopping = self.table.on(scores.device)
+        stop, tokens = columns_of(free, stops).logsumexp(-1, keepdim=True), onward[states]
+        anyway = free.gather(1, tokens)
+        free.scatter_(1, tokens, anyway.logaddexp(stop)).index_fill_(1, stops, -math.inf)
+        # If that is the token's main reason, the rest is written too, or `Em` may become `Emily`.
+        return free, if_stopping[states].where(stop > anyway, states)
 
     def pause(self, states: Tensor, scores: Tensor) -> tuple[Tensor, Choices]:
         """Rows that most want a line break after the phrase get it. The rest start to answer."""

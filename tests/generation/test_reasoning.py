@@ -81,7 +81,7 @@ def test_a_draft_of_the_phrase_counts_only_if_it_is_kept(mode):
 
 def test_the_phrase_is_written_when_the_budget_is_spent_or_the_model_would_stop():
     processor, inputs = tiny.processor(after="So. Label:", budget=5), encode(TEXTS + TEXTS[:1])
-    scripts = [" joy" * 9, " joy" + "</s>" * 4, " joy joy joy\nSo", "So. Label:"]
+    scripts = [" joy" * 9, " joy</s>", " joy joy joy\nSo", "So. Label:"]
     out = generate(processor, inputs, first=scripted(inputs, scripts))
     assert check_answers(processor, out, inputs, "So. Label:", TEXTS + TEXTS[:1]) == [
         " joy joy joy joy joy\nSo. Label:",
@@ -89,6 +89,21 @@ def test_the_phrase_is_written_when_the_budget_is_spent_or_the_model_would_stop(
         " joy joy joy\nSo. Label:",
         "So. Label:",
     ]
+
+
+def test_a_model_that_begins_the_phrase_by_itself_stays_free():
+    processor, inputs = tiny.processor(after="So. Label:", budget=4), encode()
+    out = generate(processor, inputs, first=scripted(inputs, [" So. joy joy"]))
+    assert check_answers(processor, out, inputs, "So. Label:") == [" So. joy joy\nSo. Label:"] * 3
+
+
+@pytest.mark.parametrize("mode", tiny.BATCHED + tiny.ASSISTED)
+def test_a_model_that_would_stop_writes_the_whole_phrase(mode):
+    texts, sources = tiny.texts_for(mode)
+    processor, inputs = tiny.processor(after="So. Label:", budget=9), encode(texts)
+    out = generate(processor, inputs, first=scripted(inputs, [" joy</s>"]), **tiny.decoding(mode))
+    thoughts = check_answers(processor, out, inputs, "So. Label:", texts)
+    assert thoughts == [" joy So. Label:"] * len(sources)
 
 
 def test_max_new_tokens_includes_the_budget():
