@@ -19,7 +19,7 @@ from xgrammar.contrib.hf import LogitsProcessor as GrammarProcessor
 
 import semkernel as sk
 from benchmarks import machine
-from benchmarks.memory import peak_extra_bytes
+from benchmarks.memory import keep_freed_pages, peak_extra_bytes
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VOCAB = 151_936
@@ -102,7 +102,7 @@ def voting_step(model: Any, tokenizer: Any, batch: int, rounds: int) -> None:
         return torch.full_like(scores, -math.inf)
 
     ours, least = Stopwatch(processor), Stopwatch(floor)
-    for watch in [ours, least] * rounds:
+    for watch in [ours, least] * 10 * rounds:  # these calls are short
         run(model, batch, [watch], 1)
     took, needed = (statistics.median(watch.seconds) for watch in (ours, least))
     print(
@@ -171,7 +171,7 @@ def share_of_a_step(rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.generate", description=__doc__)
-    parts = ["share", "voting", "xgrammar", "length", "memory"]
+    parts = ["share", "xgrammar", "length", "memory", "voting"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--rounds", type=int, default=21)
@@ -182,14 +182,16 @@ def main() -> None:
     wide = wide_model(tokenizer), tokenizer
     if "share" in options.parts:
         share_of_a_step(options.rounds)
-    for batch in (16, 64) if "voting" in options.parts else ():
-        voting_step(*wide, batch, options.rounds)
     for batch in (1, 16, 64) if "xgrammar" in options.parts else ():
         against_xgrammar(*wide, batch, options.rounds)
     if "length" in options.parts:
         late_over_early(*wide, options.steps)
     if "memory" in options.parts:
         extra_memory(*wide, options.steps)
+    if "voting" in options.parts:
+        keep_freed_pages()  # last, since it cannot be undone
+        for batch in 16, 64:
+            voting_step(*wide, batch, options.rounds)
 
 
 if __name__ == "__main__":

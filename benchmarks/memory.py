@@ -1,5 +1,6 @@
-"""Peak memory beyond what was held before a call."""
+"""Peak memory beyond what was held before a call, and timing without page faults."""
 
+import contextlib
 import ctypes
 import re
 from collections.abc import Callable
@@ -23,6 +24,15 @@ def peak_extra_bytes(call: Callable[[], object], device: str = "cpu") -> int | N
     before = _high_water_mark()
     call()
     return max(0, _high_water_mark() - before)
+
+
+def keep_freed_pages() -> None:
+    """Or a large tensor's page faults cost more than filling it, and fall on either contender."""
+    mmap_max, trim_threshold = -4, -1  # glibc's malloc.h
+    with contextlib.suppress(OSError):
+        libc = ctypes.CDLL("libc.so.6")
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)
 
 
 def _high_water_mark() -> int:
