@@ -43,6 +43,7 @@ namespace ballot {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 inline double log_add(double a, double b) {
+  if (a == -kInfinity) return b;
   const double high = std::max(a, b);
   return a == b ? a + std::log(2.0) : high + std::log1p(std::exp(-std::abs(a - b)));
 }
@@ -55,12 +56,21 @@ inline double label_score(const Ballot& b, double own, double share, double scal
   return b.is_centred ? log_add(votes, own) : votes;
 }
 
+// The misses overlap here. Behind each token's arithmetic they would come one at a time.
+inline void prefetch(const Ballot& b, const float* row) {
+  for (int64_t i = 0; i < b.n_labels * b.ids_per_label; ++i) {
+    __builtin_prefetch(row + std::max<int64_t>(b.own_ids[i], 0));
+  }
+  for (int64_t i = 0; i < b.n_paths; ++i) __builtin_prefetch(row + b.path_ids[i]);
+}
+
 inline void cast(const Ballot& b) {
   const int64_t n_columns = b.n_labels + b.n_paths;
   std::vector<double> weights(n_columns);
   std::vector<int64_t> tokens(n_columns);
   for (int64_t row = 0; row < b.batch; ++row) {
     const float* scores = b.scores + row * b.vocab;
+    prefetch(b, scores);
     const double scale = double{b.totals[2 * row]} + b.totals[2 * row + 1];
     for (int64_t label = 0; label < b.n_labels; ++label) {
       const int64_t* ids = b.own_ids + label * b.ids_per_label;
@@ -83,11 +93,17 @@ inline void cast(const Ballot& b) {
     if (b.is_meant && !b.is_meant[row]) continue;
 
     const int64_t* targets = b.targets ? b.targets : tokens.data();
-    double total = -kInfinity;
+    double high = -kInfinity, sum = 0;
     for (int64_t i = 0; i < n_columns; ++i) {
       if (!std::isfinite(weights[i])) weights[i] = weights[i] > 0 ? 0.0 : b.floor;
-      if (targets[i] >= 0) total = log_add(total, weights[i]);
+      if (targets[i] < 0) continue;
+      high = std::max(high, weights[i]);
+      __builtin_prefetch(b.steered + row * b.vocab + targets[i]);
     }
+    for (int64_t i = 0; i < n_columns; ++i) {
+      if (targets[i] >= 0) sum += std::exp(weights[i] - high);
+    }
+    const double total = high + std::log(sum);
     for (int64_t i = 0; i < n_columns; ++i) {
       if (targets[i] < 0) continue;
       float& steered = b.steered[row * b.vocab + targets[i]];

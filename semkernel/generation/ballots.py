@@ -11,6 +11,7 @@ from semkernel._utils.tensors import columns_of
 from semkernel.generation import steering
 from semkernel.generation.native_ballot import NativeBallot
 from semkernel.generation.steering import Choices, floored
+from semkernel.head import Vote
 from semkernel.scoring.scorer import Reading, Scorer
 
 # `A` and `f` begin labels, but mostly other words, and a step cannot look ahead to tell.
@@ -48,10 +49,16 @@ class Ballot:
         logits = self.scorer.within_reach(logits)
         return Heard(self.scorer.read(logits), columns_of(logits, self._path_ids))
 
-    def cast(self, scores: Tensor, steered: Tensor, is_meant: Tensor | None) -> Heard:
+    def count(self, scores: Tensor) -> Vote | None:
+        """For `cast`. On the CPU it pays to vote before the new scores push these out of cache."""
+        return self._native.vote(scores)
+
+    def cast(
+        self, scores: Tensor, vote: Vote | None, steered: Tensor, is_meant: Tensor | None
+    ) -> Heard:
         """Writes the offered tokens' log-probabilities into those rows of `steered`."""
-        if self._native.takes(scores):
-            return Heard(*self._native.cast(scores, steered, is_meant))
+        if vote is not None:
+            return Heard(*self._native.cast(scores, vote, steered, is_meant))
         scores = self.scorer.within_reach(scores)
         heard, own = self.hear(scores), self.scorer.own
         votes = self.scorer.first_token_scores(heard.reading)

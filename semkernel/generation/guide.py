@@ -52,7 +52,7 @@ class Guide:
             return self._reason(self._reasoning, table, states, scores, raw)
         index = len(self.history.steps) - 1
         plan = self.automaton.plan_at(index, or_earlier=step is None)
-        return self._answer(torch.full_like(scores, -math.inf), table, plan, states, scores, raw)
+        return self._answer(table, plan, states, scores, raw)
 
     def _advance(self, table: Table, input_ids: Tensor, parents: Tensor | None) -> Tensor:
         steps, initial = self.history.steps, self.automaton.initial
@@ -79,39 +79,41 @@ class Guide:
         raw: Tensor | None,
     ) -> Tensor:
         self.history.settle(n_latest=1)
-        latest, plan, pauses = self.history.steps[-1], table.plan(states), None
+        latest, plan, pauses, free = self.history.steps[-1], table.plan(states), None, None
         assert latest.states is not None
         if plan.pausing:
             states, pauses = reasoning.pause(states, scores)
             plan = table.plan(states)
         if plan.reasoning and len(self.history.steps) <= reasoning.most_free_steps:
             others_too = bool(plan.answering or (plan.done and not self._finished_rows_get_pads()))
-            steered, latest.states = reasoning.free_scores(latest.states, scores, others_too)
+            free, latest.states = reasoning.free_scores(latest.states, scores, others_too)
             if not others_too:
-                return steered
+                return free
             states = states.masked_fill(states >= self.automaton.first_reasoning, IDLE)
-        else:
-            steered = torch.full_like(scores, -math.inf)
+        steered = self._answer(table, plan, states, scores, raw, free)
         if pauses:
             steering.write(pauses, steered)
-        return self._answer(steered, table, plan, states, scores, raw)
+        return steered
 
     def _answer(
         self,
-        steered: Tensor,
         table: Table,
         plan: Plan,
         states: Tensor,
         scores: Tensor,
         raw: Tensor | None,
+        free: Tensor | None = None,
     ) -> Tensor:
-        """Writes into `steered`, since `scores` is also what `output_logits` returns."""
+        """Writes into `free` or a new tensor: `scores` is also what `output_logits` returns."""
+        votes = {field: self.ballots[field].count(scores) for field in plan.votes}
+        steered = torch.full_like(scores, -math.inf) if free is None else free
         if plan.width:
             steering.write(steering.offers(table, plan, states, scores), steered)
         is_mixed = plan.width or plan.pausing or len(plan.votes) > 1
-        for field in plan.votes:
+        for field, vote in votes.items():
             ballot = self.ballots[field]
-            heard = ballot.cast(scores, steered, table.vote[states] == field if is_mixed else None)
+            is_meant = table.vote[states] == field if is_mixed else None
+            heard = ballot.cast(scores, vote, steered, is_meant)
             if raw is not None:
                 self.history.steps[-1].heard[field] = heard if raw is scores else ballot.hear(raw)
         return steered

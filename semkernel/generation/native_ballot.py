@@ -10,6 +10,7 @@ from torch import Tensor
 
 from semkernel._utils.private.torch import is_plain_eager
 from semkernel.backends import cpu
+from semkernel.head import Vote
 from semkernel.scoring.scorer import Reading, Scorer
 
 _LAYOUT = struct.Struct("3q2dqd 4P 2q7P")  # `Ballot`
@@ -32,17 +33,19 @@ class NativeBallot:
         self._sizes = (*own.ids.shape, len(path_ids))
         self._constants = (*self._sizes, own_weight, log_cap, recipe.centred, floor)
 
-    def takes(self, scores: Tensor) -> bool:
+    def vote(self, scores: Tensor) -> Vote | None:
+        """None for scores that it cannot take."""
         is_plain = is_plain_eager(scores) and not scores.requires_grad and scores.is_contiguous()
-        return scores.is_cpu and scores.dtype == torch.float32 and is_plain and self._has_kernel
+        if not (scores.is_cpu and scores.dtype == torch.float32 and is_plain and self._has_kernel):
+            return None
+        assert self._scorer.neighbours is not None
+        return self._scorer.neighbours.vote(scores)
 
     def cast(
-        self, scores: Tensor, steered: Tensor, is_meant: Tensor | None
+        self, scores: Tensor, vote: Vote, steered: Tensor, is_meant: Tensor | None
     ) -> tuple[Reading, Tensor]:
-        """`Ballot.cast`, for scores that it `takes`."""
+        """`Ballot.cast`. The vote's totals are two columns of one tensor."""
         (rows, vocab), (n_labels, _, n_paths) = scores.shape, self._sizes
-        assert self._scorer.neighbours is not None
-        vote = self._scorer.neighbours.vote(scores)  # its totals are two columns of one tensor
         own, path_starts = scores.new_empty(rows, n_labels), scores.new_empty(rows, n_paths)
         tensors = scores, vote.probs, vote.log_total, is_meant, own, path_starts, steered
         fixed, given = map(_address, self._tensors), map(_address, tensors)

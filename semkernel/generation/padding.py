@@ -25,11 +25,10 @@ class PaddingRules:
     def check(self, prompts: Prompts) -> None:
         """For prompts that went through `generate`."""
         self.check_what_no_pass_mends(prompts)
-        if prompts.values is None:
+        given = prompts.tensors.get("attention_mask")
+        if prompts.values is None or (given is not None and given.all()):
             return
         mask = prompts.mask()
-        if mask.all():
-            return
         if prompts.is_causal and not mask[:, -1].all():
             raise ValueError(
                 "the prompts are padded on the right, so the model would answer the padding; "

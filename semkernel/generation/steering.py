@@ -87,7 +87,9 @@ class Reasoning:
             return free, states
         # A model that would stop has finished its thoughts, and goes on to the phrase.
         onward, _, stops, if_stopping = self.table.on(scores.device)
-        stop, tokens = columns_of(free, stops).logsumexp(-1, keepdim=True), onward[states]
+        stop, tokens = columns_of(free, stops), onward[states]
+        if stop.shape[1] != 1:
+            stop = stop.logsumexp(-1, keepdim=True)
         anyway = free.gather(1, tokens)
         free.scatter_(1, tokens, anyway.logaddexp(stop)).index_fill_(1, stops, -math.inf)
         # If that is the token's main reason, the rest is written too, or `Em` may become `Emily`.

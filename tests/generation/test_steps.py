@@ -184,5 +184,5 @@ def test_the_native_ballot_agrees_with_pytorchs(fields, method, tau, fill, monke
     monkeypatch.setattr(NativeBallot, "cast", lambda *each: casts.append(1) or cast(*each))
     native = scores()
     assert casts
-    monkeypatch.setattr(NativeBallot, "takes", lambda *_: False)
+    monkeypatch.setattr(NativeBallot, "vote", lambda *_: None)
     torch.testing.assert_close(native, scores(), atol=1e-5, rtol=1e-5)
