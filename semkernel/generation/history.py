@@ -18,6 +18,7 @@ from semkernel.generation.prompts import Prompts
 from semkernel.scoring.scorer import Reading
 
 WINDOW = 64  # tokens that tell rows apart in a loop that is not ours to see into
+_BLOCK = 64  # steps that are compacted at once
 _NO_IDS = torch.empty(0, 0, dtype=torch.int64, device="cpu")
 _ODD = 0x2545F4914F6CDD1D
 
@@ -38,6 +39,7 @@ class Step:
     states: Tensor | None = None  # [B, 1]
     heard: dict[int, Heard] = field(default_factory=dict)  # by field
     reading: Reading | None = None  # the monitor's
+    first_row: int | None = None  # in `reading`, once it is shared with other steps
 
 
 class History:
@@ -77,6 +79,8 @@ class History:
             self.start, index = length, 0
         self.input_ids = input_ids
         self.steps[index:] = [latest := Step()]  # assisted decoding goes back over its draft
+        if index % _BLOCK == _BLOCK - 1:
+            self._compact()
         if self.keeps_places:
             return None
 
@@ -117,6 +121,19 @@ class History:
         assert self.call is not None
         prompts = self.input_ids[:: self.call.config.num_beams, : self.start].cpu()
         return prompts.repeat_interleave(self.call.config.num_return_sequences, 0)
+
+    def _compact(self) -> None:
+        """Thousands of small tensors, between logits that come and go, fragment the heap."""
+        older = self.steps[-_BLOCK - 2 : -2]
+        if self.call and self.call.loop in ("sample", "beams"):  # which never go back
+            for step in older:
+                step.states = None
+        if loose := [step for step in older if step.reading and step.first_row is None]:
+            block = Reading(
+                *map(torch.cat, zip(*(step.reading or () for step in loose), strict=True))
+            )
+            for place, step in enumerate(loose):
+                step.reading, step.first_row = block, place * len(self.input_ids)
 
     def _has_prompts_of(self, sequences: Tensor) -> bool:
         if self.call and self.call.loop == "beams":

@@ -191,7 +191,7 @@ class SemanticMonitor(LogitsProcessor):
         rows, parts = generation.rows.to(self._scorer.own.device), []
         for step, at_step in zip(history.steps, rows.T, strict=False):
             assert step.reading is not None
-            reading = Reading(*(each[at_step] for each in step.reading))
+            reading = Reading(*(each[at_step + (step.first_row or 0)] for each in step.reading))
             scored = self._scorer.score_reading(reading, torch.full_like(reading.own, -math.inf))
             parts.append((scored.scores.softmax(-1), scored.label_mass))
         probs, mass = (torch.stack(each, 1) for each in zip(*parts, strict=True))

@@ -53,6 +53,17 @@ def test_each_method(form, method, tau):
     check(monitor.trace(), out, encode(), TEXTS, method=method, tau=tau)
 
 
+@pytest.mark.parametrize("mode", ["sampling", "beams", *tiny.ASSISTED])
+def test_a_trace_that_is_kept_in_blocks(mode, monkeypatch):
+    monkeypatch.setattr("semkernel.generation.history._BLOCK", 3)
+    (texts, sources), monitor = tiny.texts_for(mode), monitor_for()
+    processor, inputs = tiny.processor(after="Label:", budget=10), encode(texts)
+    options = {"first": [processor], "max_new_tokens": processor.max_new_tokens}
+    out = generate(monitor, inputs, **options, **tiny.decoding(mode))
+    check(monitor.trace(out), out, inputs, [texts[i] for i in sources])
+    assert all("Label:" in answer for answer in tiny.answers(out, inputs))
+
+
 def test_behind_a_processor_that_ends_rows_at_different_steps():
     monitor, inputs = monitor_for(), encode()
     say = tiny.scripted(inputs, ["</s>", " joy joy</s>", " joy"])

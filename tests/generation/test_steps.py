@@ -153,7 +153,8 @@ def test_more_rows_run_no_more_python(name):
 def test_a_late_step_runs_the_same_python_and_touches_no_older_token(budget):
     processor = tiny.processor(after="Label:", budget=budget)
     options = {"min_new_tokens": 80, "max_new_tokens": 80}
-    assert len(set(lines_run(processor, TEXTS, **options)[2:])) == 1
+    lines = lines_run(processor, TEXTS, **options)
+    assert len(set(lines[2:63] + lines[64:])) == 1  # every 64th tidies up
 
     def with_the_past_spoilt(input_ids, scores):
         spoilt = torch.randint_like(input_ids, 400)
