@@ -196,9 +196,8 @@ class SemanticLogitsProcessor(LogitsProcessor):
         Example:
             >>> import semkernel as sk, transformers as hf
             >>> pipe = hf.pipeline("text-generation", "distilbert/distilgpt2")
-            >>> processor = sk.SemanticLogitsProcessor.from_model(
-            ...     pipe.model, pipe.tokenizer, ["yes", "no"]
-            ... )
+            >>> model, tokenizer = pipe.model, pipe.tokenizer
+            >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
             >>> answer = pipe("Ice: yes. Snow: yes. Frost:", logits_processor=[processor])
             >>> processor.label_mass() > 0.5
             tensor([True])
