@@ -185,7 +185,7 @@ def test_resume_after_the_server_fails(proxy, cli):  # noqa: F811
 
 
 def test_the_head_is_read_from_a_sharded_checkpoint(tmp_path):
-    from tests.generation.test_random_model import Qwen3Config, Qwen3ForCausalLM
+    from transformers import Qwen3Config, Qwen3ForCausalLM
 
     config = Qwen3Config(vocab_size=99, hidden_size=8, intermediate_size=8, num_hidden_layers=1)
     model = Qwen3ForCausalLM(config)
