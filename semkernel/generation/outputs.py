@@ -65,7 +65,7 @@ def of_output(
         prompts = kept.prompts
     elif prompts:
         history.padding.check(prompts)
-        prompts.length_in(sequences)
+        length = prompts.length_in(sequences)  # which refuses another call's inputs
 
     if (logits := getattr(output, "logits", None)) is not None:
         # Beam search may run more steps than its best sequences are long.
@@ -74,8 +74,8 @@ def of_output(
             rows = torch.arange(len(logits[0]))[:, None].expand(-1, len(logits))
         if len(rows) != len(sequences):
             raise ValueError("the output's logits are not of its sequences; pass it whole")
-        length = sequences.shape[1] - rows.shape[1]
-        return Generation(sequences, length, rows.shape[1], prompts, rows.cpu(), logits)
+        start = sequences.shape[1] - rows.shape[1]
+        return Generation(sequences, start, rows.shape[1], prompts, rows.cpu(), logits)
     if kept:
         return kept._replace(prompts=prompts)
     if prompts is None:
@@ -83,7 +83,6 @@ def of_output(
             "this output is not of the latest call, or does not show what the model was given; "
             "pass generate's inputs after it"
         )
-    length = prompts.length_in(sequences)
     return Generation(sequences, length, sequences.shape[1] - length, prompts)
 
 

@@ -46,7 +46,7 @@ def of_generation(guide: Guide, output: Any, inputs: Inputs | None, prune: float
         longest = ballot.scorer.spellings.longest
         replay = Replay(history.model, generation, steps.clamp(min=0).tolist(), longest)
         with without_dropout(history.model):
-            heard = _kept(history, generation, ballot, field, steps) or ballot.hear(replay.first())
+            heard = _kept(history, generation, ballot, field, steps) or ballot.hear(replay.first)
             scored.append(_score(ballot, _without(heard, steps < 0), replay, prune))
     return scored
 
@@ -78,7 +78,7 @@ def of_forward_pass(
     generation = Generation(decoded, decoded.shape[1], 1, prompts)
     replay = Replay(model, generation, [0] * len(logits), ballot.scorer.spellings.longest)
     with without_dropout(model):
-        return _score(ballot, ballot.hear(replay.first() if last is None else last), replay, prune)
+        return _score(ballot, ballot.hear(replay.first if last is None else last), replay, prune)
 
 
 def _after_each_prompt(history: History, logits: Tensor, prompts: Prompts) -> Tensor | None:
@@ -130,7 +130,7 @@ def _score(ballot: Ballot, heard: Heard, replay: Replay, prune: float) -> Scored
     reading, scorer = heard.reading, ballot.scorer
     paths = follow_paths(scorer.spellings, reading.own, heard.path_starts, replay.extend, prune)
     if replay.was_extended:
-        _warn_if_changed(ballot, heard, replay.first())
+        _warn_if_changed(ballot, heard, replay.first)
     return scorer.score_reading(reading, paths.float())
 
 

@@ -23,6 +23,7 @@ class Replay:
         self._steps, self._longest_path = steps, longest_path
         self.was_extended = False
 
+    @functools.cached_property
     def first(self) -> Tensor:
         return self._run.first().logits
 
