@@ -127,7 +127,7 @@ class Classifier:
             Wording.choose(each, question, start, shown_examples, chat, multi_label)
             for each, start in given
         ]
-        max_length = loading.context_length(source.config, max_length)
+        max_length = loading.context_length(source, max_length)
         self.reader = Reader(
             source, tokenizer, self._words, wordings, is_default,
             multi_label, max_length, prune, backend,

@@ -1,12 +1,15 @@
-"""Refusing padding that would give another answer than each prompt gives alone."""
+"""Noticing a batch, or its padding, that would give another answer than each prompt gives alone."""
 
 import copy
+import warnings
 from typing import Any
 
 import numpy as np
 import torch
 
+from semkernel.errors import SemkernelWarning
 from semkernel.generation.prompts import SHOW_PADDING, Prompts, as_ids
+from semkernel.models.architecture import may_mix_regimes, rope_regime
 from semkernel.models.padding import Place, hides_padding
 
 
@@ -42,6 +45,14 @@ class PaddingRules:
                     f"the prompts are padded {'on the left' if place == 'left' else place}, which "
                     f"changes the answers of {type(self._model).__name__}; {advice}"
                 )
+        if mixes_regimes(self._model, prompts, 0):
+            warnings.warn(
+                "the longest prompt changes this model's rotary frequencies for the whole batch, "
+                "so the others may get another label than alone, though `label_probs` runs them "
+                "again; batch prompts past original_max_position_embeddings apart",
+                SemkernelWarning,
+                stacklevel=2,
+            )
 
     def check_what_no_pass_mends(self, prompts: Prompts) -> None:
         decoder_mask = prompts.tensors.get("decoder_attention_mask")
@@ -85,6 +96,15 @@ class PendingCheck:
             event.synchronize()
         self._rules.check(self._on_host)
         self._has_passed, self._copied = True, []
+
+
+def mixes_regimes(model: Any, prompts: Prompts | None, step: int) -> bool:
+    """Whether, so many tokens on, one row's length changes another's logits."""
+    if not (
+        prompts and prompts.is_causal and prompts.values is not None and may_mix_regimes(model)
+    ):
+        return False
+    return len({rope_regime(model, int(n) + step) for n in prompts.mask().sum(1)}) > 1
 
 
 def padded_rows(mask: np.ndarray) -> dict[Place, np.ndarray]:

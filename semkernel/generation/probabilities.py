@@ -15,10 +15,11 @@ from semkernel.generation.ballots import Ballot, Heard
 from semkernel.generation.guide import Guide
 from semkernel.generation.history import History
 from semkernel.generation.outputs import Generation
-from semkernel.generation.padding import padded_rows
+from semkernel.generation.padding import mixes_regimes, padded_rows
 from semkernel.generation.prompts import Inputs, Prompts
 from semkernel.generation.replay import Replay
-from semkernel.models.runs import without_dropout
+from semkernel.models.architecture import position_offset
+from semkernel.models.forward import without_dropout
 from semkernel.scoring.paths import follow_paths
 from semkernel.scoring.scorer import Reading, Scored
 
@@ -82,7 +83,9 @@ def of_forward_pass(
 
 
 def _after_each_prompt(history: History, logits: Tensor, prompts: Prompts) -> Tensor | None:
-    """None if padding has changed them, or if they are not among `logits`."""
+    """None if the batch has changed them, or if they are not among `logits`."""
+    if mixes_regimes(history.model, prompts, 0):
+        return None
     mask, with_positions = prompts.mask(), "position_ids" in prompts.tensors
     for place, rows in padded_rows(mask).items():
         if rows.any() and not history.padding.is_hidden(place, with_positions):
@@ -100,7 +103,7 @@ def _kept(
     """What each sequence's row held at its step. One without a step gets that of another."""
     if steps.max() < 0:
         return ballot.hear(torch.zeros(len(steps), ballot.scorer.spellings.vocab))
-    if generation.rows is None:
+    if generation.rows is None or _is_unlike_a_plain_pass(history.model, generation.prompts, steps):
         return None
     sequences = torch.arange(len(steps)).where(steps >= 0, steps.argmax())
     places = [(int(steps[i]), int(generation.rows[i, steps[i]])) for i in sequences]
@@ -114,6 +117,14 @@ def _kept(
         return None
     rows = [_map(lambda x, row=row: x[row], history.steps[i].heard[field]) for i, row in places]
     return _map(lambda *each: torch.stack(each), *rows)
+
+
+def _is_unlike_a_plain_pass(model: Any, prompts: Prompts | None, steps: Tensor) -> bool:
+    if prompts is None or not prompts.is_causal:
+        return False
+    if position_offset(model):  # `generate` counts positions from 0 even so
+        return True
+    return any(mixes_regimes(model, prompts, step) for step in steps[steps >= 0].unique().tolist())
 
 
 def _without(heard: Heard, is_missing: Tensor) -> Heard:

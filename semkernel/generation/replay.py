@@ -7,8 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from semkernel.generation.outputs import Generation
-from semkernel.models import runs
+from semkernel.models import routes
 from semkernel.models.output_head import input_device
+from semkernel.models.runs import Run
 from semkernel.scoring.paths import Request
 
 
@@ -32,7 +33,7 @@ class Replay:
         return self._run.extend(requests)
 
     @functools.cached_property
-    def _run(self) -> runs.Run:
+    def _run(self) -> Run:
         model, generation, prompts = self._model, self._generation, self._generation.prompts
         if prompts is None or prompts.values is None:
             raise ValueError(
@@ -53,11 +54,9 @@ class Replay:
 
         unpadded = [values[source][mask[source]].to(input_device(model)) for source in sources]
         if not prompts.is_causal:
-            name = "input_ids" if prompts.embeds is None else "inputs_embeds"
-            inputs = dict(zip((name, "attention_mask"), runs.pad_right(unpadded), strict=True))
-            return runs.EncoderDecoderRun(model, inputs, before)
+            return routes.start_run_after(model, before, unpadded)
         tails = [row[start:] for row in before]
         if prompts.embeds is not None:
-            return runs.PlainRun(model, tails, unpadded)
+            return routes.start_run_after(model, tails, unpadded)
         tokens = [prompt.tolist() + tail for prompt, tail in zip(unpadded, tails, strict=True)]
-        return runs.start_run(model, tokens, self._longest_path)
+        return routes.start_run(model, tokens, self._longest_path)

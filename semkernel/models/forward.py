@@ -1,8 +1,11 @@
 """What a model's `forward` takes and gives, and what its key-value cache holds."""
 
+import contextlib
 import inspect
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from semkernel._utils.private.torch import uncompiled
@@ -31,6 +34,39 @@ def call(model: Any, with_hidden: bool, **inputs: Any) -> Output:
     output = model(**inputs, output_hidden_states=True)
     layers = output.decoder_hidden_states if "decoder_input_ids" in inputs else output.hidden_states
     return Output(output.logits, layers[-1])
+
+
+@contextlib.contextmanager
+def without_dropout(model: Any) -> Iterator[None]:
+    training = [module for module in model.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def agree(logits: Tensor, expected: Tensor, model: Any) -> bool:
+    """Whether rows of logits `[..., V]` differ by no more than the model's rounding."""
+    dtypes = [model.dtype, logits.dtype]  # autocast shows in the logits
+    if logits.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32":
+        dtypes.append(torch.float16)  # which has as many digits
+    rounding = max(1e-4, *(4 * torch.finfo(dtype).eps for dtype in dtypes))
+    is_possible = expected.float().softmax(-1) > 0  # some models rule tokens out
+    found, expected = (x.float().where(is_possible, torch.nan) for x in (logits, expected))
+    if not found.isfinite().equal(is_possible):
+        return False
+    found, expected = ((x - x.nanmean(-1, keepdim=True)).nan_to_num() for x in (found, expected))
+    return bool(((found - expected).norm(dim=-1) <= rounding * expected.norm(dim=-1)).all())
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    signs = ("out of memory", "can't allocate memory")
+    return isinstance(error, (torch.OutOfMemoryError, MemoryError)) or any(
+        sign in str(error).lower() for sign in signs
+    )
 
 
 def accepts(model: Any, argument: str) -> bool:

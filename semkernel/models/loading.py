@@ -1,17 +1,26 @@
 """From a name, a folder or a loaded model to a source of evidence and a tokenizer."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 import transformers
+from safetensors import SafetensorError
 
 from semkernel._utils import extras
 from semkernel.models.local import LocalModel
+from semkernel.models.output_head import check_generates
 from semkernel.models.source import Source
 from semkernel.scoring.recipe import Recipe
 
 _DEFAULT_CONTEXT = 2048
+_AUTO_CLASSES = (
+    ("AutoModelForCausalLM", "MODEL_FOR_CAUSAL_LM_MAPPING"),
+    ("AutoModelForImageTextToText", "MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING"),
+    ("AutoModelForSeq2SeqLM", "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING"),
+)
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
@@ -56,8 +65,18 @@ def server_source(model: Any, connection: Connection, recipe: Recipe, trust: boo
         raise ValueError("a server gives only its top tokens, so k cannot be None")
     name = name_of(model) or ""
     client = Client(connection.url, connection.timeout, connection.concurrency or 8)
-    config, tokenizer = load_config(name, trust), tokenizer_for(name, None, trust)
-    return ServedModel(client, name, connection.served_name, config, tokenizer, recipe.k)
+    outline, tokenizer = outline_of(name, trust), tokenizer_for(name, None, trust)
+    return ServedModel(client, name, connection.served_name, outline, tokenizer, recipe.k)
+
+
+def outline_of(name: str, trust_remote_code: bool = False) -> Any:
+    """A served model without its weights."""
+    config = load_config(name, trust_remote_code)
+    if config.is_encoder_decoder:
+        raise ValueError(f"{name!r} is an encoder-decoder; a server needs a causal model")
+    check_generates(config.architectures or (), repr(name))
+    with torch.device("meta"):
+        return auto_class(config, name).from_config(config, trust_remote_code=trust_remote_code)
 
 
 def load_model(name: str, device: Any, dtype: Any, trust_remote_code: bool) -> Any:
@@ -68,18 +87,28 @@ def load_model(name: str, device: Any, dtype: Any, trust_remote_code: bool) -> A
     if dtype not in _DTYPES.values():
         raise ValueError(f"dtype must be one of {', '.join(_DTYPES)}, got {dtype!r}")
     config = load_config(name, trust_remote_code)
-    not_generative = ValueError(f"{name!r} is not a language model that generates text")
-    if any(each.endswith(("MaskedLM", "PreTraining")) for each in config.architectures or ()):
-        raise not_generative
-    kind: Any = transformers.AutoModelForCausalLM
-    if config.is_encoder_decoder:
-        kind = transformers.AutoModelForSeq2SeqLM
-    model, report = kind.from_pretrained(
-        name, dtype=dtype, trust_remote_code=trust_remote_code, output_loading_info=True
-    )
+    check_generates(config.architectures or (), repr(name))
+    kind = auto_class(config, name)
+    with _loading(f"the model {name!r}"):
+        model, report = kind.from_pretrained(
+            name, dtype=dtype, trust_remote_code=trust_remote_code, output_loading_info=True
+        )
     if report["missing_keys"]:
-        raise not_generative
+        raise ValueError(
+            f"{name!r} is not a language model that generates text: its checkpoint lacks "
+            f"{min(report['missing_keys'])}"
+        )
     return model.to(device).eval()
+
+
+def auto_class(config: Any, name: str) -> Any:
+    """The one that loads this kind of model. One that also takes images or sound is given text."""
+    for kind, known in _AUTO_CLASSES[-1:] if config.is_encoder_decoder else _AUTO_CLASSES:
+        if type(config) in getattr(transformers, known) or kind in getattr(config, "auto_map", ()):
+            return getattr(transformers, kind)
+    raise ValueError(
+        f"{name!r} is not a language model that generates text, but a {config.model_type} model"
+    )
 
 
 def load_config(name: str, trust_remote_code: bool) -> Any:
@@ -100,13 +129,23 @@ def tokenizer_for(name: str | None, given: Any, trust_remote_code: bool) -> Any:
     if not (given or name):
         raise ValueError("the model has no name to find its tokenizer by: pass tokenizer=")
     loader = transformers.AutoTokenizer
-    return loader.from_pretrained(given or name, trust_remote_code=trust_remote_code)
+    with _loading(f"the tokenizer of {given or name!r}"):
+        return loader.from_pretrained(given or name, trust_remote_code=trust_remote_code)
 
 
-def context_length(config: Any, wanted: int | None) -> int:
-    if stated := getattr(config.get_text_config(), "max_position_embeddings", None):
-        return min(stated, wanted or stated)
+def context_length(source: Source, wanted: int | None) -> int:
+    if source.context:
+        return min(source.context, wanted or source.context)
     return wanted or _DEFAULT_CONTEXT  # relative positions, as in T5, set no hard limit
+
+
+@contextlib.contextmanager
+def _loading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        cause = str(error).strip().partition("\n")[0][:300]
+        raise ValueError(f"cannot load {what}: {cause}") from error
 
 
 def _checked_device(device: Any) -> torch.device:

@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from semkernel.models import output_head, runs
+from semkernel.models import architecture, output_head, routes
+from semkernel.models.forward import is_out_of_memory, without_dropout
+from semkernel.models.packing import PrefixCache
 from semkernel.models.source import Batch
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.paths import NO_PATHS
@@ -24,9 +26,10 @@ class LocalModel:
         """`private`: nobody else holds the model, so what it computed once stays true."""
         self.model = model
         self.config, self.max_k = model.config, sys.maxsize
+        self.context = architecture.context(model)
         self.batch_size = batch_size or (16 if model.device.type == "cpu" else 64)
         self._keeps_prefixes = private
-        self._prefixes: dict[int, runs.PrefixCache] = defaultdict(runs.PrefixCache)
+        self._prefixes: dict[int, PrefixCache] = defaultdict(PrefixCache)
 
     def output_embeddings(self) -> Tensor:
         return output_head.output_embeddings(self.model)
@@ -48,7 +51,7 @@ class LocalModel:
         with_hidden: bool = False,
         template: int = 0,
     ) -> Iterator[Batch]:
-        prefix = self._prefixes[template] if self._keeps_prefixes else runs.PrefixCache()
+        prefix = self._prefixes[template] if self._keeps_prefixes else PrefixCache()
         # Longest first, so that a batch too large for memory shows at once.
         waiting = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))
         while waiting:
@@ -60,7 +63,7 @@ class LocalModel:
                 batch = [prompts[row] for row in rows]
                 found, hidden = self._run(batch, spellings, prune, prefix, with_hidden)
             except (RuntimeError, MemoryError) as error:
-                if len(rows) == 1 or not _is_out_of_memory(error):
+                if len(rows) == 1 or not is_out_of_memory(error):
                     raise
                 self.batch_size = max(1, self.batch_size // 2)
                 continue
@@ -73,17 +76,10 @@ class LocalModel:
         prompts: list[list[int]],
         spellings: Spellings,
         prune: float,
-        prefix: runs.PrefixCache,
+        prefix: PrefixCache,
         with_hidden: bool,
     ) -> tuple[Evidence, Tensor | None]:
-        with runs.without_dropout(self.model):
-            run = runs.start_run(self.model, prompts, spellings.longest, prefix, with_hidden)
+        with without_dropout(self.model):
+            run = routes.start_run(self.model, prompts, spellings.longest, prefix, with_hidden)
             logits, hidden = run.first()
             return Evidence.gather(spellings, logits, run.extend, prune), hidden
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    signs = ("out of memory", "can't allocate memory")
-    return isinstance(error, (torch.OutOfMemoryError, MemoryError)) or any(
-        sign in str(error).lower() for sign in signs
-    )

@@ -1,11 +1,14 @@
 """Reading a model's output embeddings, however its head is stored."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 _ROWS_AT_ONCE = 256
+_TASKS = ("Classification", "QuestionAnswering", "MultipleChoice", "RewardModel", "Retrieval")
+_NOT_GENERATIVE = (*_TASKS, "MaskedLM", "PreTraining")
 
 
 @torch.no_grad()
@@ -17,8 +20,20 @@ def output_embeddings(model: Any) -> Tensor:
             f"{type(model).__name__} has no language-model head; load it with "
             "AutoModelForCausalLM or AutoModelForSeq2SeqLM"
         )
+    # A masked language model's checkpoint may have been trained on as a decoder since it loaded.
+    saved_as = [each for each in model.config.architectures or () if each.endswith(_TASKS)]
+    check_generates([type(model).__name__, *saved_as], "the model")
     weight = head.weight.detach() if _is_plain_linear(head) else _measure(head, model)
     return weight.float() if weight.dtype == torch.float64 else weight
+
+
+def check_generates(architectures: Iterable[str], name: str) -> None:
+    """With tied embeddings such a checkpoint would load without a word, and answer nonsense."""
+    if found := [each for each in architectures if each.endswith(_NOT_GENERATIVE)]:
+        raise ValueError(
+            f"{name} is not a language model that generates text: it was saved as {found[0]}, "
+            "which has no language-model head for the next token"
+        )
 
 
 def input_device(model: Any) -> torch.device:

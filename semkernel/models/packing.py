@@ -6,7 +6,7 @@ Short prompts are packed end to end into the sequences of a batch, which leaves 
     pack 1:  | shared prefix | prompt 1 ..... | prompt 2 ..... | branches of 1 and 2
 
 Each token keeps the position that it has in its own prompt, and a mask lets it see only the
-prefix and its own ancestors.
+prefix and its own ancestors. A long prompt runs by itself, which needs no mask.
 """
 
 import math
@@ -20,11 +20,11 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
 from semkernel._utils.iteration import common_start
-from semkernel._utils.private.transformers import is_marked_recurrent, takes_any_mask
-from semkernel.models.forward import LayerCache, Output, accepts, call, layers_of, with_cache
+from semkernel.models.forward import LayerCache, Output, call, layers_of, with_cache
 from semkernel.models.output_head import input_device
 from semkernel.scoring.paths import Request
 
+LONGEST_MASKED = 1024  # tokens past the prefix; a mask grows with their square
 _EVERYONE = -1
 _PACK_TOKENS = 256  # longer packs would spend their savings on masked attention
 _WORTH_A_PASS = 16  # shared tokens, over the batch, that pay for computing them on their own
@@ -62,6 +62,8 @@ class BranchingRun:
         if (len(common) - shared) * (len(prompts) - 1) >= _WORTH_A_PASS:
             BranchingRun(model, [common], prefix)
             shared, layers = len(common), prefix.entry.layers
+        if len(prompts) == 1 and len(prompts[0]) - shared > LONGEST_MASKED:
+            shared = 0
         packs = _assign([length - shared for length in self._lengths])
         self._pack_of = {row: pack for pack, rows in enumerate(packs) for row in rows}
         self._cache = DynamicCache()
@@ -74,20 +76,20 @@ class BranchingRun:
         owners, positions, ids = padded.unbind(-1)
         # Who may see each cached token: a row's number plus one, 0 for padding, or _EVERYONE.
         self._owners = torch.nn.functional.pad(owners, (shared, 0), value=_EVERYONE)
-        earlier = torch.ones(owners.shape[1], self._owners.shape[1], dtype=torch.bool).tril(shared)
-        visible = self._seen_by(owners) & earlier
+        visible = None
+        if len(prompts) > 1 or shared:
+            visible = self._seen_by(owners).tril(shared)
         output = self._forward(ids, positions, visible, max(map(len, packs)), with_hidden)
         place = {row: i - len(rows) for rows in packs for i, row in enumerate(rows)}
         rows = range(len(prompts))
         self._first = output.at([self._pack_of[row] for row in rows], [place[row] for row in rows])
 
         # The first prompt stays in the cache, for the next batch to share its start.
-        pack, own = self._pack_of[0], self._seen_by(owners.new_ones(len(packs), 1))
-        kept = own[pack, 0].nonzero()[:, 0].tolist()
-        first = [
-            LayerCache(k[pack, None][:, :, kept], v[pack, None][:, :, kept])
-            for k, v in layers_of(self._cache)
-        ]
+        first = layers_of(self._cache)
+        if len(prompts) > 1:
+            pack, own = self._pack_of[0], self._seen_by(owners.new_ones(len(packs), 1))
+            kept = own[pack, 0].nonzero()[:, 0].tolist()
+            first = [LayerCache(*(x[pack, None][:, :, kept] for x in layer)) for layer in first]
         prefix.entry = Prefix(prompts[0], first)
 
     def first(self) -> Output:
@@ -123,12 +125,14 @@ class BranchingRun:
         self,
         ids: Tensor,
         positions: Tensor,
-        visible: Tensor,
+        visible: Tensor | None,
         n_logits: int,
         with_hidden: bool = False,
     ) -> Output:
-        dtype, unseen = self._model.dtype, ~visible.to(self._device)[:, None]
-        mask = torch.zeros_like(unseen, dtype=dtype).masked_fill_(unseen, torch.finfo(dtype).min)
+        mask, dtype = None, self._model.dtype
+        if visible is not None:
+            unseen, lowest = ~visible.to(self._device)[:, None], torch.finfo(dtype).min
+            mask = torch.zeros_like(unseen, dtype=dtype).masked_fill_(unseen, lowest)
         return call(
             self._model,
             with_hidden,
@@ -154,17 +158,3 @@ def _lay_out(rows: Sequence[int], prompts: Sequence[list[int]], shared: int) -> 
     places = [(row, at) for row in rows for at in range(shared, len(prompts[row]) - 1)]
     places += [(row, len(prompts[row]) - 1) for row in rows]
     return torch.tensor([(row + 1, at, prompts[row][at]) for row, at in places])
-
-
-def can_branch(model: Any, length: int) -> bool:
-    """Whether the model attends by mask and position ids alone: no recurrence, window or ALiBi."""
-    config = model.config.get_text_config()
-    kinds = set(getattr(config, "layer_types", None) or ())
-    return (
-        takes_any_mask(model)
-        and not is_marked_recurrent(model)
-        and kinds <= {"full_attention", "sliding_attention"}
-        and (getattr(config, "sliding_window", None) or length) >= length
-        and accepts(model, "position_ids")
-        and accepts(model, "logits_to_keep")
-    )

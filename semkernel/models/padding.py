@@ -5,9 +5,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from semkernel.models.forward import accepts
+from semkernel.models.architecture import attends_by_mask_alone, virtual_tokens
+from semkernel.models.forward import accepts, agree, without_dropout
 from semkernel.models.output_head import input_device
-from semkernel.models.runs import without_dropout
 
 Place = Literal["left", "inside"]
 _MASKS = {"left": [0] * 24 + [1] * 8, "inside": [1] * 6 + [0] * 24 + [1] * 2}
@@ -21,7 +21,8 @@ def hides_padding(model: Any, place: Place, with_positions: bool) -> bool:
     """
     is_causal = not model.config.is_encoder_decoder
     with_positions = with_positions and is_causal and accepts(model, "position_ids")
-    if with_positions and place == "left":
+    with_positions = with_positions and not virtual_tokens(model)  # PEFT would drop them
+    if with_positions and place == "left" and attends_by_mask_alone(model):
         return True
 
     def last_logits(ids: Tensor, mask: Tensor) -> Tensor:
@@ -30,8 +31,7 @@ def hides_padding(model: Any, place: Place, with_positions: bool) -> bool:
             inputs["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)
         if not is_causal:
             inputs["decoder_input_ids"] = ids[:, -1:]
-        logits = model(**inputs, use_cache=False).logits[0, -1].float()
-        return logits - logits.mean()
+        return model(**inputs, use_cache=False).logits[0, -1]
 
     mask = torch.tensor([_MASKS[place]], device=input_device(model))
     ids = mask.cumsum(1) * mask + 10  # any ordinary tokens
@@ -40,5 +40,4 @@ def hides_padding(model: Any, place: Place, with_positions: bool) -> bool:
             last_logits(ids, mask),
             last_logits(ids[mask > 0][None], mask[mask > 0][None]),
         )
-    rounding = max(1e-4, 4 * torch.finfo(model.dtype).eps)
-    return bool((padded - alone).norm() <= rounding * alone.norm())
+    return agree(padded, alone, model)

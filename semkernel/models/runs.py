@@ -3,7 +3,7 @@
 Logits are always the model's own output, so soft-capping and scaling are in them.
 """
 
-import contextlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -14,12 +14,12 @@ from transformers import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from semkernel._utils.iteration import chunks
+from semkernel.models.architecture import rope_regime
 from semkernel.models.forward import Output, accepts, call, layers_of, with_cache
 from semkernel.models.output_head import input_device
-from semkernel.models.packing import BranchingRun, PrefixCache, can_branch
 from semkernel.scoring.paths import Request
 
-_SMALLEST_PASS = 8  # continuations run as many at once as there are prompts, or this many
+_SMALLEST_PASS = 2048  # tokens. A pass of continuations holds as many as the prompts, or these.
 
 
 class Run(Protocol):
@@ -30,34 +30,75 @@ class Run(Protocol):
         """`[requests, V]`, after each request's prompt and tokens."""
 
 
-def start_run(
-    model: Any,
-    prompts: Sequence[list[int]],
-    longest_path: int,
-    prefix: PrefixCache | None = None,
-    with_hidden: bool = False,
-) -> Run:
-    if model.config.is_encoder_decoder:
-        device = input_device(model)
-        ids, mask = pad_right([torch.tensor(prompt, device=device) for prompt in prompts])
-        start = [[model.generation_config.decoder_start_token_id]] * len(ids)
-        inputs = {"input_ids": ids, "attention_mask": mask}
-        return EncoderDecoderRun(model, inputs, start, with_hidden)
-    if can_branch(model, max(map(len, prompts)) + longest_path):
-        return BranchingRun(model, prompts, prefix or PrefixCache(), with_hidden)
-    return PlainRun(model, prompts, with_hidden=with_hidden)
+class PlainRun:
+    """Works for any model, by computing each continuation from the start.
 
+    `leads` holds what comes before each prompt: an encoder's input, or a causal model's embeddings.
+    """
 
-@contextlib.contextmanager
-def without_dropout(model: Any) -> Iterator[None]:
-    training = [module for module in model.modules() if module.training]
-    for module in training:
-        module.training = False
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True
+    def __init__(
+        self,
+        model: Any,
+        prompts: Sequence[list[int]],
+        leads: Sequence[Tensor] = (),
+        with_hidden: bool = False,
+        batched: bool = False,
+    ) -> None:
+        self._model, self._prompts, self._leads = model, prompts, leads
+        self._with_hidden, self._batched = with_hidden, batched
+
+    def first(self) -> Output:
+        return self._answer(_after_each(self._prompts), self._with_hidden)
+
+    def extend(self, requests: Sequence[Request]) -> Tensor:
+        return self._answer(requests).logits
+
+    def _answer(self, requests: Sequence[Request], with_hidden: bool = False) -> Output:
+        passes = list(self._passes(requests))
+        parts = [self._forward([requests[i] for i in each], with_hidden) for each in passes]
+        return in_order(passes, parts)
+
+    def _passes(self, requests: Sequence[Request]) -> Iterator[list[int]]:
+        """The requests that go through the model together."""
+        lengths = [self._length(*request) for request in requests]
+        budget = max(len(self._prompts) * max(lengths), _SMALLEST_PASS) if self._batched else 0
+        by_regime = defaultdict(list)
+        for index, length in enumerate(lengths):
+            by_regime[rope_regime(self._model, length)].append(index)
+        for _, indices in sorted(by_regime.items()):
+            yield from chunks(indices, max(1, budget // max(lengths)))
+
+    def _length(self, row: int, tokens: Sequence[int]) -> int:
+        return len(self._prompts[row]) + len(tokens) + (len(self._leads[row]) if self._leads else 0)
+
+    def _forward(self, requests: Sequence[Request], with_hidden: bool) -> Output:
+        model, device = self._model, input_device(self._model)
+        rows = [
+            torch.tensor([*self._prompts[row], *tokens], dtype=torch.int64, device=device)
+            for row, tokens in requests
+        ]
+        leads = [self._leads[row] for row, _ in requests] if self._leads else []
+        inputs: dict[str, Any]
+        if model.config.is_encoder_decoder:
+            inputs = _inputs(leads) | {"decoder_input_ids": _pad_right(rows).rows}
+        else:
+            if leads:
+                embed = model.get_input_embeddings()
+                rows = [torch.cat([x, embed(ids)]) for x, ids in zip(leads, rows, strict=True)]
+            inputs = _inputs(rows)
+            # No token sees the padding after it, and masking that would take a dense mask.
+            inputs["attention_mask"].fill_(1)
+
+        # From the end, since an adapter may put tokens of its own in front.
+        lengths = torch.tensor([len(row) for row in rows])
+        kept = last = lengths - 1 - lengths.max()
+        if accepts(model, "logits_to_keep"):
+            positions, kept = last.unique(return_inverse=True)
+            inputs["logits_to_keep"] = positions.to(device) if len(positions) > 1 else 1
+            kept = kept - len(positions)
+        logits, hidden = call(model, with_hidden, use_cache=False, **inputs)
+        each = torch.arange(len(rows))
+        return Output(logits[each, kept], None if hidden is None else hidden[each, last])
 
 
 class EncoderDecoderRun:
@@ -66,23 +107,23 @@ class EncoderDecoderRun:
     def __init__(
         self,
         model: Any,
-        inputs: dict[str, Tensor],
         decoded: Sequence[list[int]],
+        leads: Sequence[Tensor],
         with_hidden: bool = False,
     ) -> None:
-        """`inputs` go to the encoder, and `decoded` is what the decoder has so far."""
+        """`leads` go to the encoder, and `decoded` is what the decoder has so far."""
+        inputs = _inputs(leads)
         self._model, self._mask, self._decoded = model, inputs["attention_mask"], decoded
         self._states = model.get_encoder()(**inputs).last_hidden_state
         self._cross = DynamicCache()
-        requests = [Request(row, ()) for row in range(len(decoded))]
-        self._first = self._forward(requests, self._cross, with_hidden)
+        self._first = self._forward(_after_each(decoded), self._cross, with_hidden)
 
     def first(self) -> Output:
         return self._first
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
-        parts = []
-        for part in chunks(requests, max(len(self._decoded), _SMALLEST_PASS)):
+        parts, (n_rows, length) = [], self._mask.shape
+        for part in chunks(requests, max(n_rows, min(8, _SMALLEST_PASS // length))):
             rows, cross = [request.row for request in part], DynamicCache()
             for index, layer in enumerate(layers_of(self._cross)):
                 cross.update(layer.keys[rows], layer.values[rows], index)
@@ -99,60 +140,48 @@ class EncoderDecoderRun:
             with_hidden,
             encoder_outputs=BaseModelOutput(last_hidden_state=self._states[rows]),
             attention_mask=self._mask[rows],
-            decoder_input_ids=pad_right(ids).rows.to(self._mask.device),
+            decoder_input_ids=_pad_right(ids).rows.to(self._mask.device),
             **with_cache(self._model, EncoderDecoderCache(DynamicCache(), cross)),
         )
         return output.at(range(len(ids)), [len(each) - 1 for each in ids])
 
 
-class PlainRun:
-    """Works for any causal model, by computing each continuation from the start.
+class SplitRun:
+    """A batch whose rows are divided among several runs."""
 
-    `vectors` holds, for each row, embeddings that precede its tokens.
-    """
-
-    def __init__(
-        self,
-        model: Any,
-        prompts: Sequence[list[int]],
-        vectors: Sequence[Tensor] | None = None,
-        with_hidden: bool = False,
-    ) -> None:
-        self._model, self._prompts, self._vectors = model, prompts, vectors
-        self._with_hidden = with_hidden
+    def __init__(self, groups: Sequence[list[int]], runs: Sequence[Run]) -> None:
+        self._groups, self._runs = groups, runs
 
     def first(self) -> Output:
-        requests = [Request(row, ()) for row in range(len(self._prompts))]
-        return self._forward(requests, self._with_hidden)
+        return in_order(self._groups, [run.first() for run in self._runs])
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
-        parts = chunks(requests, max(len(self._prompts), _SMALLEST_PASS))
-        return torch.cat([self._forward(part).logits for part in parts])
+        places, parts = [], []
+        for rows, run in zip(self._groups, self._runs, strict=True):
+            if own := [i for i, request in enumerate(requests) if request.row in rows]:
+                asked = [Request(rows.index(requests[i].row), requests[i].tokens) for i in own]
+                places.append(own)
+                parts.append(Output(run.extend(asked), None))
+        return in_order(places, parts).logits
 
-    def _forward(self, requests: Sequence[Request], with_hidden: bool = False) -> Output:
-        model, device = self._model, input_device(self._model)
-        rows = [
-            torch.tensor([*self._prompts[row], *tokens], dtype=torch.int64, device=device)
-            for row, tokens in requests
-        ]
-        vectors = [self._vectors[row] for row, _ in requests] if self._vectors else []
-        inputs: dict[str, Any] = {"use_cache": False}
-        # Padding on the right cannot change what comes before it, whatever the architecture.
-        if vectors:
-            embed = model.get_input_embeddings()
-            rows = [torch.cat([lead, embed(ids)]) for lead, ids in zip(vectors, rows, strict=True)]
-            inputs["inputs_embeds"], inputs["attention_mask"] = pad_right(rows)
-        else:
-            inputs["input_ids"], inputs["attention_mask"] = pad_right(rows)
 
-        last = torch.tensor([len(row) - 1 for row in rows])
-        kept = last
-        if accepts(model, "logits_to_keep"):
-            positions, kept = last.unique(return_inverse=True)
-            inputs["logits_to_keep"] = positions.to(device)
-        logits, hidden = call(model, with_hidden, **inputs)
-        each = torch.arange(len(rows))
-        return Output(logits[each, kept], None if hidden is None else hidden[each, last])
+def in_order(places: Sequence[list[int]], parts: Sequence[Output]) -> Output:
+    """Joins outputs whose rows belong at `places`."""
+    if len(parts) == 1:
+        return parts[0]
+    back = torch.tensor([place for each in places for place in each]).argsort()
+    hidden = [part.hidden for part in parts if part.hidden is not None]
+    logits = torch.cat([part.logits for part in parts])
+    return Output(logits[back], torch.cat(hidden)[back] if hidden else None)
+
+
+def _after_each(prompts: Sequence[list[int]]) -> list[Request]:
+    return [Request(row, ()) for row in range(len(prompts))]
+
+
+def _inputs(rows: Sequence[Tensor]) -> dict[str, Tensor]:
+    padded, mask = _pad_right(rows)
+    return {"inputs_embeds" if padded.dim() == 3 else "input_ids": padded, "attention_mask": mask}
 
 
 class _Padded(NamedTuple):
@@ -160,6 +189,6 @@ class _Padded(NamedTuple):
     mask: Tensor
 
 
-def pad_right(rows: Sequence[Tensor]) -> _Padded:
+def _pad_right(rows: Sequence[Tensor]) -> _Padded:
     ones = [torch.ones(len(row), dtype=torch.int64, device=row.device) for row in rows]
     return _Padded(pad_sequence(list(rows), batch_first=True), pad_sequence(ones, batch_first=True))

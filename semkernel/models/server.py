@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from semkernel.errors import SemkernelWarning, ServerError
+from semkernel.models import architecture
 from semkernel.models.checkpoint import read_output_embeddings
 from semkernel.models.client import Client
 from semkernel.models.source import Batch
@@ -49,18 +50,17 @@ class ServedModel:
         client: Client,
         name: str,
         served_name: str | None,
-        config: Any,
+        outline: Any,
         tokenizer: Any,
         k: int,
     ) -> None:
-        if config.is_encoder_decoder:
-            raise ValueError(f"{name!r} is an encoder-decoder; a server needs a causal model")
-        self.config, self._client, self._name = config, client, name
+        self.context = architecture.context(outline)
+        self.config, self._client, self._name = outline.config, client, name
         self._tokenizer, self.max_k, self._has_warned = tokenizer, k, False
         self.batch_size = client.concurrency
         listed = self._listed_model(served_name)
         self._served_name = listed["id"]
-        self._embeddings = read_output_embeddings(name, config)
+        self._embeddings = read_output_embeddings(name, outline)
         self._check_identity(listed, named_by_user=served_name is not None)
 
     def output_embeddings(self) -> Tensor:

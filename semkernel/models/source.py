@@ -19,6 +19,7 @@ class Source(Protocol):
     """A model, here or elsewhere."""
 
     config: Any
+    context: int | None  # the most tokens in a sequence, if there is a limit
     batch_size: int
     max_k: int  # how many of the top tokens it reveals
     reveals_hidden: bool

@@ -2,7 +2,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig, MambaConfig
 
-from semkernel.models import runs
+from semkernel.models import packing, routes
 from semkernel.scoring.paths import Request
 from tests.models.test_output_head import TINY
 
@@ -20,7 +20,7 @@ def test_batches_and_branches_match_single_whole_passes(kind):
     }[kind]
     model, prefix, shared = (
         AutoModelForCausalLM.from_config(config).eval(),
-        runs.PrefixCache(),
+        packing.PrefixCache(),
         [9] * 20,
     )
 
@@ -32,9 +32,9 @@ def test_batches_and_branches_match_single_whole_passes(kind):
         [[*shared[:7], 6], shared],
         [[3], [4, 5]],
     ):
-        run = runs.start_run(model, prompts, 2, prefix, with_hidden=True)
+        run = routes.start_run(model, prompts, 2, prefix, with_hidden=True)
         assert (
-            isinstance(run, runs.BranchingRun) == (kind in ("llama", "gpt2"))
+            isinstance(run, packing.BranchingRun) == (kind in ("llama", "gpt2"))
             or len(prompts[0]) == 1
         )
         logits, hidden = run.first()
@@ -55,7 +55,7 @@ def test_packs_may_be_longer_than_the_context(attention):
     config = GPT2Config(vocab_size=99, n_embd=32, n_layer=2, n_head=2, n_positions=64)
     model = AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
     prompts = [[9] * 5 + torch.randint(99, (n,)).tolist() for n in range(1, 57, 2)]
-    run = runs.start_run(model, prompts, 2)
+    run = routes.start_run(model, prompts, 2)
     for tokens in [(), (7,), (7, 3)]:
         rows = range(0, len(prompts), max(len(tokens), 1))
         found = run.extend([Request(row, tokens) for row in rows]) if tokens else run.first().logits

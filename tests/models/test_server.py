@@ -11,12 +11,15 @@ import numpy as np
 import pytest
 import torch
 import urllib3
+from transformers import AutoConfig
 
 import semkernel as sk
 from semkernel.models import checkpoint, client, loading
 from tests.cli.conftest import cli  # noqa: F401
 from tests.conftest import GPT2, SMOL, load_model
 from tests.models.conftest import KEY
+from tests.models.families import CONFIGS
+from tests.models.test_output_head import TINY
 from tests.samples import ANSWERS, LABELS, TEXTS, answered_file, read_csv
 
 pytestmark = [pytest.mark.hub, pytest.mark.xdist_group("llama")]
@@ -184,12 +187,12 @@ def test_resume_after_the_server_fails(proxy, cli):  # noqa: F811
     assert [row["text"] for row in read_csv(Path("out.csv")) if row["prediction"]] == TEXTS
 
 
-def test_the_head_is_read_from_a_sharded_checkpoint(tmp_path):
-    from transformers import Qwen3Config, Qwen3ForCausalLM
-
-    config = Qwen3Config(vocab_size=99, hidden_size=8, intermediate_size=8, num_hidden_layers=1)
-    model = Qwen3ForCausalLM(config)
-    model.save_pretrained(tmp_path, max_shard_size="4KB")
-    assert torch.equal(
-        checkpoint.read_output_embeddings(str(tmp_path), config), model.lm_head.weight
-    )
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("kind", ["qwen3", "mamba", "gpt_neox", "gpt2", "bloom", "mistral3"])
+def test_the_head_is_read_from_a_sharded_checkpoint(tmp_path, kind, tied):
+    sizes = CONFIGS.get(kind, TINY | {"vocab_size": 400})
+    config = AutoConfig.for_model(kind, **sizes, tie_word_embeddings=tied)
+    model = loading.auto_class(config, kind).from_config(config)
+    model.save_pretrained(tmp_path, max_shard_size="40KB")
+    found = checkpoint.read_output_embeddings(str(tmp_path), loading.outline_of(str(tmp_path)))
+    assert torch.equal(found, model.get_output_embeddings().weight)

@@ -62,7 +62,9 @@ class BruteForce:
         """Before each of `tokens`, and after the last."""
         model = self.model
         if model.config.is_encoder_decoder:
-            decoded = [model.config.decoder_start_token_id, *generated, *tokens]
+            config = model.generation_config
+            start = config.decoder_start_token_id
+            decoded = [config.bos_token_id if start is None else start, *generated, *tokens]
             inputs, options = {"input_ids": prompt, "decoder_input_ids": decoded}, {}
         else:
             inputs = {"input_ids": [*prompt, *generated, *tokens]}

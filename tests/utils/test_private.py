@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, RecurrentGemmaConfig, Trainer
 
 from semkernel._utils.private import torch as private_torch
 from semkernel._utils.private import transformers as private_transformers
-from semkernel.models.packing import can_branch
+from semkernel.models.architecture import packable_length
 from tests.conftest import ROOT
 from tests.models.test_output_head import TINY, tiny_llama
 
@@ -70,7 +70,7 @@ def test_attention_and_recurrence_are_recognised():
     assert not private_transformers.takes_any_mask(model)
 
     config = RecurrentGemmaConfig(vocab_size=99, lru_width=32, **TINY | {"num_hidden_layers": 3})
-    assert not can_branch(AutoModelForCausalLM.from_config(config), length=8)
+    assert not packable_length(AutoModelForCausalLM.from_config(config))
 
 
 def test_a_missing_file_is_none():

@@ -1,0 +1,110 @@
+"""Choosing how to run a model: by the fastest route that gives what plain passes give.
+
+A route other than one plain pass for each sequence is taken only once it has matched those on a few
+short prompts. Short prompts cannot show a window or a change of frequencies, so `architecture`
+reads these from the config.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from semkernel._utils.iteration import common_start
+from semkernel._utils.private.torch import uncompiled
+from semkernel.models.architecture import decoder_start, packable_length
+from semkernel.models.forward import agree, is_out_of_memory, without_dropout
+from semkernel.models.output_head import input_device
+from semkernel.models.packing import LONGEST_MASKED, BranchingRun, PrefixCache
+from semkernel.models.runs import EncoderDecoderRun, PlainRun, Run, SplitRun
+from semkernel.scoring.paths import Request
+
+Route = Literal["packed", "batched", "encoded once"]
+
+# Any ordinary tokens, of two lengths and with a shared start.
+_START = [(7 * i) % 23 + 10 for i in range(16)]
+_PROMPTS = [[*_START, 41, 37, 45, 34, 48, 39], [*_START, 35, 46]]
+_REQUESTS = [Request(0, (43,)), Request(1, (38,))]
+_VERDICTS: weakref.WeakKeyDictionary[Any, dict[Any, bool]] = weakref.WeakKeyDictionary()
+
+
+def start_run(
+    model: Any,
+    prompts: Sequence[list[int]],
+    longest_path: int,
+    prefix: PrefixCache | None = None,
+    with_hidden: bool = False,
+) -> Run:
+    if model.config.is_encoder_decoder:
+        return start_run_after(model, *_for_a_decoder(model, prompts), with_hidden)
+    packable, shared = packable_length(model) - longest_path, len(common_start(prompts))
+    if min(map(len, prompts)) > packable or not is_proven(model, "packed"):
+        return start_run_after(model, prompts, (), with_hidden)
+
+    plain, packed, alone = [], [], []
+    for row, prompt in enumerate(prompts):
+        if len(prompt) > packable:
+            plain.append(row)
+        elif len(prompt) - shared > LONGEST_MASKED:
+            alone.append([row])
+        else:
+            packed.append(row)
+    groups, prefix = [rows for rows in (*alone, packed) if rows], prefix or PrefixCache()
+    runs: list[Run] = [
+        BranchingRun(model, [prompts[row] for row in rows], prefix, with_hidden) for rows in groups
+    ]
+    if plain:
+        groups.append(plain)
+        runs.append(start_run_after(model, [prompts[row] for row in plain], (), with_hidden))
+    return runs[0] if len(runs) == 1 else SplitRun(groups, runs)
+
+
+def start_run_after(
+    model: Any, prompts: Sequence[list[int]], leads: Sequence[Tensor], with_hidden: bool = False
+) -> Run:
+    """For prompts that follow an encoder's input or a causal model's embeddings, if any."""
+    if model.config.is_encoder_decoder and is_proven(model, "encoded once"):
+        return EncoderDecoderRun(model, prompts, leads, with_hidden)
+    return PlainRun(model, prompts, leads, with_hidden, batched=is_proven(model, "batched"))
+
+
+def is_proven(model: Any, route: Route) -> bool:
+    verdicts, key = _VERDICTS.setdefault(model, {}), (route, model.dtype, model.device)
+    if key not in verdicts:
+        verdicts[key] = _matches_plain_passes(uncompiled(model), route)
+    return verdicts[key]
+
+
+@torch.no_grad()
+def _matches_plain_passes(model: Any, route: Route) -> bool:
+    prompts, leads = _PROMPTS, list[Tensor]()
+    if model.config.is_encoder_decoder:
+        prompts, leads = _for_a_decoder(model, prompts)
+    elif route == "packed" and (excess := len(prompts[0]) + 1 - packable_length(model)) > 0:
+        prompts = [prompt[int(excess) :] or [10] for prompt in prompts]
+    starts: dict[Route, Callable[[], Run]] = {
+        "packed": lambda: BranchingRun(model, prompts, PrefixCache()),
+        "batched": lambda: PlainRun(model, prompts, leads, batched=True),
+        "encoded once": lambda: EncoderDecoderRun(model, prompts, leads),
+    }
+
+    def answers(run: Run) -> Tensor:
+        return torch.cat([run.first().logits, run.extend(_REQUESTS)])
+
+    with without_dropout(model):
+        expected = answers(PlainRun(model, prompts, leads))
+        try:
+            return agree(answers(starts[route]()), expected, model)
+        except Exception as error:  # a model may reject a mask or a cache in any way
+            if is_out_of_memory(error):
+                raise
+            return False
+
+
+def _for_a_decoder(
+    model: Any, prompts: Sequence[list[int]]
+) -> tuple[list[list[int]], list[Tensor]]:
+    leads = [torch.tensor(prompt, device=input_device(model)) for prompt in prompts]
+    return [[decoder_start(model)]] * len(prompts), leads

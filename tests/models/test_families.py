@@ -1,0 +1,133 @@
+"""The classifier and the processor against one plain pass for each prompt and spelling."""
+
+import functools
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import semkernel as sk
+from semkernel.models import routes
+from tests.generation import tiny
+from tests.models.families import ADAPTERS, CONFIGS, SWITCH, config_of, model_of
+from tests.scoring.brute_force import BruteForce
+
+pytestmark = pytest.mark.filterwarnings("ignore:the model put only", "ignore:Position ids are not")
+LEAD = "the anger of fear, " * 3
+TEXTS = ["what joy", "I lost my card and found it " * 9 + "So.", "I lost my card and found it"]
+LABELS = ("joy", "card", "card lost")
+PACKED = {"qwen3", "gpt2", "phi3", "mistral", "gpt_oss", "gemma3", "mistral3", "LoraConfig"}
+
+
+def classifier(model, **options):
+    options = {"template": LEAD + "{text}", "answer_start": "", "method": "constrained"} | options
+    return sk.Classifier(model, LABELS, tokenizer=tiny.tokenizer(), prune=0, **options)
+
+
+@functools.cache
+def expected(family):
+    oracle = BruteForce(model_of(family), tiny.tokenizer(), LABELS)
+    return torch.stack([oracle.probs(tiny.tokenizer().encode(LEAD + text)) for text in TEXTS])
+
+
+def assert_plain(found, family, rows=slice(None)):
+    np.testing.assert_allclose(found, expected(family)[rows], rtol=2e-4, atol=0)
+
+
+def test_one_text_is_past_the_switch():
+    lengths = [len(tiny.tokenizer().encode(LEAD + text)) for text in TEXTS]
+    assert lengths[0] < lengths[2] < SWITCH - 12 < SWITCH < lengths[1]
+
+
+@pytest.mark.parametrize("family", [*CONFIGS, *ADAPTERS])
+def test_classifier_whatever_the_neighbours_and_earlier_calls(family, tmp_path):
+    model = model_of(family)
+    if family in CONFIGS:  # by folder, which also keeps prefixes from call to call
+        model.save_pretrained(tmp_path)
+        model = tmp_path
+    clf = classifier(model)
+    for rows in [0, 1, 2], [1], [2, 0], [0]:
+        assert_plain(clf.predict_proba([TEXTS[row] for row in rows]), family, rows)
+    if family in PACKED:
+        assert routes.is_proven(clf.reader.source.model, "packed")
+
+
+@pytest.mark.filterwarnings("ignore:the longest prompt changes")
+@pytest.mark.parametrize("family", [*CONFIGS, *ADAPTERS])
+def test_processor(family):
+    model, tokenizer = model_of(family), tiny.tokenizer()
+    processor = sk.SemanticLogitsProcessor.from_model(
+        model, tokenizer, LABELS, method="constrained", prune=0
+    )
+    side = "right" if model.config.is_encoder_decoder else "left"
+
+    def probs(texts):
+        prompts = [LEAD + text for text in texts]
+        inputs = tokenizer(prompts, padding=True, padding_side=side, return_tensors="pt")
+        out = model.generate(**inputs, logits_processor=[processor], max_new_tokens=4)
+        return processor.label_probs(out, inputs)
+
+    if "Tuning" in family:  # PEFT drops the position ids, so padding moves GPT-2's tokens
+        with pytest.raises(ValueError, match="batch prompts of one length"):
+            probs(TEXTS)
+        assert_plain(torch.cat([probs([text]) for text in TEXTS]), family)
+    else:
+        assert_plain(probs(TEXTS), family)
+
+
+def test_the_processor_warns_of_a_batch_that_changes_the_frequencies():
+    model, tokenizer = model_of("phi3"), tiny.tokenizer()
+    processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, LABELS)
+    inputs = tokenizer(TEXTS, padding=True, return_tensors="pt")
+    with pytest.warns(sk.SemkernelWarning, match="rotary frequencies"):
+        processor.label_probs(
+            model.generate(**inputs, logits_processor=[processor], max_new_tokens=4), inputs
+        )
+
+
+@pytest.mark.parametrize("ignored", ["position_ids", "attention_mask"])
+def test_a_model_that_drops_an_input_unannounced_is_not_packed(ignored):
+    model = model_of.__wrapped__("gpt2")
+    model.register_forward_pre_hook(
+        lambda _, args, kwargs: (args, kwargs | {ignored: None}), with_kwargs=True
+    )
+    assert_plain(classifier(model).predict_proba(TEXTS), "gpt2")
+    assert not routes.is_proven(model, "packed")
+
+
+class LargestTensor(TorchDispatchMode):
+    size = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor):
+            self.size = max(self.size, result.untyped_storage().nbytes())
+        return result
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gpt2"])
+def test_memory_grows_linearly_with_a_text(family):
+    config = config_of(family, max_position_embeddings=8000)
+    clf, sizes = classifier(transformers.AutoModelForCausalLM.from_config(config)), []
+    for n in 1000, 2000:
+        with LargestTensor() as largest:
+            clf.predict_proba(["what joy " * (n // 2) + "So.", "what joy"])
+        sizes.append(largest.size)
+    assert sizes[1] < 2.2 * sizes[0]
+
+
+def test_a_text_is_cut_to_what_an_offset_and_virtual_tokens_leave():
+    for family in "roberta", "PromptTuningConfig":
+        result = classifier(model_of(family)).classify(["what joy " * 1000])
+        assert result.truncated[0]
+        assert np.isfinite(result.probs).all()
+
+
+def test_a_checkpoint_with_another_head_is_refused(tmp_path):
+    model = transformers.BartForSequenceClassification(config_of("bart"))
+    model.save_pretrained(tmp_path)
+    for given in tmp_path, model, transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path):
+        with pytest.raises(ValueError, match="no language-model head"):
+            classifier(given)
