@@ -14,6 +14,7 @@ from transformers.trainer_callback import PrinterCallback
 
 from semkernel._utils.arrays import Floats
 from semkernel.calibration import Temperature
+from semkernel.models import architecture
 from semkernel.training.loss import CalibrationLoss
 from semkernel.training.trainer import CalibratedTrainer
 
@@ -76,8 +77,9 @@ class FineTuning:
         )
         if self.tokenizer.pad_token is None:
             self.tokenizer.pad_token = self.tokenizer.eos_token
-        self.model.config.pad_token_id = self.tokenizer.pad_token_id
-        context = getattr(self.model.config, "max_position_embeddings", schedule.max_length)
+        for config in (self.model.config, self.model.config.get_text_config()):
+            config.pad_token_id = self.tokenizer.pad_token_id
+        context = architecture.context(self.model) or schedule.max_length
         # Saved with the tokenizer, so that a pipeline cuts texts where training did.
         self.tokenizer.model_max_length = min(
             schedule.max_length, self.tokenizer.model_max_length, context

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from semkernel._utils.arrays import checked_count, checked_pair
+from semkernel._utils.tensors import widest_float
 from semkernel.calibration import curves
 from semkernel.calibration.per_class import scores_and_outcomes
 
@@ -16,6 +17,7 @@ Method = Literal["platt_binning", "platt_binning_top", "poscal"]
 METHODS = ("platt_binning", "platt_binning_top", "poscal")
 IGNORE_INDEX = -100
 _CLAMP = 1e-6
+_CPU = torch.device("cpu")
 
 
 class CalibrationLoss(torch.nn.Module):
@@ -178,15 +180,17 @@ class CalibrationLoss(torch.nn.Module):
             raise ValueError(
                 f"refreshed on {len(self._curves['values'])} classes, got {scores.shape[1]}"
             )
-        if self._curves["values"].device != scores.device:
-            self._curves = {name: each.to(scores.device) for name, each in self._curves.items()}
-        fitted, columns = self._curves, scores.T.double().contiguous()
+        # The bins' edges need float64, which Apple's MPS lacks.
+        device = scores.device if widest_float(scores.device) == torch.float64 else _CPU
+        if self._curves["values"].device != device:
+            self._curves = {name: each.to(device) for name, each in self._curves.items()}
+        fitted, columns = self._curves, scores.T.to(device).double().contiguous()
         if "slope" in fitted:
             columns = (
                 fitted["slope"] * columns.logit(curves.EPSILON) + fitted["intercept"]
             ).sigmoid()
         bins = torch.searchsorted(fitted["edges"], columns, right=True)
-        return fitted["values"].gather(1, bins).T.to(scores.dtype)
+        return fitted["values"].gather(1, bins).T.to(scores.dtype).to(scores.device)
 
     def refresh(self, logits: Tensor, labels: Tensor) -> None:
         """Refit the targets.
