@@ -78,14 +78,14 @@ class PlainRun:
             for row, tokens in requests
         ]
         leads = [self._leads[row] for row, _ in requests] if self._leads else []
-        inputs: dict[str, Any]
+        inputs: dict[str, Any] = {}
         if model.config.is_encoder_decoder:
-            inputs = _inputs(leads) | {"decoder_input_ids": _pad_right(rows).rows}
+            inputs |= _inputs(leads) | {"decoder_input_ids": _pad_right(rows).rows}
         else:
             if leads:
                 embed = model.get_input_embeddings()
                 rows = [torch.cat([x, embed(ids)]) for x, ids in zip(leads, rows, strict=True)]
-            inputs = _inputs(rows)
+            inputs |= _inputs(rows)
             # No token sees the padding after it, and masking that would take a dense mask.
             inputs["attention_mask"].fill_(1)
 
