@@ -21,7 +21,7 @@ from semkernel.cli.options import ClassifierOptions, File, FileOptions, Overwrit
 from semkernel.cli.setup import Setup, check_output
 from semkernel.files import journal, writing
 from semkernel.files.formats import format_of
-from semkernel.files.table import Table, as_text
+from semkernel.files.table import Table, listed
 
 
 class Paths(NamedTuple):
@@ -31,7 +31,7 @@ class Paths(NamedTuple):
 
 class Job(NamedTuple):
     table: Table
-    text_index: int
+    text_columns: list[int]
     added: dict[str, type]
     format: str
     output: Path | None
@@ -84,7 +84,7 @@ def classify(
             table = stack.enter_context(open_table(source, reading.for_reading()))
             added = result_columns(setup.names, table.columns)
             format = writing.output_format(target, output_format, table, len(added))
-            jobs.append(Job(table, table.text_index(reading.text_column), added, format, target))
+            jobs.append(Job(table, table.text_columns(reading.text_column), added, format, target))
         if show_prompt:
             text = next(filter(str.strip, _texts(jobs)), "")
             terminal.show_prompts(setup.load().prompts(text))
@@ -95,9 +95,8 @@ def classify(
                 jobs[0], labeller, summary, as_table=sys.stdout.isatty() and not output_format
             )
         else:
-            run = (
-                setup.settings() | dataclasses.asdict(reading) | {"version": semkernel.__version__}
-            )
+            run = setup.settings() | dataclasses.asdict(reading.as_recorded())
+            run["version"] = semkernel.__version__
             _to_files(jobs, labeller, summary, run, resume, overwrite)
     summary.report(output)
 
@@ -109,19 +108,30 @@ def _pairs(file: Path, output: Path | None, output_format: str | None) -> Iterat
         return
     if output is None or format_of(output) or output.resolve().is_relative_to(file.resolve()):
         raise ValueError(f"{file} is a folder, so -o must name another folder, outside it")
-    names = sorted(p.relative_to(file) for p in file.rglob("*") if p.is_file() and format_of(p))
-    names = [n for n in names if not any(part.startswith((".", "_", "~$")) for part in n.parts)]
-    if not names:
-        raise ValueError(f"{file} holds no tables")
-    for name in names:
+    # `rglob` does not enter a link to a folder, so that is among what is left out.
+    found = sorted(p.relative_to(file) for p in file.rglob("*") if p.is_symlink() or not p.is_dir())
+    sources: dict[Path, Path] = {}
+    others = []
+    for name in found:
+        is_private = any(part.startswith((".", "_", "~$")) for part in name.parts)
+        if is_private or not (format_of(name) and (file / name).is_file()):
+            others.append(str(name))
+            continue
         extension = output_format or ("csv" if format_of(name) == "txt" else format_of(name))
         target = output / (name if extension == format_of(name) else f"{name}.{extension}")
+        if (first := sources.setdefault(target, name)) != name:
+            raise ValueError(f"{first} and {name} would both be written to {target}; rename one")
+    if not sources:
+        raise ValueError(f"{file} holds no tables" + f", only {listed(others)}" * bool(others))
+    if others:
+        terminal.say(f"Reading {file}: leaving out {listed(others)}")
+    for target, name in sources.items():
         target.parent.mkdir(parents=True, exist_ok=True)
         yield Paths(file / name, target)
 
 
 def _texts(jobs: list[Job]) -> Iterator[str]:
-    return chain.from_iterable(job.table.column(job.text_index) for job in jobs)
+    return chain.from_iterable(job.table.texts(job.text_columns) for job in jobs)
 
 
 def _to_files(
@@ -181,7 +191,7 @@ def _show(job: Job, records: Iterator[Record], names: list[str]) -> None:
 
     def line(cells: list[Any]) -> list[str]:
         result = Cells.of(cells[len(job.table.columns) :])
-        text = " ".join(as_text(cells[job.text_index]).split())
+        text = " ".join(job.table.text(cells, job.text_columns).split())
         start = [
             text[:300] + "…" * (len(text) > 300),
             " ".join(filter(None, [result.prediction, result.note and f"({result.note})"])),

@@ -44,7 +44,7 @@ def fit(
                 answers = [setup.names[index] for index in answered.indices(setup.names)]
         else:
             setup = Setup(options)
-            texts = list(filter(str.strip, table.column(table.text_index(reading.text_column))))
+            texts = list(filter(str.strip, table.texts(table.text_columns(reading.text_column))))
     check_output(output, [file, *setup.files], overwrite)
 
     from semkernel.classifier import fitting

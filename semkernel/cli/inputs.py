@@ -1,27 +1,39 @@
-"""Opening a command's files. An encoding other than UTF-8 may be a wrong guess, so it is said."""
+"""Opening a command's files. What was chosen in reading one may be wrong, so it is said."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from semkernel.cli import terminal
 from semkernel.files import decoding, formats
-from semkernel.files.table import ReadOptions, Table
+from semkernel.files.table import ReadOptions, Table, chosen
 
 
 @contextlib.contextmanager
 def open_table(path: Path, options: ReadOptions) -> Iterator[Table]:
     with formats.open_table(path, options) as table:
-        _say_encoding(table.name, table.encoding)
+        _say(table.name, table.encoding, [*table.notes, *_text_source(table, options)])
         yield table
 
 
 def read_lines(path: Path) -> list[str]:
     encoding = decoding.choose_encoding(path, None)
-    _say_encoding(str(path), encoding)
+    _say(str(path), encoding)
     return list(decoding.lines(path, encoding))
 
 
-def _say_encoding(name: str, encoding: str | None) -> None:
-    if encoding not in (None, decoding.UTF_8):
-        terminal.say(f"Reading {name} as {encoding}")
+def _text_source(table: Table, options: ReadOptions) -> list[str]:
+    if table.format == "txt":
+        return ["each line is a text"]
+    try:
+        columns = table.text_columns(options.text_column)
+    except ValueError:  # the command says so, if it needs texts
+        return []
+    others = [name for at, name in enumerate(table.columns) if at not in columns]
+    return [f"texts from {chosen([table.columns[at] for at in columns], others)}"]
+
+
+def _say(name: str, encoding: str | None, notes: Sequence[str] = ()) -> None:
+    how = "" if encoding in (None, decoding.UTF_8) else f" as {encoding}"
+    if how or notes:
+        terminal.say(f"Reading {name}{how}" + f": {'; '.join(notes)}" * bool(notes))

@@ -38,7 +38,9 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existin
 
 @dataclass
 class FileOptions:
-    text_column: Annotated[str | None, _file("Its name or number; by default 'text'.")] = None
+    text_column: Annotated[
+        list[str] | None, _file("Its name or number; by default 'text'. Repeat it to use several.")
+    ] = None
     format: Annotated[str | None, _file("csv, tsv, jsonl, json, parquet, xlsx or txt.")] = None
     encoding: Annotated[str | None, _file("Unless it is UTF-8, -16, -32 or Windows-1252.")] = None
     delimiter: Annotated[str | None, _file("One character, or 'tab'.")] = None
@@ -47,6 +49,11 @@ class FileOptions:
 
     def for_reading(self) -> ReadOptions:
         return ReadOptions(**dataclasses.asdict(self))
+
+    def as_recorded(self) -> "FileOptions":
+        """For --resume. Unfinished runs have a lone text column on record as a string."""
+        names: Any = self.text_column
+        return dataclasses.replace(self, text_column=names[0] if len(names or ()) == 1 else names)
 
 
 @dataclass

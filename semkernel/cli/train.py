@@ -77,7 +77,7 @@ def train(
         names = answered.labels()
         y = answered.indices(names)
         test_table = test and stack.enter_context(open_table(test, reading.for_reading()))
-        test_column = test_table.text_index(reading.text_column) if test_table else 0
+        test_column = test_table.text_columns(reading.text_column) if test_table else []
 
         from semkernel.models.loading import load_config
         from semkernel.training import finetuning
@@ -94,7 +94,7 @@ def train(
         if loss.weight and epochs <= 1 and refresh_every is None:
             terminal.say("warning: the loss acts only after the first epoch; set --refresh-every")
         schedule = finetuning.Schedule(epochs, batch_size, learning_rate, max_length, seed)
-        settings = model, calibration, options, schedule, reading, label_column
+        settings = model, calibration, options, schedule, reading.as_recorded(), label_column
         run = json.dumps([digest_of_file(table.path), repr(settings)])
         split = finetuning.Split(answered.texts, [], y, [])
         if calibration == "temperature":
@@ -166,14 +166,14 @@ def _reporting_to(advance: Callable[[float], Any], n_rows: int) -> Any:
 
 
 def _write_predictions(
-    tuning: "FineTuning", names: list[str], table: Table, column: int, path: Path
+    tuning: "FineTuning", names: list[str], table: Table, columns: list[int], path: Path
 ) -> None:
     import numpy as np
 
     from semkernel.classifier.predictions import Predictions, result_columns
 
     records = []
-    for texts in chunks(table.column(column), 1024):
+    for texts in chunks(table.texts(columns), 1024):
         empty = np.array([not text.strip() for text in texts])
         probs = np.full((len(texts), len(names)), np.nan)
         probs[~empty] = tuning.predict_proba([text for text in texts if text.strip()])

@@ -37,7 +37,7 @@ class Answered(NamedTuple):
 
 def read_answers(
     table: Table,
-    text_column: str | None,
+    text_column: Sequence[str] | None,
     answer_column: str | None,
     *,
     multi_label: bool = False,
@@ -45,14 +45,14 @@ def read_answers(
 ) -> Answered:
     """With `multi_label`, an empty answer means that no label fits."""
     answer_at = table.find(answer_column, ANSWER_COLUMNS, "--label-column")
-    text_at = table.text_index(text_column) if needs_text else None
+    text_at = table.text_columns(text_column) if needs_text else None
     found = Answered([], [], [])
     for number, (cells, problem) in enumerate(table.rows()):
         cell = cells[answer_at]
         if isinstance(cell, float) and cell.is_integer():  # as pandas saves a column with gaps
             cell = int(cell)
         answer = "|".join(map(str, cell)) if isinstance(cell, list) else as_text(cell).strip()
-        text = f"row {number}" if text_at is None else as_text(cells[text_at])
+        text = f"row {number}" if text_at is None else table.text(cells, text_at)
         if not problem and text.strip() and (answer or multi_label):
             for column, value in zip(found, (number, text, answer), strict=True):
                 column.append(value)  # type: ignore[attr-defined]

@@ -4,7 +4,8 @@ import csv
 import re
 from collections import deque
 from collections.abc import Iterator
-from itertools import islice
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ _ONE_COLUMN = "\x1f"  # a delimiter that does not occur
 class _Merit(NamedTuple):
     """Of a delimiter, weightiest first."""
 
+    splits_every_row_alike: bool
     names_the_text: bool
     splits_the_header: bool
     share_of_matching_rows: float
@@ -27,10 +29,16 @@ def read(path: Path, format: str, encoding: str, options: ReadOptions) -> Table:
     delimiter = _given_delimiter(path, encoding, options) or _detect(
         path, encoding, format, options
     )
-    columns, rows = grid.with_header(
-        lambda: _records(path, encoding, delimiter), options, delimiter
-    )
-    return Table(path, format, columns, rows, encoding=encoding)
+    records = partial(_records, path, encoding, delimiter)
+    table = grid.read(path, format, records, options, delimiter)
+    if len(table.columns) > 1 and all(name.startswith(" ") for name in table.columns[1:]):
+        table = grid.read(path, format, partial(records, is_spaced=True), options, delimiter)
+    # Two stray quotes join the rows between them, and look just like a cell of several lines.
+    joined = (n for n, row in records() if re.search("[\r\n]", "".join(row.cells)))
+    if first := next(joined, 0):
+        more = f" and in {n:,} more" if (n := sum(1 for _ in joined)) else ""
+        table.notes.append(f"quotes join several lines in the row at line {first:,}{more}")
+    return table
 
 
 def _given_delimiter(path: Path, encoding: str, options: ReadOptions) -> str | None:
@@ -44,15 +52,13 @@ def _given_delimiter(path: Path, encoding: str, options: ReadOptions) -> str | N
 
 
 def _detect(path: Path, encoding: str, format: str, options: ReadOptions) -> str:
-    """The delimiter under which the header names the text, and most rows match the header."""
     merits = {}
     for delimiter in _DELIMITERS:
-        sample = [
-            row.cells for row in islice(_records(path, encoding, delimiter), grid.SAMPLE_ROWS)
-        ]
-        header = next(iter(sample[grid.find_header(sample, options) or 0 :]), [])
-        matching = sum(len(cells) == len(header) for cells in sample) / max(len(sample), 1)
-        merits[delimiter] = _Merit(options.names_the_text(header), len(header) > 1, matching)
+        top = grid.top_rows(_records(path, encoding, delimiter), options)
+        header = top.get(grid.find_header(top, options) or min(top, default=0), [])
+        share = sum(len(cells) == len(header) for cells in top.values()) / max(len(top), 1)
+        names, splits = options.names_the_text(header), len(header) > 1
+        merits[delimiter] = _Merit(splits and share == 1, names, splits, share)
     best = [delimiter for delimiter, merit in merits.items() if merit == max(merits.values())]
     usual = "\t" if format == "tsv" else ","
     if not merits[best[0]].splits_the_header:
@@ -62,7 +68,7 @@ def _detect(path: Path, encoding: str, format: str, options: ReadOptions) -> str
     return usual if usual in best else best[0]
 
 
-def _records(path: Path, encoding: str, delimiter: str) -> Iterator[Row]:
+def _records(path: Path, encoding: str, delimiter: str, is_spaced: bool = False) -> grid.Records:
     """After broken quoting, reading goes on at the next line, so that it swallows no rows."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
     source, again, taken = decoding.lines(path, encoding), deque[str](), []
@@ -72,11 +78,14 @@ def _records(path: Path, encoding: str, delimiter: str) -> Iterator[Row]:
             taken.append(line)
             yield line
 
-    reader = csv.reader(feed(), delimiter=delimiter, strict=True)
-    while True:
+    new_reader = partial(csv.reader, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
+    reader = new_reader(feed())
+    for number in count(1):
         taken.clear()
+        problem = None
         try:
-            cells = next(reader, None)
+            if (cells := next(reader, None)) is None:
+                return
         except csv.Error as error:
             if "field limit" in str(error):
                 raise ValueError(
@@ -84,12 +93,9 @@ def _records(path: Path, encoding: str, delimiter: str) -> Iterator[Row]:
                     "characters, or a quote that is never closed"
                 ) from None
             again.extendleft(reversed(taken[1:]))
-            cells = taken[0].rstrip("\r\n").split(delimiter)
+            del taken[1:]
+            cells, reader = taken[0].rstrip("\r\n").split(delimiter), new_reader(feed())
             # Where commas need no quoting, people write quotes as they stand.
             problem = None if delimiter in ("\t", _ONE_COLUMN) else "broken quotes"
-            yield Row(cells, problem or decoding.damage(taken[0]))
-            reader = csv.reader(feed(), delimiter=delimiter, strict=True)
-            continue
-        if cells is None:
-            return
-        yield Row(cells if taken[0].strip(" \r\n") else [], decoding.damage("".join(taken)))
+        if taken[0].strip(" \r\n"):
+            yield number, Row(cells, problem or decoding.damage("".join(taken)))

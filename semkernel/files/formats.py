@@ -1,6 +1,7 @@
 """Opening a file, or standard input, in any of the formats."""
 
 import contextlib
+import re
 import shutil
 import sys
 import tempfile
@@ -9,12 +10,14 @@ from pathlib import Path
 
 from semkernel._utils import extras
 from semkernel.files import decoding, delimited, records
-from semkernel.files.table import ReadOptions, Table
+from semkernel.files.table import MAX_DEPTH, ReadOptions, Table
 
 FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "xlsx", "txt")
 _OTHER_EXTENSIONS = {"ndjson": "jsonl", "pq": "parquet", "xlsm": "xlsx", "tab": "tsv"}
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
 _UNSUPPORTED = {b"\xd0\xcf\x11\xe0": "an old or encrypted Excel file", b"\x1f\x8b": "compressed"}
+_JSON_OPENING = re.compile(r'[\[{][\[{\s]*("|$)')
+_TOO_DEEP = f"its lists and objects are nested over {MAX_DEPTH} deep; flatten them"
 
 
 def format_of(path: Path) -> str | None:
@@ -25,28 +28,27 @@ def format_of(path: Path) -> str | None:
 @contextlib.contextmanager
 def open_table(path: Path, options: ReadOptions) -> Iterator[Table]:
     """`-` is standard input. It is copied to disk, like any pipe, since it is read twice."""
-    is_stdin = str(path) == "-"
-    with contextlib.ExitStack() as stack:
-        name, format = (
-            "standard input" if is_stdin else str(path),
-            options.format or format_of(path),
-        )
+    is_stdin, format = str(path) == "-", options.format or format_of(path)
+    name = "standard input" if is_stdin else str(path)
+    # A folder, since Windows cannot open a temporary file that is open.
+    with tempfile.TemporaryDirectory(prefix="semkernel-", ignore_cleanup_errors=True) as scratch:
         if is_stdin or not path.is_file():
-            source = sys.stdin.buffer if is_stdin else stack.enter_context(path.open("rb"))
-            copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="semkernel-"))
-            shutil.copyfileobj(source, copy)
-            copy.flush()
-            path = Path(copy.name)
+            source = contextlib.nullcontext(sys.stdin.buffer) if is_stdin else path.open("rb")
+            with source as pipe, (path := Path(scratch, "input")).open("wb") as copy:
+                shutil.copyfileobj(pipe, copy)
         try:
-            table = _read(path, format, options)
+            table = _read(path, format, options, Path(scratch))
+            if not table.columns:
+                raise ValueError("it is empty")
             table.survey()
-        except ValueError as error:
-            raise ValueError(f"cannot read {name}: {error}") from error
+        except (ValueError, RecursionError) as error:
+            cause = error if isinstance(error, ValueError) else _TOO_DEEP
+            raise ValueError(f"cannot read {name}: {cause}") from error
         table.name = name
         yield table
 
 
-def _read(path: Path, format: str | None, options: ReadOptions) -> Table:
+def _read(path: Path, format: str | None, options: ReadOptions, scratch: Path) -> Table:
     with path.open("rb") as file:
         signature = file.read(4)
     for start, kind in _UNSUPPORTED.items():
@@ -57,43 +59,33 @@ def _read(path: Path, format: str | None, options: ReadOptions) -> Table:
         extras.require("parquet", "Parquet")
         from semkernel.files import parquet
 
-        table = parquet.read(path, format, options)
-    elif format == "xlsx":
+        return parquet.read(path)
+    if format == "xlsx":
         from semkernel.files import xlsx
 
-        table = xlsx.read(path, format, options)
-    else:
-        table = _read_text(path, format, options)
-    if not table.columns:
-        raise ValueError("it is empty")
-    return table
-
-
-def _read_text(path: Path, format: str | None, options: ReadOptions) -> Table:
+        return xlsx.read(path, options, scratch / "rows")
     encoding = decoding.choose_encoding(path, options.encoding)
-    if format is None or (format == "txt" and options.format is None):
-        format = _guess(path, format, encoding, options)
-    match format:
+    is_open = format is None or (format == "txt" and options.format is None)
+    match found := _guess(path, format, encoding, options) if is_open else format:
         case "csv" | "tsv":
-            return delimited.read(path, format, encoding, options)
+            table = delimited.read(path, found, encoding, options)
         case "json" | "jsonl":
-            return records.read_json(path, format, encoding, options)
+            table = records.read_json(path, format, encoding, options)
         case "txt":
-            return records.read_lines(path, format, encoding)
-    raise ValueError(f"--format must be one of {', '.join(FORMATS)}, got {format!r}")
+            table = records.read_lines(path, encoding)
+        case _:
+            raise ValueError(f"--format must be one of {', '.join(FORMATS)}, got {format!r}")
+    table.encoding = encoding
+    return table
 
 
 def _guess(path: Path, stated: str | None, encoding: str, options: ReadOptions) -> str:
     """Plain lines, unless they begin like JSON or with a header. Excel saves tables as .txt."""
     first = next(filter(str.strip, decoding.lines(path, encoding)), "").strip()
-    opening = "".join(first.split())[:2]
-    if stated is None and opening in ("[", "{", "[{", '["', '{"'):
-        return "jsonl" if opening == '{"' else "json"
-    if (
-        options.delimiter
-        or options.header_row is not None
-        or options.text_column not in (None, "text")
-    ):
+    if stated is None and _JSON_OPENING.match(first):
+        return "json"
+    names_a_column = any(name != "text" for name in options.text_column or ())
+    if options.delimiter or options.header_row is not None or names_a_column:
         return "csv"
     for delimiter in "\t" if stated else "\t,;":
         cells = [cell.strip('"') for cell in first.split(delimiter)]

@@ -10,26 +10,26 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from semkernel._utils.iteration import chunks
-from semkernel.files.table import Absent, ReadOptions, Row, Table, as_text, distinct_names
+from semkernel.files.table import Absent, Row, Table, as_text, distinct_names, reporting_damage
 
 _BATCH_ROWS = 4096
-_ARROW_TYPES = {
-    str: pa.string(),
-    float: pa.float64(),
+_ARROW_TYPES = {  # narrowest first
     int: pa.int64(),
+    float: pa.float64(),
     bool: pa.bool_(),
     datetime.datetime: pa.timestamp("us"),
+    str: pa.string(),
 }
 
 
-def read(path: Path, format: str, options: ReadOptions) -> Table:
+def read(path: Path) -> Table:
     def rows() -> Iterator[Row]:
-        for batch in _batches(path):
-            yield from (
-                Row(list(cells)) for cells in zip(*map(_values, batch.columns), strict=True)
-            )
+        with reporting_damage("Parquet file"):
+            for batch in _batches(path):
+                yield from map(Row, map(list, zip(*map(_values, batch.columns), strict=True)))
 
-    return Table(path, format, pq.read_schema(path).names, rows)
+    with reporting_damage("Parquet file"):
+        return Table(path, "parquet", pq.read_schema(path).names, rows)
 
 
 def write(file: BinaryIO, table: Table, added: dict[str, type], rows: Iterator[list[Any]]) -> None:
@@ -42,7 +42,7 @@ def write(file: BinaryIO, table: Table, added: dict[str, type], rows: Iterator[l
             for old in _batches(table.path)
         )
     else:
-        kinds = [_common_type(seen) for seen in table.types]
+        kinds = _column_types(table)
         old_fields = zip(distinct_names(table.columns), map(_ARROW_TYPES.get, kinds), strict=True)
         schema = pa.schema([*old_fields, *new_fields])
         parts = (as_arrays(part, [*kinds, *added.values()]) for part in chunks(rows, _BATCH_ROWS))
@@ -64,8 +64,15 @@ def as_arrays(rows: Sequence[list[Any]], kinds: Iterable[type]) -> list[Any]:
 
 
 def _batches(path: Path) -> Iterator[Any]:
-    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-        yield from file.iter_batches(_BATCH_ROWS, use_threads=False)
+    with pq.ParquetFile(
+        path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+    ) as file:
+        n_rows = 0
+        for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+            n_rows += len(batch)
+            yield batch
+        if n_rows != file.metadata.num_rows:
+            raise ValueError(f"it has {n_rows:,} of its {file.metadata.num_rows:,} rows")
 
 
 def _values(array: Any) -> list[Any]:
@@ -76,9 +83,19 @@ def _values(array: Any) -> list[Any]:
     return values
 
 
-def _common_type(seen: set[type]) -> type:
-    """A column of mixed types becomes text."""
-    kinds = seen - {type(None), Absent}
-    if kinds == {int, float}:
-        return float
-    return kinds.pop() if len(kinds) == 1 and kinds <= _ARROW_TYPES.keys() else str
+def _column_types(table: Table) -> list[type]:
+    """The narrowest that holds each cell exactly, which is text if nothing else does."""
+    fitting = [list(_ARROW_TYPES) for _ in table.columns]
+    is_empty = [True] * len(fitting)
+    for row in table.rows():
+        for at, cell in enumerate(row.cells):
+            if cell is not None and cell is not Absent.KEY:
+                fitting[at] = [kind for kind in fitting[at] if _holds(kind, cell)]
+                is_empty[at] = False
+    return [str if empty else kinds[0] for kinds, empty in zip(fitting, is_empty, strict=True)]
+
+
+def _holds(kind: type, cell: Any) -> bool:
+    if type(cell) is int and kind in (int, float):
+        return -(2**63) <= cell < 2**63 if kind is int else abs(cell) <= 2**53
+    return kind in (type(cell), str)

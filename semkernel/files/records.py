@@ -1,23 +1,37 @@
 """JSON Lines, JSON and plain lines."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
+from decimal import Decimal
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from semkernel.files import decoding
-from semkernel.files.table import MAX_CELL, Absent, ReadOptions, Row, Table
+from semkernel.files import decoding, grid
+from semkernel.files.table import (
+    MAX_CELL,
+    Absent,
+    Numeral,
+    ReadOptions,
+    Row,
+    Table,
+    as_json,
+    chosen,
+    distinct_names,
+)
+from semkernel.scoring.labels import fold
+
+Items = Iterator[tuple[Any, str | None]]  # each value, and why it is unreadable if it is
 
 _BLOCK = 1 << 16
 _UNREAD = "unreadable_line"  # the column that keeps a line which is no JSON
+_NEXT_DOCUMENT = re.compile(r'[}"]\s*[\r\n][{"]')  # with no comma between them
+_WRAPPERS = ("data", "items", "records", "results", "rows")
 
 
-class Item(NamedTuple):
-    value: Any
-    problem: str | None = None
-
-
-def read_lines(path: Path, format: str, encoding: str) -> Table:
+def read_lines(path: Path, encoding: str) -> Table:
     def rows() -> Iterator[Row]:
         n_blank = 0  # those at the end are no rows
         for line in decoding.lines(path, encoding):
@@ -26,88 +40,111 @@ def read_lines(path: Path, format: str, encoding: str) -> Table:
                 yield Row([line.rstrip("\r\n")], decoding.damage(line))
             n_blank = 0 if line.strip() else n_blank + 1
 
-    return Table(path, format, ["text"], rows, encoding=encoding)
+    return Table(path, "txt", ["text"], rows)
 
 
-def read_json(path: Path, format: str, encoding: str, options: ReadOptions) -> Table:
+def read_json(path: Path, stated: str | None, encoding: str, options: ReadOptions) -> Table:
     """Either extension may hold either layout."""
     with decoding.open_text(path, encoding) as file:
-        start = file.read(_BLOCK).lstrip()
-    items: Callable[[Path, str], Iterator[Item]] = _line_items
+        start = file.read(2 * MAX_CELL).lstrip()
+    format = stated or ("jsonl" if start.startswith('{"') else "json")
+    items: Callable[[], Items] = partial(_line_items, path, encoding)
+    notes: list[str] = []
     if start.startswith("["):
-        items = _array_items
-    elif format == "json" and not _has_several_documents(start):
-        items = _document_items
+        items = partial(_array_items, path, encoding)
+    elif start and stated != "jsonl" and not _NEXT_DOCUMENT.search(start):
+        values, notes = _unwrapped(path, encoding, options)
+        items = partial(zip, values, [decoding.damage(as_json(v, depth=-1)) for v in values])
 
-    def objects() -> Iterator[Item]:
-        for value, problem in items(path, encoding):
-            if not isinstance(value, dict):
-                value = {_UNREAD if problem else options.text_column or "text": value}
-            yield Item(value, problem)
+    def lists() -> Iterator[Row]:
+        for value, problem in items():
+            yield Row(value, problem) if isinstance(value, list) else Row([value], "not a list")
 
-    columns = list(dict.fromkeys(key for item in objects() for key in item.value))
+    if any(isinstance(value, list) for value, _ in islice(items(), 1)):
+        return grid.read(path, format, lambda: enumerate(lists(), 1), options)
+
+    def objects() -> Items:
+        for value, problem in items():
+            key = _UNREAD if problem else (options.text_column or ["text"])[0]
+            yield value if isinstance(value, dict) else {key: value}, problem
+
+    columns = list(dict.fromkeys(key for value, _ in objects() for key in value))
 
     def rows() -> Iterator[Row]:
         for value, problem in objects():
             yield Row([value.get(name, Absent.KEY) for name in columns], problem)
 
-    return Table(path, format, columns, rows, encoding=encoding)
+    return Table(path, format, columns, rows, notes)
 
 
-def _line_items(path: Path, encoding: str) -> Iterator[Item]:
+def _number(text: str) -> float | Numeral:
+    value = float(text)
+    is_held = repr(value) == text or Decimal(text) in map(Decimal, (repr(value), f"{value:.17g}"))
+    return value if is_held else Numeral(text)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A key that is repeated keeps each of its values."""
+    return dict(zip(distinct_names(k for k, _ in pairs), (v for _, v in pairs), strict=True))
+
+
+_DECODER = json.JSONDecoder(parse_float=_number, object_pairs_hook=_object)
+
+
+def _line_items(path: Path, encoding: str) -> Items:
     for line in filter(str.strip, decoding.lines(path, encoding)):
         try:
-            yield Item(json.loads(line.lstrip("\ufeff")), decoding.damage(line))
-        except (ValueError, RecursionError):
-            yield Item(line.rstrip("\r\n"), "not JSON")
+            yield _DECODER.decode(line.lstrip("\ufeff")), decoding.damage(line)
+        except ValueError:
+            yield line.rstrip("\r\n"), "not JSON"
 
 
-def _array_items(path: Path, encoding: str) -> Iterator[Item]:
+def _array_items(path: Path, encoding: str) -> Items:
     """One element at a time, where `json.load` would hold them all.
 
     Not ijson, which refuses a whole file for one NaN, as `json.dump` writes a missing value, or
     for one byte that does not decode.
     """
-    decoder, count = json.JSONDecoder(), 0
     with decoding.open_text(path, encoding) as file:
-        buffer = file.read(_BLOCK).lstrip()[1:]
+        buffer, count = file.read(_BLOCK).lstrip()[1:], 0
         while not (buffer := buffer.lstrip()).startswith("]"):
             try:
-                value, end = decoder.raw_decode(buffer)
+                value, end = _DECODER.raw_decode(buffer)
                 rest = buffer[end:].lstrip()
                 if not rest.startswith((",", "]")):
                     raise ValueError("expected a comma")
-            except (ValueError, RecursionError) as error:
+            except ValueError as error:
                 more = file.read(max(_BLOCK, len(buffer)))
                 if not more or len(buffer) > 16 * MAX_CELL:
                     cause = getattr(error, "msg", error)
                     raise ValueError(f"element {count + 1} is not valid JSON: {cause}") from None
                 buffer += more
                 continue
-            yield Item(value, decoding.damage(buffer[:end]))
+            yield value, decoding.damage(buffer[:end])
             buffer, count = rest.removeprefix(","), count + 1
         if (buffer[1:] + file.read(_BLOCK)).strip():
             raise ValueError("more follows its JSON array; each line should be an object")
 
 
-def _document_items(path: Path, encoding: str) -> Iterator[Item]:
-    """An object that wraps the rows, such as {"data": [...]}, or that is the only row."""
+def _unwrapped(path: Path, encoding: str, options: ReadOptions) -> tuple[list[Any], list[str]]:
+    """The rows that an object wraps, as in {"data": [...]}, or else itself; and what to say."""
     with decoding.open_text(path, encoding) as file:
         try:
-            document = json.load(file)
-        except (ValueError, RecursionError) as error:
+            document = _DECODER.decode(file.read())
+        except ValueError as error:
             raise ValueError(
                 f"it is not valid JSON ({error}); for JSON Lines set --format jsonl"
             ) from None
-    values = document.values() if isinstance(document, dict) else ()
-    lists = [v for v in values if isinstance(v, list) and v and isinstance(v[0], dict)]
-    if len(lists) > 1 or (not lists and not any(isinstance(value, str) for value in values)):
+    fields = document.items() if isinstance(document, dict) else ()
+    strings = [key for key, value in fields if isinstance(value, str)]
+    lists = [k for k, v in fields if isinstance(v, list) and v and isinstance(v[0], dict)]
+    # Beside a list, "message" or "comment" may be about the file, where "text" is not.
+    own = [key for key in strings if options.names_the_text([key])]
+    if (strings and not lists) or (own and options.text_column) or "text" in map(fold, own):
+        return [document], []
+    if len(lists) != 1:
         raise ValueError("its JSON should be one list of objects, such as orient='records' gives")
-    return map(Item, lists[0] if lists else [document])
-
-
-def _has_several_documents(start: str) -> bool:
-    try:
-        return bool(start[json.JSONDecoder().raw_decode(start)[1] :].strip())
-    except ValueError:
-        return False
+    if own and lists[0] not in _WRAPPERS:
+        raise ValueError(f"its text may be {own[0]!r} or within {lists[0]!r}; set --text-column")
+    others = [key for key in document if key != lists[0]]
+    return document[lists[0]], [f"rows from {chosen(lists, others)}"]

@@ -1,5 +1,6 @@
 """A table that can be read again and again without being held in memory."""
 
+import contextlib
 import enum
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from semkernel.scoring.labels import fold
 
 MAX_CELL = 1_000_000  # characters
-HEADER_SEARCH_ROWS = 30
+MAX_DEPTH = 100  # of lists and objects in a cell
 TEXT_COLUMNS = (
     "text",
     "sentence",
@@ -28,6 +29,10 @@ class Absent(enum.Enum):
     KEY = enum.auto()  # a JSON object lacks it, which is not the same as null
 
 
+class Numeral(str):
+    """A JSON number that no float holds, such as 1e400."""
+
+
 class Row(NamedTuple):
     cells: list[Any]
     problem: str | None = None  # why it could not be read; the cells then hold it as it stood
@@ -35,15 +40,15 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class ReadOptions:
-    text_column: str | None = None
+    text_column: Sequence[str] | None = None
     format: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
     sheet: str | None = None
     header_row: int | None = None  # counted from 1; 0 if there is none
 
-    def names_the_text(self, cells: Sequence[Any]) -> bool:
-        wanted = TEXT_COLUMNS if self.text_column is None else (fold(self.text_column),)
+    def names_the_text(self, cells: Iterable[Any]) -> bool:
+        wanted = [fold(name) for name in self.text_column or TEXT_COLUMNS if not name.isdecimal()]
         return any(isinstance(cell, str) and fold(cell) in wanted for cell in cells)
 
 
@@ -53,22 +58,17 @@ class Table:
     format: str
     columns: list[str]
     rows: Callable[[], Iterator[Row]]
+    notes: list[str] = field(default_factory=list)  # what was chosen, and what passed over
+    header_row: int = 0  # 0 unless a row gave the names, which may then be data
     encoding: str | None = None  # None for a binary format
     name: str = ""  # for messages
     n_rows: int = 0
-    types: list[set[type]] = field(default_factory=list)
-    longest_cell: int = 0
 
     def survey(self) -> None:
         """One pass that counts the rows, so that a bad file is refused before a model loads."""
-        self.types = [set() for _ in self.columns]
         for row in self.rows():
             self.n_rows += 1
-            for seen, cell in zip(self.types, row.cells, strict=True):
-                seen.add(str if type(cell) is int and abs(cell) >> 63 else type(cell))
-                if isinstance(cell, (str, list, dict)):
-                    self.longest_cell = max(self.longest_cell, len(as_text(cell)))
-            if self.longest_cell > MAX_CELL:
+            if any(len(as_text(cell)) > MAX_CELL for cell in row.cells):
                 raise ValueError(f"row {self.n_rows} has a cell of over {MAX_CELL:,} characters")
 
     def find(self, wanted: str | None, usual: Sequence[str], flag: str) -> int:
@@ -80,10 +80,10 @@ class Table:
             raise ValueError(f"{self.name}: any of the columns {names} may be meant; set {flag}")
         if wanted is not None and wanted.isdecimal() and 1 <= int(wanted) <= len(self.columns):
             return int(wanted) - 1
-        listed = ", ".join(repr(name[:40]) for name in self.columns[:20])
         raise ValueError(
-            f"{self.name} has no column {wanted or usual[0]!r}, only {listed}; "
-            f"set {flag}, or --header-row if those are not its column names"
+            f"{self.name} has no column {wanted or usual[0]!r}, only {listed(self.columns)}; set "
+            + flag
+            + ", or --header-row if those are not its column names" * bool(self.header_row)
         )
 
     def matching(self, wanted: str | None, usual: Sequence[str]) -> list[int]:
@@ -94,25 +94,55 @@ class Table:
                 return found
         return []
 
-    def text_index(self, wanted: str | None) -> int:
-        has_own_names = self.format not in ("csv", "tsv", "xlsx") or self.columns == ["column_1"]
-        if wanted is None and len(self.columns) == 1 and has_own_names:
-            return 0
-        return self.find(wanted, TEXT_COLUMNS, "--text-column")
+    def text_columns(self, wanted: Sequence[str] | None) -> list[int]:
+        """Those that make a row's text."""
+        if wanted:
+            return list(dict.fromkeys(self.find(name, (), "--text-column") for name in wanted))
+        is_alone = len(self.columns) == 1 and not self.header_row
+        at = 0 if is_alone else self.find(None, TEXT_COLUMNS, "--text-column")
+        cells = (row.cells[at] for row in self.rows() if not row.problem)
+        if isinstance(next(filter(as_text, cells), None), (list, dict)):
+            raise ValueError(
+                f"{self.name} has lists or objects under {self.columns[at]!r}; "
+                "to classify them as JSON, name that column with --text-column"
+            )
+        return [at]
 
-    def column(self, index: int) -> Iterator[str]:
-        """As text; empty for a row that could not be read."""
-        return ("" if row.problem else as_text(row.cells[index]) for row in self.rows())
+    def text(self, cells: Sequence[Any], columns: Sequence[int]) -> str:
+        """Several cells are shown each under its name, unless all are empty."""
+        parts = [as_text(cells[at]) for at in columns]
+        if len(parts) == 1 or not any(map(str.strip, parts)):
+            return parts[0]
+        return "\n".join(f"{self.columns[at].strip()}: {as_text(cells[at])}" for at in columns)
+
+    def texts(self, columns: Sequence[int]) -> Iterator[str]:
+        """Empty for a row that could not be read."""
+        return ("" if row.problem else self.text(row.cells, columns) for row in self.rows())
 
 
 def as_text(cell: Any) -> str:
     if cell is None or cell is Absent.KEY or cell != cell:
         return ""
     if isinstance(cell, (list, dict)):
-        return json.dumps(cell, ensure_ascii=False, default=as_text)
+        return as_json(cell)
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
     return str(cell)
+
+
+def as_json(cell: Any, depth: int = 0) -> str:
+    """`json.dumps` can neither write a `Numeral` nor stop at a depth."""
+    if not isinstance(cell, (list, tuple, dict)):
+        return cell if isinstance(cell, Numeral) else _encode(cell)
+    if depth == MAX_DEPTH:
+        raise RecursionError
+    if isinstance(cell, dict):
+        pairs = (f"{_encode(key)}: {as_json(value, depth + 1)}" for key, value in cell.items())
+        return "{" + ", ".join(pairs) + "}"
+    return "[" + ", ".join(as_json(value, depth + 1) for value in cell) + "]"
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, default=as_text).encode
 
 
 def distinct_names(columns: Iterable[str]) -> list[str]:
@@ -123,3 +153,22 @@ def distinct_names(columns: Iterable[str]) -> list[str]:
             name += "_"
         names[name] = None
     return list(names)
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    shown = ", ".join(repr(name[:60]) for name in names[:most])
+    return shown + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def chosen(taken: Sequence[str], others: Sequence[str]) -> str:
+    return listed(taken) + f", not {listed(others)}" * bool(others)
+
+
+@contextlib.contextmanager
+def reporting_damage(kind: str) -> Iterator[None]:
+    """openpyxl and pyarrow raise errors of every type for a damaged file."""
+    try:
+        yield
+    except Exception as error:
+        cause = " ".join(str(error.__cause__ or error).split())[:200] or type(error).__name__
+        raise ValueError(f"it is not a readable {kind} ({cause}); save it again") from error

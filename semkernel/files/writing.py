@@ -2,14 +2,13 @@
 
 import codecs
 import csv
-import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from semkernel._utils import extras
 from semkernel.files.formats import FORMATS, format_of
-from semkernel.files.table import Absent, Table, as_text, distinct_names
+from semkernel.files.table import Absent, Table, as_json, as_text, distinct_names
 
 OUTPUT_FORMATS = tuple(format for format in FORMATS if format != "txt")
 
@@ -59,6 +58,6 @@ def write(
     text.write("[" if format == "json" else "")
     for number, cells in enumerate(rows):
         present = {k: v for k, v in zip(names, cells, strict=True) if v is not Absent.KEY}
-        line = json.dumps(present, ensure_ascii=False, default=as_text)
+        line = as_json(present, depth=-1)  # the row is no part of its cells' depth
         text.write(line + "\n" if format == "jsonl" else f"{',' if number else ''}\n{line}")
     text.write("\n]\n" if format == "json" else "")

@@ -1,42 +1,119 @@
 """Excel workbooks."""
 
-import contextlib
 import datetime
 import math
 import pickle
 import re
-import tempfile
 import warnings
-import zipfile
-from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
-from openpyxl.utils.escape import unescape
+from openpyxl.cell.rich_text import CellRichText
+from openpyxl.cell.text import Text
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.xml.constants import SHARED_STRINGS
+from openpyxl.xml.functions import iterparse
 
 from semkernel.files import grid
-from semkernel.files.table import HEADER_SEARCH_ROWS, ReadOptions, Row, Table, as_text
+from semkernel.files.table import ReadOptions, Row, Table, as_text, chosen, listed, reporting_damage
 
-MAX_ROWS, MAX_COLUMNS, MAX_CELL = 1_048_575, 16_384, 32_767
+MAX_ROWS, MAX_COLUMNS, MAX_CELL = 1_048_576, 16_384, 32_767  # Excel's
+MAX_EXTENT = 50_000_000  # cells: the rows that have a value, times the widest of them
 _EXACT_INTEGERS = 10**15
 # What XML cannot hold is written as _x001B_, and so a literal "_x001B_" needs escaping too.
-_NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+# Any other, such as _x0020_, is meant as it stands: openpyxl and pandas escape nothing.
+_ESCAPE = re.compile(r"_x((?i:00[01][0-9A-F]|005F|D[89A-F][0-9A-F]{2}|FFF[EF]))_")
 
 
-def read(path: Path, format: str, options: ReadOptions) -> Table:
-    sheet = _choose_sheet(path, options)
-    columns, rows = grid.with_header(_spooled(_records(path, sheet)), options, ", ")
-    return Table(path, format, columns, rows)
+class _Reader(ExcelReader):
+    def read_strings(self) -> None:
+        """As they are stored. openpyxl undoes only the escape that protects the others."""
+        if (part := self.package.find(SHARED_STRINGS)) is not None:
+            for _, node in iterparse(self.archive.open(part.PartName[1:])):
+                if node.tag.endswith("}si"):
+                    self.shared_strings.append(Text.from_tree(node).content)
+                    node.clear()
+
+
+def read(path: Path, options: ReadOptions, spool: Path) -> Table:
+    """A sheet is slow to parse and is read several times, so its rows go to `spool`."""
+    # It warns of styles and extensions that it does not know.
+    with path.open("rb") as file, spool.open("wb") as out, warnings.catch_warnings(action="ignore"):
+        with reporting_damage("xlsx workbook"):
+            readers = [_Reader(file, read_only=True, data_only=only) for only in (True, False)]
+            for reader in readers:
+                reader.read()
+            # A sheet that the workbook lists and lacks is a KeyError.
+            sheets = {s.name: [r.wb[s.name] for r in readers] for s in readers[0].parser.sheets}
+        name, n_rows, width = _choose_sheet(sheets, options), 0, 0
+        for n_rows, (number, row) in enumerate(_records(*sheets[name]), 1):
+            if n_rows * (width := max(width, len(row.cells))) > MAX_EXTENT:
+                raise ValueError(
+                    f"by row {number:,}, {width:,} columns make over {MAX_EXTENT:,} cells; "
+                    "delete stray cells on the right, or save it as CSV"
+                )
+            pickle.dump((number, row), out)
+
+    def records() -> grid.Records:
+        with spool.open("rb") as file:
+            yield from (pickle.load(file) for _ in range(n_rows))
+
+    table = grid.read(path, "xlsx", records, options, least_width=width)
+    table.notes.insert(0, f"sheet {chosen([name], [other for other in sheets if other != name])}")
+    return table
+
+
+def _choose_sheet(sheets: dict[str, list[Any]], options: ReadOptions) -> str:
+    """The one that was named, or the only visible one with a text column, or with anything."""
+    tables = {name: sheet for name, (sheet, _) in sheets.items() if hasattr(sheet, "rows")}
+    found = [name for name, sheet in tables.items() if sheet.sheet_state == "visible"]
+    if options.sheet is not None:
+        found = [name for name in tables if name.casefold() == options.sheet.casefold()]
+    elif len(found) > 1:
+        tops = {name: grid.top_rows(_records(*sheets[name]), options) for name in found}
+        headers = {name: top.get(grid.find_header(top, options), []) for name, top in tops.items()}
+        named = [name for name in found if options.names_the_text(headers[name])]
+        found = named or [name for name in found if tops[name]] or found[:1]
+    if len(found) != 1:
+        raise ValueError(f"it has the sheets {listed(list(tables), 100)}; choose one with --sheet")
+    return found[0]
+
+
+def _records(computed: Any, written: Any) -> grid.Records:
+    """Rows end at their last value, since a cell that is only styled may lie anywhere."""
+    with reporting_damage("xlsx workbook"):
+        for sheet in (computed, written):
+            sheet.reset_dimensions()  # some writers state wrong ones
+        for number, (cells, raw) in enumerate(zip(computed.rows, written.values, strict=True), 1):
+            if number > MAX_ROWS:
+                raise ValueError(f"a sheet may have {MAX_ROWS:,} rows")
+            if raw and raw.count(None) < len(raw):
+                width = next(i for i in range(len(raw), 0, -1) if raw[i - 1] is not None)
+                yield number, Row(list(map(_value, cells[:width], raw)))
+
+
+def _value(cell: Any, formula: Any) -> Any:
+    """A formula gives its stored result, or its text if no program has computed it yet."""
+    value = cell.value
+    if value is None and cell.data_type == "n":
+        value = getattr(formula, "text", formula)
+    if type(value) is int and re.fullmatch("00+", cell.number_format or ""):
+        return str(value).zfill(len(cell.number_format))
+    return _ESCAPE.sub(lambda m: chr(int(m[1], 16)), value) if isinstance(value, str) else value
 
 
 def check_room(table: Table, n_added: int) -> None:
+    cells = chain(table.columns, chain.from_iterable(row.cells for row in table.rows()))
+    sizes = (len(as_text(cell).encode("utf-16-le", "surrogatepass")) // 2 for cell in cells)
     for what, size, limit in (
-        ("rows", table.n_rows, MAX_ROWS),
+        ("rows", table.n_rows, MAX_ROWS - 1),
         ("columns", len(table.columns) + n_added, MAX_COLUMNS),
-        ("characters in a cell", table.longest_cell, MAX_CELL),
+        ("characters in a cell (an emoji counts as two)", max(sizes), MAX_CELL),
     ):
         if size > limit:
             raise ValueError(f"xlsx holds {limit:,} {what}, not {size:,}; write CSV or Parquet")
@@ -52,76 +129,22 @@ def write(file: BinaryIO, table: Table, added: dict[str, type], rows: Iterator[l
 
 
 def _cell(sheet: Any, value: Any) -> Any:
-    is_number = isinstance(value, float) and math.isfinite(value)
-    is_number |= isinstance(value, int) and abs(value) < _EXACT_INTEGERS
-    is_time = isinstance(value, (datetime.date, datetime.time, datetime.timedelta))
-    if is_number or (is_time and getattr(value, "tzinfo", None) is None):
+    """What Excel has no exact number or time for is written as text."""
+    if (isinstance(value, int) and abs(value) < _EXACT_INTEGERS) or _is_excel_time(value):
         return value
-    if not (text := as_text(value)):
+    if not (text := _NEEDS_ESCAPE.sub(lambda m: f"_x{ord(m[0]):04X}_", as_text(value))):
         return None
-    cell = WriteOnlyCell(sheet, _NEEDS_ESCAPE.sub(lambda m: f"_x{ord(m[0]):04X}_", text))
-    cell.data_type = "s"  # or "=1+1" would be a formula, and "#N/A" an error
+    # openpyxl would cut a plain string, escapes and all, to MAX_CELL, and a float to 16 digits.
+    cell = WriteOnlyCell(sheet, CellRichText(text) if len(text) > MAX_CELL else text)
+    # Left alone, "=1+1" would be a formula, and "#N/A" an error.
+    cell.data_type = "n" if isinstance(value, float) and math.isfinite(value) else "s"
     return cell
 
 
-@contextlib.contextmanager
-def _workbook(path: Path, data_only: bool = True) -> Iterator[Any]:
-    with path.open("rb") as file:
-        try:
-            with warnings.catch_warnings(action="ignore"):  # of styles that it does not know
-                workbook = openpyxl.load_workbook(file, read_only=True, data_only=data_only)
-            yield workbook
-        except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
-            raise ValueError(f"it is not a readable xlsx workbook: {error}") from error
-
-
-def _choose_sheet(path: Path, options: ReadOptions) -> str:
-    with _workbook(path) as workbook:
-        names: list[str] = [sheet.title for sheet in workbook.worksheets]
-        visible = [name for name in names if workbook[name].sheet_state == "visible"]
-    if options.sheet is not None:
-        found = [name for name in names if name.casefold() == options.sheet.casefold()]
-    else:
-        tops = {
-            n: [r.cells for r in islice(_records(path, n), HEADER_SEARCH_ROWS)] for n in visible
-        }
-        found = [name for name, top in tops.items() if any(map(options.names_the_text, top))]
-        found = found or [name for name, top in tops.items() if any(map(grid.filled_width, top))]
-        found = found or names[:1]
-    if len(found) != 1:
-        raise ValueError(f"it has the sheets {names}; choose one with --sheet")
-    return found[0]
-
-
-def _records(path: Path, name: str) -> Iterator[Row]:
-    """A formula gives its stored result, or its text if no program has computed it yet."""
-    with _workbook(path) as results, _workbook(path, data_only=False) as formulas:
-        computed, written = results[name], formulas[name]
-        for sheet in (computed, written):
-            sheet.reset_dimensions()  # some writers state wrong ones
-        for cells, raw in zip(computed.rows, written.values, strict=True):
-            yield Row([_value(cell, formula) for cell, formula in zip(cells, raw, strict=True)])
-
-
-def _spooled(rows: Iterator[Row]) -> Callable[[], Iterator[Row]]:
-    """A sheet is slow to parse and is read several times, so its rows go to a private file."""
-    spool, n_rows = tempfile.NamedTemporaryFile(prefix="semkernel-"), 0  # noqa: SIM115
-    for row in rows:
-        pickle.dump(row, spool)
-        n_rows += 1
-    spool.flush()
-
-    def again() -> Iterator[Row]:
-        with open(spool.name, "rb") as file:
-            yield from (pickle.load(file) for _ in range(n_rows))
-
-    return again
-
-
-def _value(cell: Any, formula: Any) -> Any:
-    value = cell.value
-    if value is None and cell.data_type == "n":
-        value = getattr(formula, "text", formula)
-    if type(value) is int and re.fullmatch("00+", cell.number_format or ""):
-        return str(value).zfill(len(cell.number_format))
-    return unescape(value) if isinstance(value, str) else value
+def _is_excel_time(value: Any) -> bool:
+    """In whole milliseconds, with no zone, and after 1900."""
+    is_time = isinstance(value, (datetime.date, datetime.time, datetime.timedelta))
+    is_plain = (
+        is_time and not getattr(value, "tzinfo", None) and getattr(value, "year", 1901) > 1900
+    )
+    return is_plain and not re.search(r"\.\d{3}0*[1-9]", str(value))

@@ -26,7 +26,7 @@ def read(folder, name, content, **options):
     with open_table(folder / name, ReadOptions(**options)) as table:
         rows = list(table.rows())
         assert len(rows) == table.n_rows
-        return rows, list(table.column(table.text_index(options.get("text_column"))))
+        return rows, list(table.texts(table.text_columns(options.get("text_column"))))
 
 
 def workbook(**sheets):
@@ -159,7 +159,7 @@ def test_an_unreadable_row_keeps_its_place_and_its_content(name, bad, problem, t
 @pytest.mark.parametrize(
     ("name", "content", "flag", "value"),
     [
-        ("a.csv", "id,review,comment\n1,a,b\n", "text_column", "Review"),
+        ("a.csv", "id,review,comment\n1,a,b\n", "text_column", ["Review"]),
         ("a.csv", "I like it\nSo do I\n", "header_row", 0),
         ("a.csv", "a;text;b|text|c\n1;2;3|4|5\n", "delimiter", ";"),
         ("a.xlsx", workbook(may=[["text"], ["a"]], june=[["text"], ["b"]]), "sheet", "June"),

@@ -35,7 +35,7 @@ def test_any_text_survives_any_format(tmp_path_factory, format, texts):
     source = json_file(folder, [{"text": text} for text in texts])
     with open_table(convert(source, folder / f"out.{format}"), ReadOptions()) as table:
         assert table.columns == ["text", "p"]
-        assert list(table.column(0)) == texts
+        assert list(table.texts([0])) == texts
 
 
 def test_xlsx_holds_no_formula_and_no_rounded_id(tmp_path):
