@@ -7,22 +7,12 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
 from semkernel.files import decoding, grid
 from semkernel.files.table import MAX_CELL, ReadOptions, Row, Table
 
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\x1f"  # a delimiter that does not occur
-
-
-class _Merit(NamedTuple):
-    """Of a delimiter, weightiest first."""
-
-    splits_every_row_alike: bool
-    names_the_text: bool
-    splits_the_header: bool
-    share_of_matching_rows: float
 
 
 def read(path: Path, format: str, encoding: str, options: ReadOptions) -> Table:
@@ -36,8 +26,8 @@ def read(path: Path, format: str, encoding: str, options: ReadOptions) -> Table:
     # Two stray quotes join the rows between them, and look just like a cell of several lines.
     joined = (n for n, row in records() if re.search("[\r\n]", "".join(row.cells)))
     if first := next(joined, 0):
-        more = f" and in {n:,} more" if (n := sum(1 for _ in joined)) else ""
-        table.notes.append(f"quotes join several lines in the row at line {first:,}{more}")
+        more = f" and {n:,} more" if (n := sum(1 for _ in joined)) else ""
+        table.notes.append(f"quotes join several lines into one row, at line {first:,}{more}")
     return table
 
 
@@ -52,16 +42,17 @@ def _given_delimiter(path: Path, encoding: str, options: ReadOptions) -> str | N
 
 
 def _detect(path: Path, encoding: str, format: str, options: ReadOptions) -> str:
+    """It splits every row alike, or else finds the text's column, or else splits most alike."""
     merits = {}
     for delimiter in _DELIMITERS:
         top = grid.top_rows(_records(path, encoding, delimiter), options)
         header = top.get(grid.find_header(top, options) or min(top, default=0), [])
         share = sum(len(cells) == len(header) for cells in top.values()) / max(len(top), 1)
-        names, splits = options.names_the_text(header), len(header) > 1
-        merits[delimiter] = _Merit(splits and share == 1, names, splits, share)
+        share *= len(header) > 1
+        merits[delimiter] = share == 1, options.names_the_text(header), share
     best = [delimiter for delimiter, merit in merits.items() if merit == max(merits.values())]
     usual = "\t" if format == "tsv" else ","
-    if not merits[best[0]].splits_the_header:
+    if not merits[best[0]][-1]:
         return _ONE_COLUMN
     if len(best) > 1 and usual not in best:
         raise ValueError(f"its cells may be separated by any of {best}; set --delimiter")

@@ -1,17 +1,17 @@
 """What CSV files, sheets and lists of lists share: a header near the top, and ragged rows."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice, zip_longest
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
-from statistics import mode
+from statistics import multimode
 from typing import Any
 
 from semkernel.files.table import ReadOptions, Row, Table, as_text
 
 Records = Iterator[tuple[int, Row]]  # with their numbers from 1; blank ones may be missing
 
-_SAMPLE_ROWS, _HEADER_SEARCH_ROWS = 200, 30
+_SAMPLE_ROWS = 200
 # What exports put above a table: a comment, Excel's delimiter, "Key:" and its value, or a date.
 _REMARK = re.compile(r"^#[^\t]|^sep=|:\t(?!.*:$)|\d[-/.]\d\d?[-/.]\d")
 
@@ -27,36 +27,26 @@ def top_rows(records: Records, options: ReadOptions) -> dict[int, list[str]]:
 
 
 def find_header(top: dict[int, list[str]], options: ReadOptions) -> int:
-    """The first row that names the text, or is as wide as most, unless one above is plausible."""
+    """The first row that could be one: it is as wide as most rows, or it names the text."""
     if options.header_row is not None or not top:
         return options.header_row or 0
-    usual, numbers = mode(map(filled_width, top.values())), list(top)[:_HEADER_SEARCH_ROWS]
-    full = [n for n in numbers if filled_width(top[n]) >= usual]
-    # A title may itself be a word such as "Review".
-    untitled = [n for n in numbers if n in full or len(_filled(top[n])) > 1]
-    found = ([n for n in untitled if options.names_the_text(top[n])] or full or numbers)[0]
-    above, is_apart = numbers[: numbers.index(found)], found - 1 not in top
-    if not above or (is_apart and options.text_column):
-        return found
-    # A title stands apart and is one cell, though a delimiter in it may have split it.
-    if above[0] + 1 not in top and sum(cell[:1].strip() != "" for cell in top[above[0]]) <= 1:
-        del above[0]
-    width = None if is_apart else usual  # an unquoted comma makes data wider than its header
-    return next((n for n in above if _could_head(top[n], top[found][:width])), found)
-
-
-def _could_head(upper: list[str], lower: list[str]) -> bool:
-    names = _filled(upper)
-    if len(names) > 1 and any(map(str.isdecimal, _filled(lower))):
-        return True
-    if len(names) <= 2 and _REMARK.search("\t".join(names)):
-        return False
-    pairs = zip_longest(upper[1:], lower[1:], fillvalue="")  # pandas gives its index no name
-    return all(name.strip() or not cell.strip() for name, cell in pairs)
-
-
-def _filled(cells: Iterable[str]) -> list[str]:
-    return [cell.strip() for cell in cells if cell.strip()]
+    # A name that was given settles it, where a blank row sets the table apart from what is above.
+    named = next((n for n in top if filled_width(top[n]) > 1 and options.names_the_text(top[n])), 0)
+    if options.text_column and named and named - 1 not in top and named + 1 in top:
+        return named
+    usual, narrow = max(multimode(map(filled_width, top.values()))), set()
+    for n, cells in top.items():
+        names, is_full = [cell for cell in cells if cell.strip()], filled_width(cells) >= usual
+        n_parts = sum(name[0] != " " for name in names)  # a delimiter may have split some prose
+        is_title = n + 1 not in top and n == min(top) and n_parts < 2
+        is_remark = n_parts <= 2 and _REMARK.search("\t".join(names))
+        is_named = options.names_the_text(names) and (is_full or len(names) > 1)  # not "Review"
+        if is_named or (is_full and not is_title and not is_remark):
+            is_data = n_parts < len(names) or any(map(str.isdecimal, names))
+            return n - 1 if is_data and n - 1 in narrow else n
+        if len(names) > 1 and not is_remark:
+            narrow.add(n)  # a header, if the next row is data that only happens to be wider
+    return min(top)
 
 
 def read(
