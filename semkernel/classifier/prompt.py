@@ -17,7 +17,7 @@ DEFAULT_TEMPLATE = "{question} Answer with one of these labels: {labels}.\n\n{ex
 MULTI_LABEL_QUESTION = 'Does the label "{label}" fit the text?'
 MULTI_LABEL_TEMPLATE = "{examples}Text: {text}\n\n{question} Answer yes or no."
 
-_FIELD = re.compile(r"\{(question|labels|label|examples|text)\}")
+FIELD = re.compile(r"\{(question|labels|label|examples|text)\}")
 # Private-use characters hold users' strings' places while the chat template is applied.
 _PLACEHOLDER = re.compile("\ue000(\\w+)\ue001")
 
@@ -150,7 +150,7 @@ class Prompt:
             lead = wording.answer_start or "Label:"
             examples += f"Text: {_hold(f'text{number}')}\n{lead} {_hold(f'answer{number}')}\n\n"
         content = wording.template.replace("{question}", wording.question)
-        content = _FIELD.sub(lambda m: examples if m[1] == "examples" else _hold(m[1]), content)
+        content = FIELD.sub(lambda m: examples if m[1] == "examples" else _hold(m[1]), content)
 
         self._before: list[int] = []
         self._after: list[int] = []

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -82,6 +83,7 @@ def classify(
                 is_own = resume and journal.was_being_published(pairs[0].target or target)
                 check_output(target, [source, *setup.files], overwrite or is_own)
             table = stack.enter_context(open_table(source, reading.for_reading()))
+            _check_templates(options.template or [], table)
             added = result_columns(setup.names, table.columns)
             format = writing.output_format(target, output_format, table, len(added))
             jobs.append(Job(table, table.text_columns(reading.text_column), added, format, target))
@@ -128,6 +130,18 @@ def _pairs(file: Path, output: Path | None, output_format: str | None) -> Iterat
     for target, name in sources.items():
         target.parent.mkdir(parents=True, exist_ok=True)
         yield Paths(file / name, target)
+
+
+def _check_templates(templates: list[str], table: Table) -> None:
+    """The model would be shown "{subject}" itself, and never the column of that name."""
+    from semkernel.classifier.prompt import FIELD
+
+    for name in re.findall(r"\{([^{}]+)\}", FIELD.sub("", " ".join(templates))):
+        if table.matching(name, ()):
+            raise ValueError(
+                f"--template cannot fill in {{{name}}}; {{text}} holds several columns, "
+                "each under its name, if --text-column is given for each"
+            )
 
 
 def _texts(jobs: list[Job]) -> Iterator[str]:
