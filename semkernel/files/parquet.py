@@ -13,6 +13,7 @@ from semkernel._utils.iteration import chunks
 from semkernel.files.table import Absent, Row, Table, as_text, distinct_names, reporting_damage
 
 _BATCH_ROWS = 4096
+_DAMAGE = pa.ArrowException, OSError, UnicodeError
 _ARROW_TYPES = {  # narrowest first
     int: pa.int64(),
     float: pa.float64(),
@@ -24,11 +25,11 @@ _ARROW_TYPES = {  # narrowest first
 
 def read(path: Path) -> Table:
     def rows() -> Iterator[Row]:
-        with reporting_damage("Parquet file"):
+        with reporting_damage("Parquet file", _DAMAGE):
             for batch in _batches(path):
                 yield from map(Row, map(list, zip(*map(_values, batch.columns), strict=True)))
 
-    with reporting_damage("Parquet file"):
+    with reporting_damage("Parquet file", _DAMAGE):
         return Table(path, "parquet", pq.read_schema(path).names, rows)
 
 
@@ -86,13 +87,11 @@ def _values(array: Any) -> list[Any]:
 def _column_types(table: Table) -> list[type]:
     """The narrowest that holds each cell exactly, which is text if nothing else does."""
     fitting = [list(_ARROW_TYPES) for _ in table.columns]
-    is_empty = [True] * len(fitting)
     for row in table.rows():
         for at, cell in enumerate(row.cells):
             if cell is not None and cell is not Absent.KEY:
                 fitting[at] = [kind for kind in fitting[at] if _holds(kind, cell)]
-                is_empty[at] = False
-    return [str if empty else kinds[0] for kinds, empty in zip(fitting, is_empty, strict=True)]
+    return [kinds[0] if len(kinds) < len(_ARROW_TYPES) else str for kinds in fitting]
 
 
 def _holds(kind: type, cell: Any) -> bool:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from decimal import Decimal
+from decimal import Context, Decimal
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -79,7 +79,8 @@ def read_json(path: Path, stated: str | None, encoding: str, options: ReadOption
 
 def _number(text: str) -> float | Numeral:
     value = float(text)
-    is_held = repr(value) == text or Decimal(text) in map(Decimal, (repr(value), f"{value:.17g}"))
+    held = map(Decimal, (repr(value), f"{value:.17g}"))  # as Python writes it, and as C does
+    is_held = repr(value) == text or Decimal(text, Context(traps=[])) in held
     return value if is_held else Numeral(text)
 
 

@@ -80,10 +80,10 @@ class Table:
             raise ValueError(f"{self.name}: any of the columns {names} may be meant; set {flag}")
         if wanted is not None and wanted.isdecimal() and 1 <= int(wanted) <= len(self.columns):
             return int(wanted) - 1
+        fix = flag + ", or --header-row if those are not its column names" * bool(self.header_row)
         raise ValueError(
-            f"{self.name} has no column {wanted or usual[0]!r}, only {listed(self.columns)}; set "
-            + flag
-            + ", or --header-row if those are not its column names" * bool(self.header_row)
+            f"{self.name} has no column {wanted or usual[0]!r}, only {listed(self.columns)}; "
+            f"set {fix}"
         )
 
     def matching(self, wanted: str | None, usual: Sequence[str]) -> list[int]:
@@ -165,10 +165,9 @@ def chosen(taken: Sequence[str], others: Sequence[str]) -> str:
 
 
 @contextlib.contextmanager
-def reporting_damage(kind: str) -> Iterator[None]:
-    """openpyxl and pyarrow raise errors of every type for a damaged file."""
+def reporting_damage(kind: str, errors: tuple[type[Exception], ...]) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except errors as error:
         cause = " ".join(str(error.__cause__ or error).split())[:200] or type(error).__name__
         raise ValueError(f"it is not a readable {kind} ({cause}); save it again") from error

@@ -5,6 +5,8 @@ import math
 import pickle
 import re
 import warnings
+import zipfile
+import zlib
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -24,6 +26,9 @@ from semkernel.files.table import ReadOptions, Row, Table, as_text, chosen, list
 MAX_ROWS, MAX_COLUMNS, MAX_CELL = 1_048_576, 16_384, 32_767  # Excel's
 MAX_EXTENT = 50_000_000  # cells: the rows that have a value, times the widest of them
 _EXACT_INTEGERS = 10**15
+# For a damaged archive; and for damaged XML, for which openpyxl has no error of its own.
+_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError
+_BAD_XML = SyntaxError, LookupError, TypeError, ValueError
 # What XML cannot hold is written as _x001B_, and so a literal "_x001B_" needs escaping too.
 _NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 # Any other, such as _x0020_, is meant as it stands: openpyxl and pandas escape nothing.
@@ -44,7 +49,7 @@ def read(path: Path, options: ReadOptions, spool: Path) -> Table:
     """A sheet is slow to parse and is read several times, so its rows go to `spool`."""
     # It warns of styles and extensions that it does not know.
     with path.open("rb") as file, spool.open("wb") as out, warnings.catch_warnings(action="ignore"):
-        with reporting_damage("xlsx workbook"):
+        with reporting_damage("xlsx workbook", _DAMAGE + _BAD_XML):
             readers = [_Reader(file, read_only=True, data_only=only) for only in (True, False)]
             for reader in readers:
                 reader.read()
@@ -86,7 +91,7 @@ def _choose_sheet(sheets: dict[str, list[Any]], options: ReadOptions) -> str:
 
 def _records(computed: Any, written: Any) -> grid.Records:
     """Rows end at their last value, since a cell that is only styled may lie anywhere."""
-    with reporting_damage("xlsx workbook"):
+    with reporting_damage("xlsx workbook", _DAMAGE + _BAD_XML):
         for sheet in (computed, written):
             sheet.reset_dimensions()  # some writers state wrong ones
         for number, (cells, raw) in enumerate(zip(computed.rows, written.values, strict=True), 1):
