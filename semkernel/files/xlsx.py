@@ -91,15 +91,20 @@ def _choose_sheet(sheets: dict[str, list[Any]], options: ReadOptions) -> str:
 
 def _records(computed: Any, written: Any) -> grid.Records:
     """Rows end at their last value, since a cell that is only styled may lie anywhere."""
+    for number, (cells, raw) in enumerate(_parsed(computed, written), 1):
+        if number > MAX_ROWS:
+            raise ValueError(f"a sheet may have {MAX_ROWS:,} rows")
+        if raw and raw.count(None) < len(raw):
+            width = next(i for i in range(len(raw), 0, -1) if raw[i - 1] is not None)
+            yield number, Row(list(map(_value, cells[:width], raw)))
+
+
+def _parsed(computed: Any, written: Any) -> Iterator[tuple[Any, Any]]:
+    """Apart from `_records`, so that only openpyxl's errors are blamed on the file."""
     with reporting_damage("xlsx workbook", _DAMAGE + _BAD_XML):
         for sheet in (computed, written):
             sheet.reset_dimensions()  # some writers state wrong ones
-        for number, (cells, raw) in enumerate(zip(computed.rows, written.values, strict=True), 1):
-            if number > MAX_ROWS:
-                raise ValueError(f"a sheet may have {MAX_ROWS:,} rows")
-            if raw and raw.count(None) < len(raw):
-                width = next(i for i in range(len(raw), 0, -1) if raw[i - 1] is not None)
-                yield number, Row(list(map(_value, cells[:width], raw)))
+        yield from zip(computed.rows, written.values, strict=True)
 
 
 def _value(cell: Any, formula: Any) -> Any:
@@ -107,8 +112,10 @@ def _value(cell: Any, formula: Any) -> Any:
     value = cell.value
     if value is None and cell.data_type == "n":
         value = getattr(formula, "text", formula)
-    if type(value) is int and re.fullmatch("00+", cell.number_format or ""):
-        return str(value).zfill(len(cell.number_format))
+    if type(value) is int:
+        with reporting_damage("xlsx workbook", (IndexError,)):  # a style that it lacks
+            shown_as = cell.number_format or ""
+        return str(value).zfill(len(shown_as)) if re.fullmatch("00+", shown_as) else value
     return _ESCAPE.sub(lambda m: chr(int(m[1], 16)), value) if isinstance(value, str) else value
 
 
