@@ -12,6 +12,7 @@ import pytest
 
 import semkernel as sk
 from tests.conftest import T5
+from tests.files.test_reading import workbook
 from tests.samples import EXAMPLE_FILE, LABELS, read_csv, write_csv
 
 pytestmark = pytest.mark.hub
@@ -100,16 +101,55 @@ def test_an_encoding_other_than_utf_8_is_said(cli, encoding, said):
     result = cli("classify", "in.csv", "--labels-file", "labels.txt", "-m", T5, "--show-prompt")
     assert "café, tea.\n\nText: Café très bon\n" in result.out
     notices = [line for line in result.err.splitlines() if line.startswith("Reading")]
-    assert notices == [f"Reading {name} as {said}" for name in ("labels.txt", "in.csv") if said]
+    how = f" as {said}" if said else ""
+    assert notices == [f"Reading labels.txt{how}"] * bool(said) + [
+        f"Reading in.csv{how}: texts from 'text'"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        (
+            "a.csv",
+            "May\n\nsubject,body\na,b",
+            "2 lines above the header; texts from 'body', not 'su",
+        ),
+        (
+            "a.tsv",
+            'id\ttext\n1\t"a\n2\tb\n3\t6"',
+            "quotes join several lines into one row, at line 2",
+        ),
+        ("a.json", '{"by": "Ann", "posts": [{"text": "a"}]}', "rows from 'posts', not 'by'"),
+        ("a.xlsx", workbook(may=[["text"], ["a"]]), "sheet 'may', not 'Sheet'; texts from 'text'"),
+    ],
+    ids=["csv", "tsv", "json", "xlsx"],
+)
+def test_what_is_passed_over_is_said_before_the_model_loads(cli, name, content, said):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    Path("no-model").mkdir()
+    assert said in cli("classify", name, "-l", "a,b", "-m", "no-model", code=1).err.splitlines()[0]
+
+
+def test_several_columns_are_shown_under_their_names(cli):
+    write_csv(Path("in.csv"), [["subject", "body"], ["", ""], ["Card stolen", "Call me."]])
+    columns = ["--text-column", "subject", "--text-column", "body"]
+    shown = cli("classify", "in.csv", *TASK, *columns, "--show-prompt").out
+    assert "Text: subject: Card stolen\nbody: Call me.\n" in shown
+    refused = cli("classify", "in.csv", *TASK, "--template", "{subject}: {text}", code=1)
+    assert "cannot fill in {subject}" in refused.err
 
 
 def test_a_folder_becomes_a_folder(cli):
     Path("in/may").mkdir(parents=True)
     Path("in/may/a.txt").write_text("I am furious\n")
     Path("in/b.jsonl").write_text('{"text": "I am so happy"}\n')
-    cli("classify", "in", *TASK, "-o", "out")
+    Path("in/c.ods").touch()
+    assert "leaving out 'c.ods'" in cli("classify", "in", *TASK, "-o", "out").err
     assert read_csv(Path("out/may/a.txt.csv"))[0]["prediction"] == "anger"
     assert json.loads(Path("out/b.jsonl").read_text())["prediction"] == "joy"
+    Path("in/may/a.txt.csv").write_text("text\nHi\n")
+    assert "would both be written" in cli("classify", "in", *TASK, "-o", "new", code=1).err
 
 
 @pytest.mark.parametrize(
@@ -138,7 +178,7 @@ def test_a_mistake_gets_one_line_and_harms_no_file(cli, arguments, message):
     Path("in.csv").write_text("text\nHi\n"), Path("old.csv").write_text("old")
     Path("link.csv").symlink_to("in.csv"), Path("no-model").mkdir()
     result = cli("classify", *arguments.split(), "--model", "no-model", code=1)
-    [error] = [line for line in result.err.splitlines() if not line.startswith("Loading")]
+    [error] = [line for line in result.err.splitlines() if not line.startswith(("Load", "Read"))]
     assert message in error
     assert (result.out, len(os.listdir())) == ("", 4)
     assert (Path("in.csv").read_text(), Path("old.csv").read_text()) == ("text\nHi\n", "old")

@@ -2,13 +2,18 @@ import csv
 import datetime
 import io
 import json
+import zipfile
+from pathlib import Path
 
 import openpyxl
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from semkernel.files import decoding, records
+from semkernel.files import decoding, records, xlsx
 from semkernel.files.formats import open_table
 from semkernel.files.table import ReadOptions
 
@@ -39,6 +44,21 @@ def workbook(**sheets):
     return file.getvalue()
 
 
+def edited(book, edits):
+    """A workbook in which each part that is named has one piece of its XML replaced."""
+    with (
+        zipfile.ZipFile(io.BytesIO(book)) as old,
+        zipfile.ZipFile(file := io.BytesIO(), "w") as new,
+    ):
+        for name in {*old.namelist(), *edits}:
+            content = old.read(name).decode() if name in old.namelist() else ""
+            before, after = edits.get(name, ("", ""))
+            assert before in content
+            new.writestr(name, content.replace(before, after, 1))
+    return file.getvalue()
+
+
+SHEET = "xl/worksheets/sheet2.xml"  # the first that `workbook` adds
 OBJECTS = [{"id": number, "Text": text} for number, text in ROWS]
 AS_SAVED = {
     "clean.csv": as_csv(),
@@ -51,6 +71,8 @@ AS_SAVED = {
     "mac.csv": as_csv(lineterminator="\r", quoting=csv.QUOTE_ALL),
     "title.csv": "Feedback, May; all shops\n\n" + as_csv(";"),
     "padded-title.csv": "Review,\n,\n" + as_csv(),
+    "remarks.csv": "# May, all shops\nBy:,Ann\nExported,2026-06-01\n" + as_csv(),
+    "spaced.csv": "id, text\n" + as_csv(quoting=csv.QUOTE_ALL).replace('","', '", "')[14:],
     "blank-rows.csv": as_csv().replace("\r\n", "\r\n\r\n,\r\n"),
     "trailing.csv": as_csv().replace("\r\n", ",,\r\n"),
     "CASE.CSV": as_csv(header=["ID", " Text "]),
@@ -59,7 +81,8 @@ AS_SAVED = {
     "lines.jsonl": "\ufeff" + "\r\n\r\n".join(map(json.dumps, OBJECTS)),
     "lines.json": "\n".join(map(json.dumps, OBJECTS)),
     "array.json": json.dumps(OBJECTS, indent=2, ensure_ascii=False).encode("utf-16"),
-    "wrapped.json": json.dumps({"count": 4, "data": OBJECTS}),
+    "wrapped.json": json.dumps({"count": 4, "message": "ok", "data": OBJECTS}),
+    "lists.json": json.dumps([["id", "text"], *ROWS]),
     "book.xlsx": workbook(notes=[["About"]], data=[["Title"], [], ["id", "TEXT"], [], *ROWS]),
 }
 
@@ -131,6 +154,8 @@ def test_a_json_array_survives_nan_and_a_damaged_row(tmp_path):
         ("a.txt", "text\n\n=1, 2\n\n\n", ["text", "", "=1, 2"]),
         ("a.json", '["a", null, 7]', ["a", "", "7"]),
         ("a.csv", "id,text\n", []),
+        ("a.csv", "A title\n\ntext\na\nb\n", ["a", "b"]),
+        ("a.json", '{"text": "Great service", "tags": [{"text": "service"}]}', ["Great service"]),
     ],
 )
 def test_one_column_or_no_rows(name, content, texts, tmp_path):
@@ -161,6 +186,10 @@ def test_an_unreadable_row_keeps_its_place_and_its_content(name, bad, problem, t
     [
         ("a.csv", "id,review,comment\n1,a,b\n", "text_column", ["Review"]),
         ("a.csv", "I like it\nSo do I\n", "header_row", 0),
+        ("a.csv", "By,Ann\nid,text\n1,a\n", "header_row", 2),
+        ("a.csv", "By,Ann\n\nid,text\n1,a\n", "text_column", ["text"]),
+        ("a.json", '{"review": "a", "tags": [{"text": ""}]}', "text_column", ["review"]),
+        ("a.json", '[{"text": ["a"]}]', "text_column", ["text"]),
         ("a.csv", "a;text;b|text|c\n1;2;3|4|5\n", "delimiter", ";"),
         ("a.xlsx", workbook(may=[["text"], ["a"]], june=[["text"], ["b"]]), "sheet", "June"),
     ],
@@ -179,6 +208,10 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(name, content, flag, v
         ("a.csv", "text\n" + "x" * 1_000_001, "over 1,000,000"),
         ("a.jsonl", json.dumps({"text": "x" * 1_000_001}), "over 1,000,000"),
         ("a.json", '[{"text": "a"}, {"text"', "element 2"),
+        ("a.json", "[" * 2000 + "]" * 2000, "nested over 100 deep"),
+        ("a.json", '{"a":' * 2000 + "1" + "}" * 2000, "nested over 100 deep"),
+        ("a.jsonl", '{"text": "a", "b": ' + "[" * 101 + "]" * 101 + "}", "nested over 100 deep"),
+        ("a.xlsx", edited(workbook(a=[["text"]]), {SHEET: ("</row>", "")}), "not a readable"),
         ("a.xlsx", "id,text", "not a readable xlsx"),
         ("a.parquet", "id,text", "cannot read"),
         ("a.xls", b"\xd0\xcf\x11\xe0", "old or encrypted Excel"),
@@ -188,6 +221,80 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(name, content, flag, v
 def test_files_that_cannot_be_read_say_why(name, content, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         read(tmp_path, name, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "id,channel,feedback\n1,email,a\n2,tweet,b\n"),
+        ("a.csv", "channel,feedback\nemail,a\n\ntext,b\n"),
+        ("a.csv", "channel,feedback\r\r\ntweet,a\r\r\nemail,b\r\r\n"),
+        ("a.csv", "A title\n\n,feedback,channel\n0,a,review\n1,b,email\n"),
+        ("a.csv", "channel, feedback\ncomment, a\nemail, b\n"),
+        ("a.xlsx", workbook(a=[["id", "feedback"], [1, "a", "tweet"], [2, "b", "email"]])),
+        ("a.json", '[["channel", "feedback"], ["text", "a"], ["email", "b"]]'),
+    ],
+    ids=lambda value: str(value)[:24] * isinstance(value, str),
+)
+def test_a_cell_that_reads_like_a_columns_name_is_data(name, content, tmp_path):
+    with pytest.raises(ValueError, match=r"only .*'feedback'.*--text-column"):
+        read(tmp_path, name, content)
+    assert read(tmp_path, name, content, text_column=["feedback"])[1] == ["a", "b"]
+
+
+def test_a_damaged_stream_is_refused(tmp_path):
+    book = bytearray(workbook(a=[["text"], ["a"]]))
+    book[book.index(SHEET.encode()) + len(SHEET)] = 0xFF  # no such kind of deflate block
+    with pytest.raises(ValueError, match=r"not a readable xlsx workbook .*decompressing"):
+        read(tmp_path, "a.xlsx", bytes(book))
+    pq.write_table(pa.table({"text": ["a"]}), file := io.BytesIO())
+    with pytest.raises(ValueError, match="not a readable Parquet file"):
+        read(tmp_path, "a.parquet", b"PAR1" + b"\xff" * 8 + file.getvalue()[12:])
+
+
+def test_a_fault_of_ours_is_not_blamed_on_the_workbook(tmp_path, monkeypatch):
+    monkeypatch.setattr(xlsx, "_value", lambda *_: {}["ours"])
+    with pytest.raises(KeyError):
+        read(tmp_path, "a.xlsx", workbook(a=[["text"]]))
+
+
+def test_a_sheets_extent_is_that_of_its_values(tmp_path, monkeypatch):
+    def book(cell):
+        far = f'<row r="900">{cell}</row></sheetData>'
+        return edited(workbook(a=[["text"], ["a"]]), {SHEET: ("</sheetData>", far)})
+
+    monkeypatch.setattr(xlsx, "MAX_EXTENT", 40_000)
+    rows, _ = read(tmp_path, "a.xlsx", book('<c r="XFD900" s="0"/>'))
+    assert [row.cells for row in rows] == [["a"]]
+    with pytest.raises(ValueError, match="by row 900, 16,384 columns make over 40,000 cells"):
+        read(tmp_path, "a.xlsx", book('<c r="XFD900"><v>1</v></c>'))
+
+
+def test_excels_escapes_are_undone_once(tmp_path):
+    stored = ["text", "Due_x005F_x0020_Date", "Due_x0020_Date", "a_x000D_b", "_x005F_x000D_"]
+    items = "".join(f"<si><t>{text}</t></si>" for text in stored)
+    cells = "".join(f'<row><c t="s"><v>{i}</v></c></row>' for i in range(len(stored)))
+    book = workbook(a=[])
+    parts = {SHEET: ("<sheetData>", "<sheetData>" + cells)}
+    parts["xl/strings.xml"] = (
+        "",
+        f'<sst xmlns="{openpyxl.xml.constants.SHEET_MAIN_NS}">{items}</sst>',
+    )
+    entry = f'<Override PartName="/xl/strings.xml" ContentType="{xlsx.SHARED_STRINGS}"/><Override'
+    parts["[Content_Types].xml"] = "<Override", entry
+    texts = read(tmp_path, "a.xlsx", edited(book, parts))[1]
+    assert texts == ["Due_x0020_Date", "Due_x0020_Date", "a\rb", "_x000D_"]
+
+
+def test_standard_input_is_closed_on_disk_before_it_is_read(monkeypatch):
+    """Windows cannot open a temporary file that is open."""
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(workbook(a=[["text"], ["a"]]))))
+    with open_table(Path("-"), ReadOptions()) as table:
+        held = [Path(file.path).parent for file in psutil.Process().open_files()]
+        assert table.path.parent.name.startswith("semkernel-")
+        assert table.path.parent.resolve() not in held
+        assert list(table.texts([0])) == ["a"]
+    assert not table.path.parent.exists()
 
 
 def test_a_sheets_cells_read_as_they_show(tmp_path):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from semkernel.classifier.predictions import result_columns
 from semkernel.files import writing
 from semkernel.files.formats import open_table
-from semkernel.files.table import ReadOptions
+from semkernel.files.table import ReadOptions, as_text
 
 
 def convert(source, target):
@@ -38,13 +38,68 @@ def test_any_text_survives_any_format(tmp_path_factory, format, texts):
         assert list(table.texts([0])) == texts
 
 
+AWKWARD = st.sampled_from(["text", "tweet", "# a", "a:", "sep=;", "_x000D_", "1", '"', ", ", "\r"])
+TEXTS = st.lists(AWKWARD | st.text(max_size=4), max_size=3).map("".join)
+CELLS = TEXTS | st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False)
+CELLS |= st.lists(st.dictionaries(TEXTS, st.integers(), max_size=2), max_size=2)
+
+
+@pytest.mark.parametrize("format", writing.OUTPUT_FORMATS)
+@settings(max_examples=20)
+@given(st.lists(st.tuples(CELLS, CELLS, CELLS), min_size=1, max_size=5))
+@example([(2**53 + 1, 2**53, True), (0.1 + 0.2, 0.5, 2)])
+def test_any_table_survives_any_format(tmp_path_factory, format, rows):
+    folder, names = tmp_path_factory.mktemp("round"), ["id", "feedback", "more"]
+    source = json_file(folder, [dict(zip(names, row, strict=True)) for row in rows])
+    with open_table(convert(source, folder / f"out.{format}"), ReadOptions()) as table:
+        assert table.columns == [*names, "p"]
+        for row, (cells, problem) in zip(rows, table.rows(), strict=True):
+            assert problem is None
+            for cell, found in zip([*row, 0.5], cells, strict=True):
+                assert found == cell or (as_text(found) == as_text(cell) and "json" not in format)
+
+
+@pytest.mark.parametrize(
+    "text", [" line\r\n" * 4600, "\x1b" * 32_767, "😀" * 16_383], ids=["crlf", "escapes", "emoji"]
+)
+def test_xlsx_holds_a_long_cell_whole(text, tmp_path):
+    target = convert(json_file(tmp_path, [{"text": text}]), tmp_path / "out.xlsx")
+    with open_table(target, ReadOptions()) as table:
+        assert list(table.texts([0])) == [text]
+
+
+@pytest.mark.parametrize(
+    "row", [{"text": "x" * 32_768}, {"text": "😀" * 16_384}, {"x" * 32_768: ""}], ids="abc"
+)
+def test_a_cell_too_long_for_xlsx_is_refused_before_writing(row, tmp_path):
+    with (
+        open_table(json_file(tmp_path, [row]), ReadOptions()) as table,
+        pytest.raises(ValueError, match=r"32,767 .* not 32,768"),
+    ):
+        writing.output_format(tmp_path / "out.xlsx", None, table, 1)
+
+
+def test_numbers_that_no_float_holds_are_written_as_they_came(tmp_path):
+    numbers = [
+        "0.5",
+        "9007199254740993",
+        "1e400",
+        "1e-400",
+        "0.12345678901234567890",
+        "1e" + "9" * 30,
+    ]
+    source = tmp_path / "in.jsonl"
+    source.write_text("".join(f'{{"n": {number}}}\n' for number in numbers))
+    lines = convert(source, tmp_path / "o.jsonl").read_text().splitlines()
+    assert lines == [f'{{"n": {number}, "p": 0.5}}' for number in numbers]
+    assert pq.read_table(convert(source, tmp_path / "o.parquet"))["n"].to_pylist() == numbers
+
+
 def test_xlsx_holds_no_formula_and_no_rounded_id(tmp_path):
     source = json_file(tmp_path, [{"text": "=HYPERLINK(1)", "=A1": 2**60 + 1}])
     sheet = openpyxl.load_workbook(convert(source, tmp_path / "out.xlsx")).active
     assert [[cell.data_type for cell in row] for row in sheet] == [["s"] * 3, ["s", "s", "n"]]
     assert sheet["B2"].value == str(2**60 + 1)
-    with pytest.raises(ValueError, match="32,767"):
-        convert(json_file(tmp_path, [{"text": "x" * 40_000}]), tmp_path / "long.xlsx")
 
 
 def test_parquet_keeps_its_types(tmp_path):
