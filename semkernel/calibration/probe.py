@@ -33,18 +33,6 @@ class Probe:
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"weights": self.weights.tolist(), "biases": self.biases.tolist()}
 
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any], n_labels: int) -> "Probe":
-        weights, biases = (np.array(saved[name], dtype=float) for name in ("weights", "biases"))
-        if weights.shape[1:] != (n_labels,) or biases.shape != (n_labels,):
-            raise ValueError(f"the probe is not for {n_labels} labels")
-        if (
-            not np.isfinite(scale := float(saved["scale"]))
-            or not np.isfinite(weights + biases).all()
-        ):
-            raise ValueError("the probe holds something else than numbers")
-        return cls(scale, weights, biases)
-
     def __repr__(self) -> str:
         return f"Probe(features={len(self.weights)})"
 

@@ -10,17 +10,25 @@ import torch
 
 from semkernel._utils.arrays import Floats, checked_count
 from semkernel.classifier import fitting, persistence
+from semkernel.classifier.answers import checked_answers, checked_shares
 from semkernel.classifier.explanation import Explanation, ask_each, merged_votes
 from semkernel.classifier.fitting import Correction
-from semkernel.classifier.predictions import Note, Predictions
-from semkernel.classifier.prompt import OneOrMore, Wording, checked_examples, checked_templates
+from semkernel.classifier.predictions import Predictions, with_warnings
+from semkernel.classifier.prompt import (
+    OneOrMore,
+    Wording,
+    checked_descriptions,
+    checked_examples,
+    checked_templates,
+)
 from semkernel.classifier.reader import TEXTS_AT_ONCE, Progress, Reader, checked_texts
 from semkernel.classifier.saved import Saved
 from semkernel.errors import SemkernelWarning
 from semkernel.models import loading
 from semkernel.ops import validation
 from semkernel.scoring.evidence import checked_prune
-from semkernel.scoring.labels import Labels, index_of_label, warn_of_low_mass, words_by_label
+from semkernel.scoring.label_mass import warn_of_low_mass
+from semkernel.scoring.labels import Labels, LabelSet
 from semkernel.scoring.paths import DEFAULT_PRUNE
 from semkernel.scoring.recipe import Method, Recipe
 from semkernel.scoring.scorer import Scorer
@@ -36,7 +44,9 @@ class Classifier:
 
     Args:
         model: a name on the Hub, a folder, or a loaded model.
-        labels: L names, or a mapping from each name to the words that stand for it.
+        labels: L strings, numbers, booleans or enums, which come back as they were given; or a
+            mapping from each to the words that stand for it.
+        descriptions: what some of the labels mean. They are shown in the prompt, and never scored.
         tokenizer: a fast tokenizer or its name; by default the one under the model's name.
         method, k, tau, prune, backend: as for `SemanticLogitsProcessor.from_model`.
         question: replaces the default prompt's question.
@@ -74,6 +84,7 @@ class Classifier:
         model: Any,
         labels: Labels,
         *,
+        descriptions: Mapping[Any, str] | None = None,
         tokenizer: Any = None,
         method: Method = "auto",
         k: int | None = 50,
@@ -81,7 +92,7 @@ class Classifier:
         question: str | None = None,
         template: OneOrMore | None = None,
         answer_start: OneOrMore | None = None,
-        examples: Iterable[tuple[str, str]] | Mapping[str, str] = (),
+        examples: Iterable[tuple[str, Any]] | Mapping[str, Any] = (),
         chat: bool | None = None,
         multi_label: bool = False,
         min_confidence: float | None = None,
@@ -97,14 +108,15 @@ class Classifier:
         timeout: float = 120.0,
     ) -> None:
         # Everything that can be checked without the model comes before it loads.
-        self._words = words_by_label(labels)
-        if len(self._words) < 2 and not multi_label:
+        self._labels = LabelSet(labels)
+        if len(self._labels.names) < 2 and not multi_label:
             raise ValueError("give at least two labels, or ask yes or no of one with multi_label")
         if min_confidence is not None and not 0 <= min_confidence <= 1:
             raise ValueError(f"min_confidence must lie in [0, 1], got {min_confidence}")
-        shown_examples = checked_examples(examples, self._words, multi_label)
+        shown_examples = checked_examples(examples, self._labels, multi_label)
+        described = checked_descriptions(descriptions, self._labels)
         given = checked_templates(
-            template, answer_start, question, bool(shown_examples), multi_label
+            template, answer_start, question, bool(shown_examples), bool(described), multi_label
         )
         is_default = given == [(None, None)] and question is None and not shown_examples
         recipe, prune = Recipe.resolve(method, k, tau, is_default), checked_prune(prune)
@@ -128,13 +140,14 @@ class Classifier:
             for each, start in given
         ]
         max_length = loading.context_length(source, max_length)
+        opened = vars(self).pop("_opened", None)  # from `load`
         self.reader = Reader(
-            source, tokenizer, self._words, wordings, is_default,
-            multi_label, max_length, prune, backend,
+            source, tokenizer, self._labels, described, wordings, is_default,
+            multi_label, max_length, prune, backend, not opened or opened.follows_markup,
         )  # fmt: skip
         self._may_choose_tau = tau is None and method != "constrained" and not multi_label
         correction = Correction()
-        if opened := vars(self).pop("_opened", None):  # from `load`: its table is the one to build
+        if opened:  # its table is the one to build
             opened.restore(self.reader)
             recipe, correction = opened.recipe, opened.correction
         self._unfitted_recipe = recipe
@@ -150,7 +163,7 @@ class Classifier:
             >>> clf.classes_.tolist()
             ['positive', 'negative']
         """
-        return np.array(list(self._words), dtype=object)
+        return np.array(self._labels.values, dtype=object)
 
     @property
     def recipe(self) -> Recipe:
@@ -201,7 +214,7 @@ class Classifier:
         if warn:
             warn_of_low_mass(label_mass.tolist())
         return Predictions(
-            list(self._words), probs, label_mass, empty, truncated,
+            list(self._labels.values), probs, label_mass, empty, truncated,
             reader.multi_label, self.min_confidence or 0,
         )  # fmt: skip
 
@@ -224,7 +237,7 @@ class Classifier:
             >>> clf.predict_proba(["A wonderful film."]).round()
             array([[1., 0.]])
         """
-        return _with_warnings(self.classify(texts, warn=False)).probs
+        return with_warnings(self.classify(texts, warn=False)).probs
 
     def predict(self, texts: Texts) -> Any:
         """The likeliest label of each text. It warns as `predict_proba` does.
@@ -246,7 +259,7 @@ class Classifier:
             >>> clf.predict(["A dull waste of time.", None]).tolist()
             ['negative', None]
         """
-        return _with_warnings(self.classify(texts, warn=False)).prediction
+        return with_warnings(self.classify(texts, warn=False)).prediction
 
     def explain(self, text: str) -> Explanation:
         """Which tokens voted for which label, after each prompt.
@@ -270,13 +283,13 @@ class Classifier:
         if not text.strip():
             raise ValueError("the text is empty")
         asked, result = ask_each(self.reader, self._scorer, text), self.classify([text])
-        probs = dict(zip(self._words, result.probs[0].tolist(), strict=True))
+        probs = dict(zip(self._labels.values, result.probs[0].tolist(), strict=True))
         return Explanation(
             result.prediction[0], probs, float(result.label_mass[0]), merged_votes(asked),
             asked, str(self.correction) if self.correction.fitted_on else None,
         )  # fmt: skip
 
-    def prompt(self, text: str, *, label: str | None = None) -> str:
+    def prompt(self, text: str, *, label: Any = None) -> str:
         """The first prompt that the model gets. `prompts` gives them all.
 
         Args:
@@ -299,7 +312,7 @@ class Classifier:
         """
         return self.prompts(text, label=label)[0]
 
-    def prompts(self, text: str, *, label: str | None = None) -> list[str]:
+    def prompts(self, text: str, *, label: Any = None) -> list[str]:
         """Every prompt that the model gets for a text.
 
         Args:
@@ -320,7 +333,7 @@ class Classifier:
             <BLANKLINE>
             Text: A wonderful film.
         """
-        index = 0 if label is None else index_of_label(label, list(self._words))
+        index = 0 if label is None else self._labels.index(label)
         [text], word = checked_texts([text]), self.reader.shown[index]
         return [each.render(text, word) for each in self.reader.prompts_for(self.recipe)]
 
@@ -329,7 +342,7 @@ class Classifier:
         texts: Texts,
         answers: Iterable[Any] | None = None,
         *,
-        class_shares: Mapping[str, float] | Sequence[float] | None = None,
+        class_shares: Mapping[Any, float] | Sequence[float] | None = None,
         probe: bool = True,
         progress: Progress | None = None,
     ) -> Self:
@@ -341,7 +354,8 @@ class Classifier:
 
         Args:
             texts: N strings, of which at least 10 differ. 200 is a good number.
-            answers: N labels or class numbers; with `multi_label`, a list of labels for each text.
+            answers: N labels or class numbers; with `multi_label`, a list of labels for each text,
+                or `[N, L]` zeros and ones. A row with a missing answer is left out, with a warning.
             class_shares: without answers, how common each label is, by name or in their order.
             probe: whether `"auto"` may fit a linear map from the last hidden state, which then
                 cannot run behind a server. None is fitted there, or with `multi_label`.
@@ -362,12 +376,16 @@ class Classifier:
             >>> clf.predict(["It is dreadful."]).tolist()
             ['negative']
         """
-        texts, names, multi_label = checked_texts(texts), list(self._words), self.reader.multi_label
+        texts, labels, multi_label = checked_texts(texts), self._labels, self.reader.multi_label
         if answers is None:
-            shares = fitting.checked_shares(class_shares, names, multi_label)
+            shares = checked_shares(class_shares, labels, multi_label)
             recipes = [self._unfitted_recipe.for_fitting()]
         elif class_shares is None:
-            y = fitting.checked_answers(answers, names, len(texts), multi_label)
+            y, missing = checked_answers(answers, labels, len(texts), multi_label)
+            if missing:
+                message = f"{len(missing)} of {len(texts)} rows have no answer, and are left out"
+                warnings.warn(message, SemkernelWarning, stacklevel=2)
+            texts = ["" if row in missing else text for row, text in enumerate(texts)]
             recipes = self.candidate_recipes()
         else:
             raise ValueError("give answers or class_shares, not both: answers show the shares")
@@ -476,22 +494,8 @@ class Classifier:
         return self._scorer.backend_in_use()
 
     def __repr__(self) -> str:
-        return f"Classifier({self.model_name!r}, {list(self._words)}, method={self.method!r})"
+        return f"Classifier({self.model_name!r}, {self._labels.values}, method={self.method!r})"
 
     def _adopt(self, scorer: Scorer, correction: Correction) -> None:
         self._scorer, self.correction = scorer, correction
         self.reader.prompts_for(scorer.recipe)  # now, and not at the first text
-
-
-def _with_warnings(result: Predictions) -> Predictions:
-    """For callers who get no notes."""
-    warn_of_low_mass(result.label_mass.tolist(), stacklevel=4)
-    advice = {
-        Note.TRUNCATED: "were cut to fit the model's context",
-        Note.NO_VOTES: "got no vote for any label, and are NaN",
-    }
-    for note, meaning in advice.items():
-        if count := sum(note in notes for notes in result.notes):
-            message = f"{count} of {len(result.probs)} texts {meaning}; `classify` tells which"
-            warnings.warn(message, SemkernelWarning, stacklevel=3)
-    return result

@@ -18,7 +18,7 @@ class Ballot(NamedTuple):
     """A row of `Explanation.votes`."""
 
     token: str | None
-    label: str
+    label: Any
     probability: float
     weight: float
     share: float
@@ -39,7 +39,7 @@ class Explanation:
 
     Attributes:
         prediction: as `Classifier.predict` gives it.
-        probs: each label's probability, by name.
+        probs: each label's probability.
         label_mass: the probability that the model put on the labels' own spellings.
         votes: named tuples, largest share first, of `token` (None for all of a label's spellings
             of several tokens), `label` (with `multi_label`, such as "joy: yes"), the token's
@@ -58,7 +58,7 @@ class Explanation:
     """
 
     prediction: Any
-    probs: dict[str, float]
+    probs: dict[Any, float]
     label_mass: float
     votes: list[Ballot]
     prompts: list[Asked] = field(default_factory=list)
@@ -78,7 +78,9 @@ class Explanation:
 
 def ask_each(reader: Reader, scorer: Scorer, text: str) -> list[Asked]:
     prompts, names = reader.prompts_for(scorer.recipe), reader.spellings.names
-    questions = [(f"{name}: ", words[0]) for name, words in reader.words.items()]
+    questions = [
+        (f"{n}: ", word) for n, word in zip(reader.labels.names, reader.shown, strict=True)
+    ]
     questions = questions if reader.multi_label else [("", "")]
     votes: list[list[Ballot]] = [[] for _ in prompts]
     shares, masses = torch.zeros(2, len(prompts), dtype=torch.float64)
@@ -92,7 +94,11 @@ def ask_each(reader: Reader, scorer: Scorer, text: str) -> list[Asked]:
         masses += torch.cat([each.label_mass.cpu() for each in scored]) / len(questions)
         for i, part in enumerate(parts.tolist()):
             found = _ballots(scorer, heard[i], counted[i], reader.tokenizer)
-            votes[i] += _sharing(found, dict(zip(names, part, strict=True)), prefix)
+            for vote in _sharing(found, dict(zip(names, part, strict=True))):
+                label = (
+                    prefix + vote.label if prefix else reader.labels.values[names.index(vote.label)]
+                )
+                votes[i].append(vote._replace(label=label))
     return [
         Asked(prompt.render(text, questions[0][1]), share, mass, _largest_first(each))
         for prompt, share, mass, each in zip(
@@ -122,16 +128,13 @@ def _ballots(scorer: Scorer, heard: Evidence, counted: Evidence, tokenizer: Any)
     return found + [Ballot(None, n, p, 1.0, 0) for n, p in zip(names, paths, strict=True) if p > 0]
 
 
-def _sharing(ballots: list[Ballot], parts: dict[str, float], prefix: str) -> list[Ballot]:
+def _sharing(ballots: list[Ballot], parts: dict[str, float]) -> list[Ballot]:
     """Each label's part is divided among its ballots."""
     totals: dict[str, float] = defaultdict(float)
     for each in ballots:
         totals[each.label] += each.probability * each.weight
     return [
-        each._replace(
-            label=prefix + each.label,
-            share=parts[each.label] * each.probability * each.weight / totals[each.label],
-        )
+        each._replace(share=parts[each.label] * each.probability * each.weight / totals[each.label])
         for each in ballots
     ]
 

@@ -2,9 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from semkernel._utils.arrays import Floats, Ints
 from semkernel.calibration import PriorCorrection, selection
 from semkernel.calibration.probe import Probe
 from semkernel.calibration.selection import Chain
-from semkernel.scoring.labels import index_of_label
 
 
 @dataclass
@@ -78,47 +77,6 @@ def with_answers(variants: Floats, y: Ints, texts: Sequence[str], hidden: Floats
     no_or_yes = np.stack([1 - variants[:1], variants[:1]], -1)
     chains = [selection.choose(no_or_yes[:, :, i], y[:, i], texts).chain for i in range(y.shape[1])]
     return Fit(0, chains)
-
-
-def checked_answers(answers: Iterable[Any], names: list[str], n: int, multi_label: bool) -> Ints:
-    if isinstance(answers, (str, bytes)) or not isinstance(answers, Iterable):
-        raise TypeError(f"answers must be a list with an entry for each text, got {answers!r}")
-    answers = list(answers)
-    if len(answers) != n:
-        raise ValueError(f"there are {n} texts but {len(answers)} answers")
-    if not multi_label:
-        y = np.array([_index(answer, names) for answer in answers], dtype=np.int64)
-        if len(set(y)) == 1:
-            raise ValueError(f"every answer is {names[y[0]]!r}; a fit needs at least two classes")
-        return y
-    y = np.zeros((n, len(names)), dtype=np.int64)
-    for row, given in enumerate(answers):
-        for answer in [given] if isinstance(given, str) else given:
-            y[row, index_of_label(answer, names)] = 1
-    return y
-
-
-def checked_shares(shares: Any, names: list[str], multi_label: bool) -> list[float] | None:
-    if shares is None:
-        if multi_label:
-            raise ValueError("with multi_label, fit needs answers or each label's class_shares")
-        return None
-    if isinstance(shares, Mapping):
-        by_index = {index_of_label(name, names): share for name, share in shares.items()}
-        shares = [by_index[index] for index in sorted(by_index)]
-    if len(shares) != len(names):
-        raise ValueError(f"class_shares must give a share for each of {names}")
-    if not all(0 < share < (1 if multi_label else np.inf) for share in shares):
-        raise ValueError(f"class_shares must lie between 0 and 1, got {list(shares)}")
-    return [float(share) for share in shares]
-
-
-def _index(answer: Any, names: list[str]) -> int:
-    """An integer is a class number, unless labels are themselves numbers."""
-    is_number = isinstance(answer, (int, np.integer)) and not isinstance(answer, bool)
-    if is_number and 0 <= answer < len(names) and not any(name.isdecimal() for name in names):
-        return int(answer)
-    return index_of_label(answer, names)
 
 
 def check_enough(n_texts: int) -> None:

@@ -30,7 +30,7 @@ def fingerprint(reader: Reader, recipe: Recipe) -> Fingerprint:
     sample = reader.embeddings[steps * vocab // 32, steps * dim // 32]
     probs = reader.read([_TEST_TEXT], reader.scorers([Recipe(tau=None)])).probs[0, 0]
     first, *others = (each.encode("a", reader.shown[0]).ids for each in reader.prompts_for(recipe))
-    labels = list(reader.words), reader.shown, reader.spellings.words
+    labels = reader.labels.names, reader.shown, reader.spellings.words
     return Fingerprint(
         head_shape=[vocab, dim],
         head_sample=sample.tolist(),

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -15,33 +15,47 @@ from semkernel.classifier.prompt import Wording
 from semkernel.classifier.reader import Reader
 from semkernel.classifier.saved import Saved
 from semkernel.errors import SemkernelWarning
+from semkernel.scoring.labels import name_of
 from semkernel.scoring.recipe import Recipe
 
 if TYPE_CHECKING:
     from semkernel.classifier.core import Classifier
 
 _FIXED_BY_THE_FILE = {"method", "k", "tau", "multi_label"}  # the calibrators were fitted to them
-_PASSED_ON = ("labels", "multi_label", "max_length", "prune", "method", "min_confidence")
+_PASSED_ON = (
+    "descriptions",
+    "multi_label",
+    "max_length",
+    "prune",
+    "method",
+    "tau",
+    "min_confidence",
+)
 
 
 def describe(classifier: "Classifier") -> Saved:
     reader, correction = classifier.reader, classifier.correction
-    open_prompt = None
+    open_prompt: Any = None
     if found := reader.open_prompt_for(classifier.recipe):
         open_prompt = {"wording": dataclasses.asdict(found.prompt.wording), "prior": found.prior}
+    chains: Any = [[step.to_dict() for step in chain] for chain in correction.chains]
     return Saved(
         model=classifier.model_name,
-        labels=reader.words,
-        wordings=[dataclasses.asdict(prompt.wording) for prompt in reader.prompts],
+        labels=reader.labels.words,
+        values=[_as_json(value) for value in reader.labels.values],
+        descriptions=reader.descriptions,
+        wordings=[_as_dict(prompt.wording) for prompt in reader.prompts],
         open_prompt=open_prompt,
+        follows_markup=reader.follows_markup,
         multi_label=reader.multi_label,
         max_length=reader.max_length,
         prune=reader.prune,
         method=classifier.method,
-        recipe=dataclasses.asdict(classifier.recipe),
+        tau=None if classifier.tau is None else classifier.recipe.tau,
+        recipe=_as_dict(classifier.recipe),
         min_confidence=classifier.min_confidence,
-        chains=[[step.to_dict() for step in chain] for chain in correction.chains],
-        probe=correction.probe.to_dict() if correction.probe else None,
+        chains=chains,
+        probe=cast(Any, correction.probe and correction.probe.to_dict()),
         fitted_on=correction.fitted_on,
         **identity.fingerprint(reader, classifier.recipe)._asdict(),
     )
@@ -63,26 +77,24 @@ class Opened:
             raise ValueError(f"{name} was saved from a model without a name: pass model=")
         if fixed := sorted(overrides.keys() & _FIXED_BY_THE_FILE):
             raise ValueError(f"{fixed[0]} is fixed by {name}; fit a new classifier to change it")
-        try:
-            self.recipe, self.correction = Recipe(**saved.recipe), _correction_of(saved)
-            options = _prompt_options([Wording(**each) for each in saved.wordings])
-            self._open_prompt = _open_prompt_of(saved)
-        except (TypeError, LookupError, ValueError, AttributeError, ZeroDivisionError) as error:
-            raise ValueError(f"{name} is damaged: {error!r}") from error
+        self.recipe, self.correction = Recipe(**saved.recipe), _correction_of(saved, name)
+        options = _prompt_options(list(map(_wording_of, saved.wordings)))
         if self.correction.probe and overrides.get("server") is not None:
             raise ValueError(
                 f"{name} holds a probe, which reads hidden states, and a server gives none; run "
                 "the model here, or fit again with probe=False (--no-probe)"
             )
+        options["labels"] = dict(zip(saved.values, saved.labels.values(), strict=True))
         options |= {field: getattr(saved, field) for field in _PASSED_ON}
         self.model = saved.model if model is None else model
         self.options: dict[str, Any] = options | {"k": self.recipe.k} | overrides
+        self.follows_markup = saved.follows_markup
         self._saved, self._name, self._strict = saved, name, strict
 
     def restore(self, reader: Reader) -> None:
         """Raises, or warns, if `reader` has another model, prompt or labels than were saved."""
-        if self._open_prompt:
-            reader.restore_open_prompt(*self._open_prompt)
+        if found := self._saved.open_prompt:
+            reader.restore_open_prompt(_wording_of(found["wording"]), found["prior"])
         now = identity.fingerprint(reader, self.recipe)
         if difference := identity.difference(self._saved, now):
             if self._strict:
@@ -101,20 +113,27 @@ def _prompt_options(wordings: list[Wording]) -> dict[str, Any]:
     return options
 
 
-def _open_prompt_of(saved: Saved) -> tuple[Wording, list[float]] | None:
-    if saved.open_prompt is None:
-        return None
-    prior = saved.open_prompt["prior"]
-    if len(prior) != len(saved.labels) or not all(0 < each < np.inf for each in prior):
-        raise ValueError("the open prompt needs a positive prior for each label")
-    return Wording(**saved.open_prompt["wording"]), prior
+def _wording_of(saved: Any) -> Wording:
+    return Wording(**saved | {"examples": tuple(saved["examples"])})
 
 
-def _correction_of(saved: Saved) -> Correction:
-    chains = [[Calibrator.from_dict(step) for step in chain] for chain in saved.chains]
-    correction, n_labels = Correction(chains, saved.fitted_on), len(saved.labels)
-    # Applied once, so that damage shows now and not at the first text.
-    correction.apply(np.full((1, n_labels), 1 / n_labels), saved.multi_label)
-    if saved.probe is not None:
-        correction.probe = Probe.from_dict(saved.probe, n_labels)
+def _correction_of(saved: Saved, name: object) -> Correction:
+    correction, n_labels = Correction(fitted_on=saved.fitted_on), len(saved.labels)
+    try:  # a calibrator knows its own options and shapes, so each is built and applied once
+        correction.chains = [[Calibrator.from_dict(dict(s)) for s in each] for each in saved.chains]
+        correction.apply(np.full((1, n_labels), 1 / n_labels), saved.multi_label)
+    except (TypeError, LookupError, ValueError, AttributeError) as error:
+        raise ValueError(f"{name} is damaged: chains: {error!r}") from error
+    if probe := saved.probe:
+        weights, biases = np.array(probe["weights"]), np.array(probe["biases"])
+        correction.probe = Probe(probe["scale"], weights, biases)
     return correction
+
+
+def _as_dict(fields: Any) -> Any:
+    return dataclasses.asdict(fields)
+
+
+def _as_json(label: Any) -> Any:
+    """An enum, or a number that JSON lacks, is saved as its name."""
+    return label if type(label) in (bool, int, float) else name_of(label)

@@ -1,6 +1,7 @@
 """A classifier's results for some texts, and the columns that they add to a table."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from semkernel._utils.arrays import Floats
-from semkernel.scoring.labels import LOW_LABEL_MASS
+from semkernel.errors import SemkernelWarning
+from semkernel.scoring.label_mass import LOW_LABEL_MASS, warn_of_low_mass
+from semkernel.scoring.labels import name_of
 
 MULTI_LABEL_SEPARATOR = "|"
 
@@ -29,7 +32,7 @@ class Predictions:
     """What `Classifier.classify` returns for N texts.
 
     Attributes:
-        labels: the L names.
+        labels: the L labels, as they were given.
         probs: `[N, L]`; NaN where the text is empty or no token voted.
         label_mass: `[N]`, the probability that the model put on the labels' own spellings;
             with several prompts, the largest.
@@ -46,7 +49,7 @@ class Predictions:
         ((1, 2), [False])
     """
 
-    labels: list[str]
+    labels: list[Any]
     probs: Floats
     label_mass: Floats
     empty: Any
@@ -122,7 +125,7 @@ class Predictions:
         numbers = np.column_stack([self.confidence, self.label_mass, self.probs]).tolist()
         return [
             [
-                MULTI_LABEL_SEPARATOR.join(label) if isinstance(label, list) else label,
+                _joined(label) if isinstance(label, list) else name_of(label),
                 *(None if math.isnan(x) else float(f"{x:.6g}") for x in values),
                 ", ".join(notes) or None,
             ]
@@ -130,9 +133,27 @@ class Predictions:
         ]
 
 
-def result_columns(labels: Sequence[str], taken: Sequence[str]) -> dict[str, type]:
+def with_warnings(result: Predictions) -> Predictions:
+    """For callers who get no notes."""
+    warn_of_low_mass(result.label_mass.tolist(), stacklevel=4)
+    advice = {
+        Note.TRUNCATED: "were cut to fit the model's context",
+        Note.NO_VOTES: "got no vote for any label, and are NaN",
+    }
+    for note, meaning in advice.items():
+        if count := sum(note in notes for notes in result.notes):
+            message = f"{count} of {len(result.probs)} texts {meaning}; `classify` tells which"
+            warnings.warn(message, SemkernelWarning, stacklevel=3)
+    return result
+
+
+def _joined(labels: list[Any]) -> str:
+    return MULTI_LABEL_SEPARATOR.join(name_of(label) or "" for label in labels)
+
+
+def result_columns(labels: Sequence[Any], taken: Sequence[str]) -> dict[str, type]:
     """Names and types. If a name is `taken` in any case, they all get a prefix."""
-    numbers = ["confidence", "label_mass", *(f"p_{label}" for label in labels)]
+    numbers = ["confidence", "label_mass", *(f"p_{name_of(label)}" for label in labels)]
     columns = {"prediction": str, **dict.fromkeys(numbers, float), "prediction_note": str}
     folded = {name.strip().casefold() for name in taken}
     while any(name.casefold() in folded for name in columns):

@@ -1,13 +1,14 @@
 """The prompt around each text, and its tokens."""
 
-import datetime
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from typing import Any, NamedTuple
 
-from semkernel.scoring.labels import index_of_label
+from semkernel.classifier import chat
+from semkernel.scoring.labels import LabelSet
+from semkernel.scoring.spellings import Spellings
 from semkernel.scoring.text import Span, TextEncoder
 
 OneOrMore = str | Sequence[str]
@@ -68,6 +69,7 @@ def checked_templates(
     answer_start: OneOrMore | None,
     question: str | None,
     has_examples: bool,
+    has_descriptions: bool,
     multi_label: bool,
 ) -> list[Given]:
     templates, starts = _listed("template", template), _listed("answer_start", answer_start)
@@ -87,25 +89,47 @@ def checked_templates(
     for field, is_given in (("question", question is not None), ("examples", has_examples)):
         if is_given and not any(f"{{{field}}}" in each for each in filled):
             raise ValueError(f"{field} given, but the template has no {{{field}}} to hold it")
+    if has_descriptions and not multi_label and not any("{labels}" in each for each in filled):
+        raise ValueError("descriptions given, but the template has no {labels} to hold them")
     return [Given(*pair) for pair in zip(templates, cycle(starts))]
 
 
-def checked_examples(
-    examples: Any, words: dict[str, list[str]], multi_label: bool
-) -> list[tuple[str, str]]:
+def checked_examples(examples: Any, labels: LabelSet, multi_label: bool) -> list[tuple[str, str]]:
     """Each example with the word that the model should answer with."""
     pairs = list(examples.items() if isinstance(examples, Mapping) else examples)
     if pairs and multi_label:
         raise ValueError("examples do not go with multi_label; write them into the template")
     if not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in pairs):
         raise TypeError("examples must be pairs of a text and its label")
-    names, first_words = list(words), [each[0] for each in words.values()]
+    first_words = [each[0] for each in labels.words.values()]
 
-    def word_for(label: str) -> str:
-        is_a_word = label in first_words and label not in names
-        return label if is_a_word else first_words[index_of_label(label, names)]
+    def word_for(label: Any) -> str:
+        is_a_word = isinstance(label, str) and label in first_words and label not in labels.names
+        return label if is_a_word else first_words[labels.index(label)]
 
     return [(text, word_for(label)) for text, label in pairs]
+
+
+def checked_descriptions(
+    descriptions: Mapping[Any, str] | None, labels: LabelSet
+) -> dict[str, str]:
+    """By the labels' names, each on one line."""
+    if not isinstance(descriptions, Mapping | None):
+        raise TypeError(f"descriptions must map labels to strings, got {descriptions!r}")
+    found = {}
+    for label, text in (descriptions or {}).items():
+        if not isinstance(text, str):
+            raise TypeError(f"the description of {label!r} must be a string, got {text!r}")
+        found[labels.names[labels.index(label)]] = " ".join(text.split())
+    return {name: found[name] for name in labels.names if found.get(name)}
+
+
+def shown_labels(labels: LabelSet, descriptions: dict[str, str]) -> list[str]:
+    """A prompt has each label's first word, and then its description."""
+    return [
+        f"{words[0]} ({descriptions[name]})" if name in descriptions else words[0]
+        for name, words in labels.words.items()
+    ]
 
 
 def _listed(name: str, given: OneOrMore | None) -> Sequence[str | None]:
@@ -134,36 +158,39 @@ class _Filled(NamedTuple):
 
 
 class Prompt:
+    """With `follows_markup` it leads past a reasoning model's thought or channel to the answer.
+
+    Classifiers saved before version 3 were fitted without that, and so keep doing without.
+    """
+
     def __init__(
         self,
         wording: Wording,
         words: Sequence[str],
-        tokenizer: Any,
+        spellings: Spellings,
         encoder_decoder: bool,
         limit: int,
+        follows_markup: bool,
     ) -> None:
+        tokenizer, self._added = spellings.tokenizer, list(spellings.added)
         self.wording, self._encoder, self._limit = wording, TextEncoder(tokenizer), limit
-        self._values = {"labels": ", ".join(words)}
+        self._values = {f"label{number}": word for number, word in enumerate(words)}
+        labels = ", ".join(map(_hold, self._values))
         examples = ""
         for number, (text, answer) in enumerate(wording.examples):
             self._values |= {f"text{number}": text, f"answer{number}": answer}
             lead = wording.answer_start or "Label:"
             examples += f"Text: {_hold(f'text{number}')}\n{lead} {_hold(f'answer{number}')}\n\n"
         content = wording.template.replace("{question}", wording.question)
-        content = FIELD.sub(lambda m: examples if m[1] == "examples" else _hold(m[1]), content)
+        filled = {"examples": examples, "labels": labels}
+        content = FIELD.sub(lambda m: filled.get(m[1], _hold(m[1])), content)
 
         self._before: list[int] = []
         self._after: list[int] = []
         if wording.chat:  # the template brings its own BOS
-            turn = [{"role": "user", "content": content}]
-            content = tokenizer.apply_chat_template(
-                turn,
-                tokenize=False,
-                add_generation_prompt=True,
-                enable_thinking=False,
-                chat_template=_without_clock(tokenizer.get_chat_template()),
-            )
-            content += wording.answer_start
+            start = wording.answer_start
+            lead = chat.lead_to_answer(tokenizer, content, start) if follows_markup else ""
+            content = chat.generation_prompt(tokenizer, content) + lead + start
         else:
             self._before, after = _special_tokens_around(tokenizer)
             if encoder_decoder:
@@ -202,16 +229,11 @@ class Prompt:
         string, spans = self._pieces[0], []
         for name, literal in zip(self._pieces[1::2], self._pieces[2::2], strict=True):
             value = values.get(name, f"{{{name}}}")
-            spans.append(Span(len(string), len(string) + len(value)))
+            # A label that is an added token is shown as that token. In a text it stays text.
+            own = () if name.startswith("text") else filter(value.startswith, self._added)
+            spans.append(Span(len(string) + len(next(iter(own), "")), len(string) + len(value)))
             string += value + literal
         return _Filled(string, spans)
-
-
-def _without_clock(chat_template: str) -> str:
-    """Some templates print the date, which would change the probabilities from day to day."""
-    day = datetime.date(2026, 1, 1)
-    clock = r"""strftime_now\(\s*(["'])(.*?)\1\s*\)"""
-    return re.sub(clock, lambda call: repr(day.strftime(call[2])), chat_template)
 
 
 def _hold(name: str) -> str:

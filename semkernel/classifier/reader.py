@@ -12,9 +12,10 @@ from torch import Tensor
 from semkernel._utils.arrays import Floats
 from semkernel.classifier import open_prompt, pooling
 from semkernel.classifier.open_prompt import OpenPrompt
-from semkernel.classifier.prompt import Prompt, Wording
+from semkernel.classifier.prompt import Prompt, Wording, shown_labels
 from semkernel.models.source import Batch, Source
 from semkernel.scoring.evidence import Evidence
+from semkernel.scoring.labels import LabelSet
 from semkernel.scoring.paths import NO_PATHS
 from semkernel.scoring.recipe import Recipe
 from semkernel.scoring.scorer import Scorer
@@ -48,21 +49,24 @@ class Reader:
         self,
         source: Source,
         tokenizer: Any,
-        words: dict[str, list[str]],
+        labels: LabelSet,
+        descriptions: dict[str, str],
         wordings: Sequence[Wording],
         has_default_prompt: bool,
         multi_label: bool,
         max_length: int,
         prune: float,
         backend: str,
+        follows_markup: bool,
     ) -> None:
         self.source, self.tokenizer, self.multi_label = source, tokenizer, multi_label
-        self.words, self.max_length, self.prune = words, max_length, prune
+        self.labels, self.descriptions, self.follows_markup = labels, descriptions, follows_markup
+        self.max_length, self.prune = max_length, prune
         self.embeddings, self._backend = source.output_embeddings(), backend
-        answers = _YES_OR_NO if multi_label else words
-        self.spellings = Spellings(tokenizer, answers, len(self.embeddings))
+        answers = _YES_OR_NO if multi_label else labels.words
+        self.spellings = Spellings(tokenizer, answers, len(self.embeddings), follows_markup)
         source.check_labels(self.spellings)
-        self.shown = [each[0] for each in words.values()]  # the prompt lists each first word
+        self.shown = shown_labels(labels, descriptions)
         self.prompts = [self._prompt(wording) for wording in wordings]
         self.has_default_prompt = has_default_prompt
         self._sayable = torch.tensor([bool(ids) for ids in self.spellings.own_tokens])
@@ -189,7 +193,9 @@ class Reader:
     def _prompt(self, wording: Wording) -> Prompt:
         encoder_decoder = self.source.config.is_encoder_decoder
         limit = self.max_length - (0 if encoder_decoder else self.spellings.longest)
-        return Prompt(wording, self.shown, self.tokenizer, encoder_decoder, limit)
+        return Prompt(
+            wording, self.shown, self.spellings, encoder_decoder, limit, self.follows_markup
+        )
 
     @property
     def _open_rank(self) -> int:

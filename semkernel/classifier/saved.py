@@ -1,4 +1,4 @@
-"""The saved form of a classifier: versioned JSON."""
+"""The saved form of a classifier: versioned JSON, and its schema."""
 
 import dataclasses
 import hashlib
@@ -6,33 +6,114 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
 
 from semkernel._utils.atomic import replacing
+from semkernel._utils.schema import first_fault
 
-FORMAT, VERSION = "semkernel classifier", 2
+FORMAT, VERSION = "semkernel classifier", 3
+
+_Count = Annotated[int, Field(ge=1)]
+_Positive = Annotated[float, Field(gt=0)]
+_NotNegative = Annotated[float, Field(ge=0)]
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Tau = Annotated[float, Field(ge=0, lt=1)]
+# Flags were saved as they were given.
+_Flag = Annotated[bool, BeforeValidator(lambda on: bool(on) if on in (None, 0, 1) else on)]
+_closed = with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
 
 
+@_closed
+class _Wording(TypedDict):
+    template: str
+    question: str
+    answer_start: str
+    examples: list[tuple[str, str]]
+    chat: _Flag
+
+
+@_closed
+class _OpenPrompt(TypedDict):
+    wording: _Wording
+    prior: list[_Positive]
+
+
+@_closed
+class _Recipe(TypedDict):
+    k: _Count | None
+    tau: _Tau | None
+    centred: bool
+    softening: _NotNegative
+    cap: NotRequired[_Positive | None]
+    open_weight: NotRequired[_NotNegative]
+
+
+@_closed
+class _Fitted(TypedDict):
+    n_classes_: _Count
+    temperature_: NotRequired[_Positive]
+    weights_: NotRequired[list[list[float]]]
+    biases_: NotRequired[list[float]]
+    curves_: NotRequired[list[dict[str, float | list[float]]]]
+
+
+@_closed
+class _Calibrator(TypedDict):
+    kind: str
+    options: dict[str, bool | int | float | list[float] | None]
+    fitted: _Fitted
+
+
+@_closed
+class _Probe(TypedDict):
+    scale: float
+    weights: list[list[float]]
+    biases: list[float]
+
+
+@with_config(ConfigDict(allow_inf_nan=False))
 @dataclass
 class Saved:
     model: str | None
-    labels: dict[str, list[str]]
-    wordings: list[dict[str, Any]]
-    open_prompt: dict[str, Any] | None
-    multi_label: bool
-    max_length: int
-    prune: float
-    method: str
-    recipe: dict[str, Any]
-    min_confidence: float | None
-    chains: list[list[dict[str, Any]]]
-    probe: dict[str, Any] | None
+    labels: Annotated[dict[str, list[str]], Field(min_length=1)]
+    values: list[bool | int | float | str]  # the labels as they were given
+    descriptions: dict[str, str]
+    wordings: Annotated[list[_Wording], Field(min_length=1)]
+    open_prompt: _OpenPrompt | None
+    follows_markup: bool  # false before version 3: see `Prompt`
+    multi_label: _Flag
+    max_length: _Count
+    prune: Annotated[float, Field(ge=0, lt=1)]
+    method: Literal["auto", "semantic", "constrained"]
+    tau: _Tau | None  # if the user fixed it
+    recipe: _Recipe
+    min_confidence: _Share | None
+    chains: list[list[_Calibrator]]
+    probe: _Probe | None
     fitted_on: list[str]
     # What `load` compares, to notice another model, prompt or set of labels.
-    head_shape: list[int]
-    head_sample: list[float]
+    head_shape: list[_Count]
+    head_sample: Annotated[list[float], Field(min_length=32, max_length=32)]
     prompt_digest: str
-    test_answer: list[float | None]
+    test_answer: list[_Share | None]
+
+    def __post_init__(self) -> None:
+        by_label: dict[str, Any] = {"values": self.values, "test_answer": self.test_answer}
+        if self.open_prompt:
+            by_label["open_prompt.prior"] = self.open_prompt["prior"]
+        if self.probe:
+            rows = {
+                f"probe.weights.{i}": row for i, row in enumerate(self.probe["weights"] or [[]])
+            }
+            by_label |= rows | {"probe.biases": self.probe["biases"]}
+        if self.chains and self.multi_label:
+            by_label["chains"] = self.chains
+        for name, entries in by_label.items():
+            if len(entries) != len(self.labels):
+                raise ValueError(f"{name} needs an entry for each of {len(self.labels)} labels")
 
     def write(self, path: str | os.PathLike[str]) -> None:
         content = {"format": FORMAT, "version": VERSION} | dataclasses.asdict(self)
@@ -44,21 +125,26 @@ class Saved:
     def read(cls, path: str | os.PathLike[str]) -> "Saved":
         try:
             content = json.loads(Path(path).read_bytes())
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise ValueError(f"{path} is not a saved classifier: {error}") from error
         if not isinstance(content, dict) or content.get("format") != FORMAT:
             raise ValueError(f"{path} is not a saved classifier")
-        if content.get("version") == 1:
-            content = _from_version_1(content)
-        elif content.get("version") != VERSION:
+        version = content.get("version")
+        if version not in range(1, VERSION + 1):
             raise ValueError(
-                f"{path} has format version {content.get('version')!r}, and this semkernel reads "
+                f"{path} has format version {version!r}, and this semkernel reads "
                 f"up to {VERSION}; upgrade semkernel"
             )
-        names = [field.name for field in dataclasses.fields(cls)]
-        if missing := [name for name in names if name not in content]:
-            raise ValueError(f"{path} is damaged: it lacks {missing[0]!r}")
-        return cls(**{name: content[name] for name in names})
+        for migrate in (_from_version_1, _from_version_2)[int(content["version"]) - 1 :]:
+            content = migrate(content)
+        try:
+            saved = TypeAdapter(cls).validate_json(json.dumps(content), strict=True)
+        except ValidationError as error:
+            raise ValueError(f"{path} is damaged: {first_fault(error)}") from None
+        # Earlier versions did not say. One that no fit would have chosen was the user's.
+        if version != VERSION and _shows_a_fixed_tau(saved):
+            saved.tau = saved.recipe["tau"]
+        return saved
 
 
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
@@ -69,6 +155,17 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     if "probe" in content:
         added["test_answer"] = content["probe"]
     return content | added
+
+
+def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
+    """Its labels were strings, without descriptions."""
+    values = list(labels) if isinstance(labels := content.get("labels"), dict) else []
+    return content | {"values": values, "descriptions": {}, "follows_markup": False, "tau": None}
+
+
+def _shows_a_fixed_tau(saved: Saved) -> bool:
+    default = 0.2 if saved.method == "auto" else 0.8
+    return saved.recipe["tau"] not in ((0.1, 0.2, 0.4, 0.8) if saved.fitted_on else (default,))
 
 
 def digest_of(*parts: object) -> str:

@@ -9,7 +9,7 @@ import typer
 from semkernel._utils import extras
 from semkernel._utils.atomic import replacing
 from semkernel.cli import terminal
-from semkernel.cli.inputs import open_table
+from semkernel.cli.inputs import match_answers, open_table
 from semkernel.cli.options import AnswerColumn, ClassifierOptions, File, FileOptions, Overwrite
 from semkernel.cli.setup import Setup, check_output
 from semkernel.files.answers import read_answers
@@ -62,28 +62,28 @@ def evaluate(
         if options.multi_label or (setup and setup.multi_label):
             raise ValueError("evaluate takes one label for each text")
         names = setup.names if setup else list(columns)
-        y = answered.indices(names)
-        shares = scores.rater_shares(table, share_column, answered.rows)
-        given = scores.numbers(table, list(columns.values()), answered.rows)
+        rows, texts, y, _ = match_answers(answered, names, table.n_rows)
+        shares = scores.rater_shares(table, share_column, rows)
+        given = scores.numbers(table, list(columns.values()), rows)
 
     from semkernel.evaluation import methods
     from semkernel.evaluation.comparison import Comparison
 
-    methods.check_size(answered.texts, y)
+    methods.check_size(texts, y)
     if setup is None:
-        scored = methods.from_probabilities(given, y, answered.rows)
+        scored = methods.from_probabilities(given, y, rows)
     else:
         classifier = setup.load()
         with terminal.progress(len(y)) as advance:
-            scored = methods.from_classifier(classifier, answered.texts, y, advance)
-    if left_out := table.n_rows - len(scored.rows):
+            scored = methods.from_classifier(classifier, texts, y, advance)
+    if left_out := len(rows) - len(scored.rows):
         terminal.say(
-            f"{left_out:,} of {table.n_rows:,} rows left out: without text, answer or "
-            "probabilities, or used to fit the classifier"
+            f"{left_out:,} of {table.n_rows:,} rows left out: without probabilities, "
+            "or used to fit the classifier"
         )
     title = Path(table.name).name + (f", {setup.model}" if setup else "")
-    texts = answered.texts if setup else None
-    comparison = Comparison(title, names, scored, texts, shares, bins=bins, resamples=resamples)
+    shown = texts if setup else None
+    comparison = Comparison(title, names, scored, shown, shares, bins=bins, resamples=resamples)
 
     figures = json.dumps(comparison.to_dict(), indent=1, allow_nan=False)
     print(figures) if to_stdout else _show(comparison)

@@ -5,11 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
+from semkernel.classifier.saved import Saved
 from semkernel.cli import terminal
-from semkernel.cli.inputs import open_table
+from semkernel.cli.inputs import match_answers, open_table
+from semkernel.cli.label_options import split_list
 from semkernel.cli.options import AnswerColumn, ClassifierOptions, File, FileOptions, Overwrite
-from semkernel.cli.setup import Setup, check_output, split_list
-from semkernel.files.answers import ANSWER_COLUMNS, read_answers, split_answer
+from semkernel.cli.setup import Setup, check_output
+from semkernel.files.answers import ANSWER_COLUMNS, read_answers
+from semkernel.files.table import Table, listed
 
 
 def fit(
@@ -35,25 +38,27 @@ def fit(
     with open_table(file, reading.for_reading()) as table:
         has_answers = label_column or table.matching(None, ANSWER_COLUMNS)
         if has_answers and not (no_answers or shares):
-            several = options.multi_label
+            saved = options.classifier and Saved.read(options.classifier)
+            several = saved.multi_label if saved else options.multi_label
             answered = read_answers(table, reading.text_column, label_column, multi_label=several)
-            setup, texts = Setup(options, answered.labels(several)), answered.texts
-            if setup.multi_label:
-                answers = [split_answer(answer) for answer in answered.answers]
-            else:
-                answers = [setup.names[index] for index in answered.indices(setup.names)]
+            setup = Setup(options, answered.labels(several))
+            _, texts, answers, _ = match_answers(answered, setup.names, table.n_rows, several)
+            answers = answers if several else [setup.names[index] for index in answers]
         else:
+            if not (no_answers or shares):
+                _point_to_answers(table, options)
             setup = Setup(options)
             texts = list(filter(str.strip, table.texts(table.text_columns(reading.text_column))))
     check_output(output, [file, *setup.files], overwrite)
 
     from semkernel.classifier import fitting
+    from semkernel.classifier.answers import checked_answers, checked_shares
 
     fitting.check_enough(len(set(texts)))
     if answers is None:
-        fitting.checked_shares(shares, setup.names, setup.multi_label)
+        checked_shares(shares, setup.labels, setup.multi_label)
     else:
-        fitting.checked_answers(answers, setup.names, len(texts), setup.multi_label)
+        checked_answers(answers, setup.labels, len(texts), setup.multi_label)
     classifier = setup.load()
     with terminal.progress(len(texts)) as advance:
         classifier.fit(texts, answers, class_shares=shares, probe=not no_probe, progress=advance)
@@ -65,6 +70,16 @@ def fit(
     if answers is None and shares is None:
         terminal.say("This assumes even classes. If some are rare, fit again with --class-shares.")
     terminal.say(f"Use it with: semkernel classify FILE --classifier {output}")
+
+
+def _point_to_answers(table: Table, options: ClassifierOptions) -> None:
+    found = f"{table.name} has no column 'label', only {listed(table.columns)}"
+    if not (options.labels or options.labels_file or options.classifier):
+        raise ValueError(
+            f"{found}; name the answers with --label-column, or give --labels to fit on texts alone"
+        )
+    if len(table.columns) > 1:
+        terminal.say(f"{found}; fitting on texts alone, unless --label-column names the answers")
 
 
 def _parse_shares(text: str) -> dict[str, float]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from semkernel.cli import terminal
 from semkernel.files import decoding, formats
+from semkernel.files.answers import Answered, Matched
 from semkernel.files.table import ReadOptions, Table, chosen
 
 
@@ -14,6 +15,17 @@ def open_table(path: Path, options: ReadOptions) -> Iterator[Table]:
     with formats.open_table(path, options) as table:
         _say(table.name, table.encoding, [*table.notes, *_text_source(table, options)])
         yield table
+
+
+def match_answers(
+    answered: Answered, names: Sequence[str], n_rows: int, multi_label: bool = False
+) -> Matched:
+    matched = answered.matched(names, multi_label)
+    if left_out := n_rows - len(matched.rows):
+        markers = ", ".join(f"{answer!r} in {n:,}" for answer, n in matched.gaps.items())
+        hint = f" ({markers}; if that is a label, give it in --labels)" * bool(markers)
+        terminal.say(f"{left_out:,} of {n_rows:,} rows lack a text or an answer{hint}")
+    return matched
 
 
 def read_lines(path: Path) -> list[str]:

@@ -15,7 +15,7 @@ from semkernel.cli import terminal
 from semkernel.cli.setup import Setup
 from semkernel.errors import SemkernelWarning
 from semkernel.files.table import Table
-from semkernel.scoring.labels import LOW_LABEL_MASS, low_mass_message
+from semkernel.scoring.label_mass import LOW_LABEL_MASS, low_mass_message
 
 Record = list[Any]  # the cells that a row gains, as `Predictions.records` gives them
 

@@ -64,7 +64,9 @@ class ClassifierOptions:
         str | None,
         _task("Such as joy,anger or, with words, 'pos=good|great,neg=bad'.", "--labels", "-l"),
     ] = None
-    labels_file: Annotated[Path | None, _task("A label on each line, or JSON.")] = None
+    labels_file: Annotated[
+        Path | None, _task("A label on each line; JSON; or YAML, with descriptions.")
+    ] = None
     classifier: Annotated[
         Path | None, _task("A file that `semkernel fit` wrote.", "--classifier", "-c")
     ] = None

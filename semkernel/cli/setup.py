@@ -1,21 +1,19 @@
 """From a command's options to a classifier, with every possible check before the model loads."""
 
-import csv
 import dataclasses
-import json
 import os
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from semkernel.classifier.saved import Saved
 from semkernel.cli import terminal
-from semkernel.cli.inputs import open_table, read_lines
+from semkernel.cli.inputs import open_table
+from semkernel.cli.label_options import given_labels
 from semkernel.cli.options import DEFAULT_MODEL, ClassifierOptions
 from semkernel.files.answers import read_answers
 from semkernel.files.table import ReadOptions
-from semkernel.scoring.labels import words_by_label
+from semkernel.scoring.labels import LabelSet, is_gap
 
 if TYPE_CHECKING:
     from semkernel.classifier.core import Classifier
@@ -30,11 +28,13 @@ class Setup:
         paths = [given.pop(name, None) for name in ("labels_file", "classifier", "examples")]
         self.files: list[Path] = [path for path in paths if path]
         self.saved = Saved.read(options.classifier) if options.classifier else None
-        if labels := _given_labels(options) or (self.saved.labels if self.saved else labels_seen):
-            given["labels"] = words_by_label(labels)
-        else:
+        words, descriptions = given_labels(options.labels, options.labels_file)
+        if not (labels := words or (self.saved.labels if self.saved else labels_seen)):
             raise ValueError("give the labels, as in --labels joy,anger,fear")
-        self.names: list[str] = list(given["labels"])
+        self.labels = LabelSet(labels)
+        given["labels"] = self.labels.words
+        given |= {"descriptions": descriptions} if descriptions else {}
+        self.names = self.labels.names
         self.multi_label = self.saved.multi_label if self.saved else options.multi_label
         if self.saved is None:
             if options.server and not options.model:
@@ -46,7 +46,11 @@ class Setup:
         if options.examples:
             with open_table(options.examples, ReadOptions()) as table:
                 answered = read_answers(table, None, None)
-            given["examples"] = list(zip(answered.texts, answered.answers, strict=True))
+            known = [*self.names, *(words[0] for words in self.labels.words.values())]
+            pairs = zip(answered.texts, answered.answers, strict=True)
+            given["examples"] = [(t, a) for t, a in pairs if a in known or not is_gap(a)]
+            if left_out := table.n_rows - len(given["examples"]):
+                terminal.say(f"{left_out:,} of {table.n_rows:,} examples lack a text or an answer")
         self.arguments = given
 
     def load(self) -> "Classifier":
@@ -74,6 +78,7 @@ class Setup:
         files = sorted(folder.glob("*.safetensors")) + sorted(folder.glob("*config.json"))
         return found | {
             "labels": list(self.arguments["labels"].items()),
+            "descriptions": self.arguments.get("descriptions"),
             "server": bool(found["server"]),  # it may come back on another port
             "classifier": self.saved and dataclasses.asdict(self.saved),
             "model files": [(f.name, f.stat().st_size, f.stat().st_mtime) for f in files],
@@ -101,37 +106,8 @@ def hide_weight_bars() -> None:
     logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
 
 
-def split_list(text: str) -> list[str]:
-    """At commas, except within double quotes."""
-    items = next(csv.reader([text.replace("\n", ",")], skipinitialspace=True), [])
-    return [item.strip() for item in items if item.strip()]
-
-
 def _is_same_file(output: Path, source: Path) -> bool:
     try:
         return os.path.samestat(output.stat(), os.fstat(0) if str(source) == "-" else source.stat())
     except OSError:
         return False
-
-
-def _given_labels(options: ClassifierOptions) -> Any:
-    if options.labels_file is None:
-        items = split_list(options.labels or "")
-    elif options.labels is None:
-        path = options.labels_file
-        lines = read_lines(path)
-        if path.suffix.lower() == ".json":
-            try:
-                return words_by_label(json.loads("".join(lines)))
-            except (ValueError, TypeError) as error:
-                raise ValueError(f"cannot read {path}: {error}") from error
-        items = [line.strip() for line in lines if line.strip()]
-    else:
-        raise ValueError("give --labels or --labels-file, not both")
-    labels: dict[str, list[str]] = {}
-    for item in items:
-        name, words = (re.split(r"(?<=[^<>=])=(?=[^=])", item, maxsplit=1) * 2)[:2]
-        if name.strip() in labels:
-            raise ValueError(f"the label {name.strip()!r} is given twice")
-        labels[name.strip()] = words.split("|")
-    return labels

@@ -13,7 +13,8 @@ from semkernel._utils import extras
 from semkernel._utils.atomic import replacing
 from semkernel._utils.iteration import chunks
 from semkernel.cli import terminal
-from semkernel.cli.inputs import open_table
+from semkernel.cli.inputs import match_answers, open_table
+from semkernel.cli.label_options import split_list
 from semkernel.cli.labelling import with_problems
 from semkernel.cli.options import AnswerColumn, File, FileOptions
 from semkernel.cli.setup import hide_weight_bars
@@ -42,6 +43,9 @@ def train(
         ),
     ] = None,
     label_column: AnswerColumn = None,
+    labels: Annotated[
+        str | None, typer.Option("--labels", "-l", help="By default, those among the answers.")
+    ] = None,
     calibration: Annotated[
         str,
         typer.Option(help="platt_binning, platt_binning_top, poscal, temperature or none."),
@@ -74,8 +78,8 @@ def train(
     with contextlib.ExitStack() as stack:
         table = stack.enter_context(open_table(file, reading.for_reading()))
         answered = read_answers(table, reading.text_column, label_column)
-        names = answered.labels()
-        y = answered.indices(names)
+        names = split_list(labels) if labels else answered.labels()
+        _, texts, y, _ = match_answers(answered, names, table.n_rows)
         test_table = test and stack.enter_context(open_table(test, reading.for_reading()))
         test_column = test_table.text_columns(reading.text_column) if test_table else []
 
@@ -84,8 +88,6 @@ def train(
         from semkernel.training.loss import CalibrationLoss
 
         finetuning.check_classes(y, names)
-        if left_out := table.n_rows - len(y):
-            terminal.say(f"{left_out:,} of {table.n_rows:,} rows lack a text or an answer")
         options: dict[str, Any] = {"weight": weight, "bins": bins, "distance": distance}
         options |= {"refresh_every": refresh_every, "refresh_rows": refresh_rows}
         loss = CalibrationLoss(weight=0)
@@ -95,10 +97,10 @@ def train(
             terminal.say("warning: the loss acts only after the first epoch; set --refresh-every")
         schedule = finetuning.Schedule(epochs, batch_size, learning_rate, max_length, seed)
         settings = model, calibration, options, schedule, reading.as_recorded(), label_column
-        run = json.dumps([digest_of_file(table.path), repr(settings)])
-        split = finetuning.Split(answered.texts, [], y, [])
+        run = json.dumps([digest_of_file(table.path), repr(settings), *filter(None, [labels])])
+        split = finetuning.Split(texts, [], y, [])
         if calibration == "temperature":
-            split = finetuning.hold_out(answered.texts, y, seed)
+            split = finetuning.hold_out(texts, y, seed)
 
         load_config(model, trust_remote_code)
         hide_weight_bars()

@@ -1,13 +1,22 @@
 """Texts with their true labels, for fitting, evaluating and training."""
 
+import functools
 import re
+from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from semkernel.files.table import Table, as_text
-from semkernel.scoring.labels import MAX_LABELS, fold, index_of_label
+from semkernel.scoring.labels import MAX_LABELS, LabelSet, names_among
 
 ANSWER_COLUMNS = ("label", "labels", "answer", "class", "category", "target", "gold")
+
+
+class Matched(NamedTuple):
+    rows: list[int]
+    texts: list[str]
+    y: list[Any]  # a label's number; or with several labels to a text, whether each fits
+    gaps: Counter[str]  # the markers of missing answers, whose rows are left out
 
 
 class Answered(NamedTuple):
@@ -16,23 +25,28 @@ class Answered(NamedTuple):
     answers: list[str]
 
     def labels(self, multi_label: bool = False) -> list[str]:
-        """In sorted order. Spellings that differ in case or spacing are one label."""
         seen = (part for a in self.answers for part in (split_answer(a) if multi_label else [a]))
-        names: dict[str, str] = {}
-        for name in seen:
-            names.setdefault(fold(name), name)
-        if len(names) > MAX_LABELS:
+        if len(names := names_among(seen)) > MAX_LABELS:
             raise ValueError(f"the answers have over {MAX_LABELS} values; check --label-column")
-        return [names[key] for key in sorted(names)]
+        return names
 
-    def indices(self, names: Sequence[str]) -> list[int]:
-        known: dict[str, int] = {}
-        for row, answer in zip(self.rows, self.answers, strict=True):
+    def matched(self, names: Sequence[str], multi_label: bool = False) -> "Matched":
+        """A marker such as `NA` is a missing answer, unless it is among `names`."""
+        if not names:
+            raise ValueError(f"every answer is a missing value, such as {self.answers[0]!r}")
+        find, found = functools.cache(LabelSet(names).find), Matched([], [], [], Counter())
+        for row, text, answer in zip(*self, strict=True):
             try:
-                known[answer] = known[answer] if answer in known else index_of_label(answer, names)
+                indices = list(map(find, split_answer(answer) if multi_label else [answer]))
             except ValueError as error:
                 raise ValueError(f"row {row + 1}: {error}") from None
-        return [known[answer] for answer in self.answers]
+            if set(indices) == {None}:
+                found.gaps[answer] += 1
+                continue
+            found.rows.append(row)
+            found.texts.append(text)
+            found.y.append([i in indices for i in range(len(names))] if multi_label else indices[0])
+        return found
 
 
 def read_answers(
@@ -49,9 +63,7 @@ def read_answers(
     found = Answered([], [], [])
     for number, (cells, problem) in enumerate(table.rows()):
         cell = cells[answer_at]
-        if isinstance(cell, float) and cell.is_integer():  # as pandas saves a column with gaps
-            cell = int(cell)
-        answer = "|".join(map(str, cell)) if isinstance(cell, list) else as_text(cell).strip()
+        answer = "|".join(map(as_text, cell)) if isinstance(cell, list) else as_text(cell).strip()
         text = f"row {number}" if text_at is None else table.text(cells, text_at)
         if not problem and text.strip() and (answer or multi_label):
             for column, value in zip(found, (number, text, answer), strict=True):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from semkernel.files.table import Table, as_text
+from semkernel.scoring.labels import is_gap
 
 SHARE_COLUMNS = ("share", "rater_share", "toxicity", "score")
 
@@ -48,7 +49,7 @@ def rater_shares(table: Table, column: str | None, rows: Sequence[int]) -> list[
 
 
 def _fraction(text: str) -> float | None:
-    if text.lower() in ("", "na", "n/a", "null"):
+    if is_gap(text):
         return math.nan
     try:
         value = float(text.replace(",", ".").removesuffix("%")) / (100 if "%" in text else 1)

@@ -15,7 +15,7 @@ from semkernel.generation.phrase import phrase_of
 from semkernel.generation.prompts import Inputs
 from semkernel.models.output_head import output_embeddings
 from semkernel.scoring.evidence import checked_prune
-from semkernel.scoring.labels import warn_of_low_mass
+from semkernel.scoring.label_mass import warn_of_low_mass
 from semkernel.scoring.neighbours import Form
 from semkernel.scoring.paths import DEFAULT_PRUNE
 from semkernel.scoring.recipe import Method, Recipe

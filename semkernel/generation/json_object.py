@@ -5,10 +5,9 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from semkernel._utils.iteration import common_start
 from semkernel.generation.automaton import State
+from semkernel.scoring.labels import plain
 from semkernel.scoring.spellings import Spellings
 from semkernel.scoring.text import TextEncoder
 from semkernel.scoring.trie import Tokens
@@ -36,9 +35,9 @@ class FieldSpellings(Spellings):
                 f"labels must be a list of values or a mapping to words, got {values!r}"
             )
         self.values, self.tokenizer, self.vocab = list(values), tokenizer, vocab
-        plain = [_checked(value) for value in self.values]
-        self._names = [each if isinstance(each, str) else json.dumps(each) for each in plain]
-        self._quotes = ['"' * isinstance(each, str) for each in plain]
+        checked = [_checked(value) for value in self.values]
+        self._names = [each if isinstance(each, str) else json.dumps(each) for each in checked]
+        self._quotes = ['"' * isinstance(each, str) for each in checked]
         if len(set(self._names)) < len(self._names):
             twice = max(self._names, key=self._names.count)
             raise ValueError(f"the label {twice!r} is given twice")
@@ -47,15 +46,15 @@ class FieldSpellings(Spellings):
         self._lead = ("{" if is_first else ", ") + f'"{_escaped(key)}": '
         self._trail = "}" if is_last else ","
         encoder = TextEncoder(tokenizer)
-        whole = [self._checked_tokens(encoder, label) for label in range(len(plain))]
+        whole = [self._checked_tokens(encoder, label) for label in range(len(checked))]
         lead = self._encode(encoder, self._lead + '"' * all(self._quotes))
         self.scaffold: Tokens = tuple(common_start([lead, *whole]))
         self.written = [tokens[len(self.scaffold) :] for tokens in whole]
 
-        others = list(values.values()) if isinstance(values, Mapping) else [()] * len(plain)
+        others = list(values.values()) if isinstance(values, Mapping) else [()] * len(checked)
         words = [list(each) if isinstance(each, (list, tuple)) else [each] for each in others]
         labels = {name: [name, *each] for name, each in zip(self._names, words, strict=True)}
-        super().__init__(tokenizer, labels, vocab)
+        super().__init__(tokenizer, labels, vocab, follows_markup=False)  # JSON holds text
 
     def states(self, field: int, then: State) -> State:
         """The first of the states that write this field, and lead to `then`."""
@@ -111,7 +110,7 @@ def _offer(state: State, token: int, target: State, ends_a_label: bool) -> State
 
 
 def _checked(value: Any) -> Value:
-    value = value.item() if isinstance(value, np.generic) else value
+    value = plain(value)
     if not isinstance(value, Value):
         raise TypeError(f"labels must be strings, numbers, booleans or None, got {value!r}")
     if isinstance(value, float) and not math.isfinite(value):

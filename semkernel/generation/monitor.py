@@ -63,7 +63,7 @@ class SemanticMonitor(LogitsProcessor):
     """
 
     def __init__(self, model: Any, scorer: Scorer) -> None:
-        self.labels: list[str] = list(scorer.spellings.names)
+        self.labels: list[Any] = list(scorer.spellings.labels.values)
         self._scorer, self._history = scorer, History(model, scorer.spellings.tokenizer)
 
     @classmethod

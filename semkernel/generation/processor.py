@@ -14,7 +14,8 @@ from semkernel.generation.phrase import Phrase, phrase_of
 from semkernel.generation.prompts import Inputs
 from semkernel.models.output_head import output_embeddings
 from semkernel.scoring.evidence import checked_prune
-from semkernel.scoring.labels import Labels, warn_of_low_mass
+from semkernel.scoring.label_mass import warn_of_low_mass
+from semkernel.scoring.labels import Labels
 from semkernel.scoring.neighbours import Form
 from semkernel.scoring.paths import DEFAULT_PRUNE
 from semkernel.scoring.recipe import Method, Recipe
@@ -32,7 +33,7 @@ class SemanticLogitsProcessor(LogitsProcessor):
         model, scorer, eos_token_ids, phrase, prune: what `from_model` puts together.
 
     Attributes:
-        labels: the L names, in the order of `label_probs`' columns.
+        labels: the L labels, in the order of `label_probs`' columns.
         max_new_tokens: enough steps for the budget, any label and the end of the sequence.
 
     Example:
@@ -55,7 +56,7 @@ class SemanticLogitsProcessor(LogitsProcessor):
         phrase: Phrase | None,
         prune: float,
     ) -> None:
-        self.labels: list[str] = list(scorer.spellings.names)
+        self.labels: list[Any] = list(scorer.spellings.labels.values)
         done = State(offered=[eos_token_ids[0]])
         start = _state_of(scorer.spellings.root, dict.fromkeys(eos_token_ids, done))
         self._guide = Guide(model, start, done, [Ballot(scorer)], eos_token_ids, phrase)
@@ -84,7 +85,8 @@ class SemanticLogitsProcessor(LogitsProcessor):
         Args:
             model: a causal or encoder-decoder transformers model.
             tokenizer: its fast tokenizer.
-            labels: names, or a mapping from each name to the words that stand for it.
+            labels: strings, numbers, booleans or enums; or a mapping from each to the words that
+                stand for it.
             method: `"constrained"`, `"semantic"` (the published equations) or `"auto"`.
             k: how many tokens may vote; `None` for the whole vocabulary.
             tau: the cosine that a voter must exceed; by default the method's own.
@@ -101,7 +103,7 @@ class SemanticLogitsProcessor(LogitsProcessor):
             The processor, for `generate`'s `logits_processor`.
 
         Raises:
-            TypeError: the labels are not strings, or the tokenizer is not a fast one.
+            TypeError: a label is of another type, or the tokenizer is not a fast one.
             ValueError: an option is out of range, the head cannot be read, a word has no tokens, or
                 two labels tokenise alike.
 

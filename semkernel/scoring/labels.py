@@ -1,75 +1,152 @@
-"""Labels as users give them: names, or names with the words that stand for them."""
+"""Labels and answers as Python, pandas and files give them. `name_of` reads them all."""
 
+import re
 import unicodedata
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from numbers import Number
 from typing import Any
 
-from semkernel.errors import SemkernelWarning
-
-Labels = Sequence[str] | Mapping[str, str | Sequence[str]]
+Label = str | bool | int | float | Enum
+Labels = Iterable[Label] | Mapping[Any, str | Iterable[str]]
 
 MAX_LABELS = 1024
 MAX_WORD_LENGTH = 200
-LOW_LABEL_MASS = 0.001  # a mass of 1% can still classify well
-_ROWS_NAMED = 10
+# How pandas, R, Excel and SQL write a gap. "None" is left out, as it is a common label.
+_GAPS = {"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"}
+_WHOLE_NUMBER = re.compile(r"([+-]?\d+)(\.0+)?")
 
 
-def words_by_label(labels: Labels) -> dict[str, list[str]]:
-    """Check `labels`, and give each name its list of words."""
-    if isinstance(labels, (str, bytes, set)) or not isinstance(labels, Iterable):
-        raise TypeError(f"labels must be a list of names or a mapping to words, got {labels!r}")
-    pairs = list(labels.items() if isinstance(labels, Mapping) else ((n, n) for n in labels))
-    if not 1 <= len(pairs) <= MAX_LABELS:
-        raise ValueError(f"labels must number 1 to {MAX_LABELS}, got {len(pairs)}")
-
-    result: dict[str, list[str]] = {}
-    owners: dict[str, str] = {}
-    for name, given in pairs:
-        words: list[Any] = list(given) if isinstance(given, (list, tuple)) else [given]
-        for text in (name, *words):
-            if not isinstance(text, str):
-                raise TypeError(f"labels and their words must be strings, got {text!r}")
-            if not text.strip() or len(text) > MAX_WORD_LENGTH:
-                raise ValueError(
-                    f"labels must have 1 to {MAX_WORD_LENGTH} characters, got {text[:60]!r}"
-                )
-        if name in result:
-            raise ValueError(f"the label {name!r} is given twice")
-        if not words:
-            raise ValueError(f"the label {name!r} has no words")
-        result[str(name)] = list(dict.fromkeys(word.strip() for word in words))
-        for word in result[name]:
-            if owners.setdefault(word, name) != name:
-                raise ValueError(f"{word!r} stands for both {owners[word]!r} and {name!r}")
-    return result
+def name_of(given: Any) -> str | None:
+    """The text of a label or an answer; None if it is missing. 1, 1.0 and `np.int8(1)` give "1"."""
+    value = plain(given)
+    if isinstance(value, Enum):
+        return value.value if isinstance(value.value, str) else value.name
+    if isinstance(value, str):
+        return value if value.strip() else None
+    if value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):
+        return None
+    if not isinstance(value, Number):
+        raise TypeError(f"a label must be a string, a number, a boolean or an enum, got {given!r}")
+    return None if value != value else str(value).removesuffix(".0")
 
 
-def index_of_label(answer: object, names: Sequence[str]) -> int:
-    """Case, spaces and a final full stop matter only if they tell two names apart."""
-    if answer in names:
-        return names.index(answer)
-    matches = [i for i, name in enumerate(names) if fold(name) == fold(str(answer))]
-    if len(matches) != 1:
-        raise ValueError(f"{answer!r} is not one of the labels: {', '.join(names)}")
-    return matches[0]
+def plain(value: Any) -> Any:
+    """A scalar of NumPy or torch as Python's own."""
+    if getattr(value, "ndim", None) != 0 or type(value).__name__ == "MaskedConstant":
+        return value
+    item = value.item()
+    is_narrow = isinstance(item, float) and value.itemsize < 8
+    return float(f"{item:.6g}") if is_narrow else item  # or float32's 0.1 would be 0.10000000149
 
 
-def warn_of_low_mass(label_mass: Sequence[float], stacklevel: int = 3, of: str = "") -> None:
-    """Names the rows that have next to none."""
-    if rows := [row for row, mass in enumerate(label_mass) if mass < LOW_LABEL_MASS]:
-        named = ", ".join(map(str, rows[:_ROWS_NAMED])) + ", …" * (len(rows) > _ROWS_NAMED)
-        mean = sum(label_mass[row] for row in rows) / len(rows)
-        where = f"{of}{len(rows)} of {len(label_mass)} rows ({named})"
-        warnings.warn(low_mass_message(mean, where), SemkernelWarning, stacklevel=stacklevel)
+class LabelSet:
+    """Checked labels.
+
+    Attributes:
+        values: the labels as they were given.
+        names: their texts.
+        words: by name, the words that stand for each.
+    """
+
+    def __init__(self, labels: Labels) -> None:
+        if isinstance(labels, (str, bytes, set)) or not isinstance(labels, Iterable):
+            raise TypeError(f"labels must be a list of names or a mapping to words, got {labels!r}")
+        if getattr(labels, "ndim", 1) != 1:
+            raise TypeError("labels must be one column, got a table")
+        pairs = list(labels.items() if isinstance(labels, Mapping) else ((n, n) for n in labels))
+        if not 1 <= len(pairs) <= MAX_LABELS:
+            raise ValueError(f"labels must number 1 to {MAX_LABELS}, got {len(pairs)}")
+
+        self.values: list[Any] = [plain(value) for value, _ in pairs]
+        self.words: dict[str, list[str]] = {}
+        owners: dict[str, str] = {}
+        for value, given in pairs:
+            name = _checked_name(value)
+            words = list(given) if isinstance(given, (list, tuple)) else [given]
+            if name in self.words:
+                raise ValueError(f"the label {name!r} is given twice")
+            if not words:
+                raise ValueError(f"the label {name!r} has no words")
+            self.words[name] = list(dict.fromkeys(_checked_name(word).strip() for word in words))
+            for word in self.words[name]:
+                if owners.setdefault(word, name) != name:
+                    raise ValueError(f"{word!r} stands for both {owners[word]!r} and {name!r}")
+        self.names = list(self.words)
+
+        self._exact = {key: i for keys in (self.values, self.names) for i, key in enumerate(keys)}
+        if len(set(self.values)) < len(self.values):
+            raise ValueError(f"two of the labels are equal, as 1 and True are: {self.values}")
+        self._alike: dict[str, list[int]] = defaultdict(list)
+        for index, name in enumerate(self.names):
+            self._alike[_key(name)].append(index)
+
+    def find(self, answer: Any, by_number: bool = False) -> int | None:
+        """An answer's place among the labels; None if it is missing.
+
+        Case, spaces, a final full stop and a final ".0" matter only if they tell two labels apart.
+        `by_number` takes a whole number for a place, unless the labels are themselves numbers.
+        """
+        if (name := name_of(answer)) is None:
+            return None
+        answer, alike = plain(answer), self._alike.get(_key(name), [])
+        if (index := self._exact.get(answer, self._exact.get(name))) is not None:
+            return index
+        if len(alike) == 1:
+            return alike[0]
+        if not alike and (is_gap(name) or fold(name) == "none"):
+            return None
+        is_place = by_number and isinstance(answer, Number) and name.isdecimal()
+        if is_place and int(name) < len(self.names) and not self._has_numbers():
+            return int(name)
+        raise self._unknown(answer)
+
+    def index(self, label: Any) -> int:
+        if (index := self.find(label)) is None:
+            raise self._unknown(label)
+        return index
+
+    def with_values(self) -> dict[Any, list[str]]:
+        """As `labels` may be given."""
+        return dict(zip(self.values, self.words.values(), strict=True))
+
+    def _has_numbers(self) -> bool:
+        pairs = zip(self.values, self.names, strict=True)
+        return any(isinstance(v, Number) or _WHOLE_NUMBER.fullmatch(name) for v, name in pairs)
+
+    def _unknown(self, answer: Any) -> ValueError:
+        return ValueError(f"{answer!r} is not one of the labels: {', '.join(self.names)}")
 
 
-def low_mass_message(mean_label_mass: float, where: str) -> str:
-    return (
-        f"the model put only {mean_label_mass:.1%} of its probability on the labels in {where}, so "
-        "the result there says little; list them in the prompt, and end it where one should begin"
-    )
+def names_among(answers: Iterable[str]) -> list[str]:
+    """The labels that a file's answers show, sorted. Spellings that `find` equates are one."""
+    found: dict[str, str] = {}
+    for answer in dict.fromkeys(answers):
+        if not is_gap(answer):
+            found.setdefault(_key(answer), answer)
+    are_whole = all(map(_WHOLE_NUMBER.fullmatch, found))  # "2.0" beside "1.5" keeps its form
+    return [key if are_whole else found[key] for key in sorted(found)]
+
+
+def is_gap(text: str) -> bool:
+    return fold(text) in _GAPS or not text.strip()
 
 
 def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
+
+
+def _key(name: str) -> str:
+    whole = _WHOLE_NUMBER.fullmatch(folded := fold(name))
+    return whole[1] if whole else folded
+
+
+def _checked_name(label: Any) -> str:
+    if (name := name_of(label)) is None and not isinstance(label, str):
+        raise ValueError(f"a missing value cannot be a label, got {label!r}; drop it first")
+    if name is None or len(name) > MAX_WORD_LENGTH:
+        raise ValueError(
+            f"labels must have 1 to {MAX_WORD_LENGTH} characters, got {str(label)[:60]!r}"
+        )
+    return name

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from semkernel.scoring.labels import Labels, words_by_label
-from semkernel.scoring.text import TextEncoder
+from semkernel.scoring.labels import Labels, LabelSet
+from semkernel.scoring.text import TextEncoder, added_label_tokens, checked_fast
 from semkernel.scoring.trie import Node, Tokens
 
 # A word's tokens depend on what comes before it, so it is spelled after each of these.
@@ -26,15 +26,20 @@ class _Meaning(NamedTuple):
 
 
 class Spellings:
-    def __init__(self, tokenizer: Any, labels: Labels, vocab: int) -> None:
-        self.words = words_by_label(labels)
-        self.names = list(self.words)
+    def __init__(
+        self, tokenizer: Any, labels: Labels, vocab: int, follows_markup: bool = True
+    ) -> None:
+        """Without `follows_markup`, a word that is an added token is spelled as text."""
+        self.labels = LabelSet(labels)
+        self.words, self.names = self.labels.words, self.labels.names
         self.vocab = vocab
         self.root = Node()
         self.own_tokens: list[list[int]] = [[] for _ in self.names]
         self.tokenizer = tokenizer
 
-        spellings = self._spell(TextEncoder(tokenizer))
+        words = [word for each in self.words.values() for word in each]
+        self.added = added_label_tokens(checked_fast(tokenizer), words) if follows_markup else {}
+        spellings = self._spell(TextEncoder(tokenizer, self.added.values()))
         self.longest = max(map(len, spellings))
         for tokens in sorted(spellings, key=len):
             self.root.insert(tokens, spellings[tokens].label)
@@ -48,7 +53,6 @@ class Spellings:
             else:
                 self.paths[token] = node
         direct = {word for tokens, (_, word) in spellings.items() if tokens[0] not in self.paths}
-        words = (word for each in self.words.values() for word in each)
         self.words_without_own_token = [word for word in words if word not in direct]
 
     def piece(self, token: int) -> str:

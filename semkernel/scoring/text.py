@@ -1,6 +1,6 @@
 """Tokenising users' text so that it stays text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -15,6 +15,13 @@ class Tokenised(NamedTuple):
     offsets: list[tuple[int, int]]  # each token's start and end, as the tokenizer gives them
 
 
+def checked_fast(tokenizer: Any) -> Any:
+    if not getattr(tokenizer, "is_fast", False):
+        kind = type(tokenizer).__name__
+        raise TypeError(f"tokenizer must be a fast transformers tokenizer, got {kind}")
+    return tokenizer
+
+
 def token_texts(tokenizer: Any, vocab: int) -> list[str]:
     """What each token adds to a text. Part of a character shows as U+FFFD."""
     # After an anchor, since some decoders drop the first token's leading space.
@@ -24,14 +31,18 @@ def token_texts(tokenizer: Any, vocab: int) -> list[str]:
     return [text[len(lead) :] for text in texts]
 
 
+def added_label_tokens(tokenizer: Any, words: Iterable[str]) -> dict[str, int]:
+    """The words that were added to the tokenizer, such as `[GOOD]`, and that frame no prompt."""
+    added, template = tokenizer.get_added_vocab(), str(tokenizer.chat_template or "")
+    roles = [each for each in tokenizer.special_tokens_map.values() if isinstance(each, str)]
+    return {w: added[w] for w in words if w in added and w not in roles and w not in template}
+
+
 class TextEncoder:
     """Encodes strings in which some spans must never become control tokens such as `</s>`."""
 
-    def __init__(self, tokenizer: Any) -> None:
-        if not getattr(tokenizer, "is_fast", False):
-            kind = type(tokenizer).__name__
-            raise TypeError(f"tokenizer must be a fast transformers tokenizer, got {kind}")
-        self.tokenizer = tokenizer
+    def __init__(self, tokenizer: Any, allowed: Iterable[int] = ()) -> None:
+        self.tokenizer = checked_fast(tokenizer)
         # Not only special tokens: `<think>` and `<tool_call>` are plain added ones.
         markup = {
             token_id
@@ -39,7 +50,7 @@ class TextEncoder:
             if token[:1] in "<[" and token[-1:] in ">]"
         }
         # Rare characters rightly become `<unk>`, except where that is also the end of the text.
-        harmless = {tokenizer.unk_token_id} - {tokenizer.eos_token_id}
+        harmless = {tokenizer.unk_token_id, *allowed} - {tokenizer.eos_token_id}
         self._control_ids = (markup | set(tokenizer.all_special_ids)) - harmless
 
     def encode(self, string: str, untrusted: Sequence[Span] | None = None) -> list[int]:

@@ -22,7 +22,7 @@ def test_it_is_chosen_where_the_hidden_state_knows_more():
     probs, y = sample(0, 400)
     hidden = states(y, signal=3)
     probe = selection.choose(probs[None, :200], y[:200], range(200), hidden[:200]).probe
-    reopened = Probe.from_dict(json.loads(json.dumps(probe.to_dict())), 4)
+    reopened = Probe(**{k: np.array(v) for k, v in json.loads(json.dumps(probe.to_dict())).items()})
     found = reopened.transform(probs[200:], hidden[200:])
     assert metrics.brier(found, y[200:]) < 0.5 * metrics.brier(probs[200:], y[200:])
 

@@ -127,7 +127,7 @@ def test_another_model_prompt_or_label_set_is_noticed(fitted, tmp_path):
     [
         (lambda text: text[:200], "not a saved classifier"),
         (lambda text: "[]", "not a saved classifier"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "upgrade semkernel"),
+        (lambda text: text.replace('"version": 1', '"version": 4'), "upgrade semkernel"),
         (lambda text: text.replace('"recipe"', '"receipt"'), "lacks 'recipe'"),
         (lambda text: text.replace('"kind": "', '"kind": "x'), "damaged"),
     ],

@@ -1,0 +1,92 @@
+"""The labels that `--labels` or `--labels-file` gives."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from semkernel.cli.inputs import read_lines
+from semkernel.scoring.labels import LabelSet
+
+
+class GivenLabels(NamedTuple):
+    words: dict[Any, Any]
+    descriptions: dict[str, str]
+
+
+def given_labels(listed: str | None, path: Path | None) -> GivenLabels:
+    if path is None:
+        return GivenLabels(_with_words(split_list(listed or "")), {})
+    if listed is not None:
+        raise ValueError("give --labels or --labels-file, not both")
+    lines, suffix = read_lines(path), path.suffix.lower()
+    try:
+        if suffix == ".json":
+            content = json.loads("".join(lines), object_pairs_hook=_once_each)
+            return GivenLabels(LabelSet(content).words, {})
+        if suffix in (".yaml", ".yml"):
+            return _from_yaml("".join(lines))
+    except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
+        raise ValueError(f"cannot read {path}: {error}") from error
+    items = [line.strip() for line in lines if line.strip()]
+    if suffix in (".csv", ".tsv") and items and all(re.search("[,;\t]", item) for item in items):
+        raise ValueError(f"{path} has several columns; give a label on each line, YAML or JSON")
+    return GivenLabels(_with_words(items), {})
+
+
+def split_list(text: str) -> list[str]:
+    """At commas, except within double quotes."""
+    items = next(csv.reader([text.replace("\n", ",")], skipinitialspace=True), [])
+    return [item.strip() for item in items if item.strip()]
+
+
+def _with_words(items: Iterable[str]) -> dict[str, list[str]]:
+    """Each is a name, or `name=word|word`."""
+    pairs = ((re.split(r"(?<=[^<>=])=(?=[^=])", item, maxsplit=1) * 2)[:2] for item in items)
+    return _once_each((name.strip(), words.split("|")) for name, words in pairs)
+
+
+def _from_yaml(text: str) -> GivenLabels:
+    """From its nodes, so that `no` and `1.10` stay as written, and a repeated name is seen."""
+    root = yaml.compose(text, yaml.BaseLoader)
+    if isinstance(root, yaml.MappingNode) and [key.value for key, _ in root.value] == ["labels"]:
+        root = root.value[0][1]
+    given = _once_each(_entries(root))
+    if not given:
+        raise ValueError("it holds no labels")
+    return GivenLabels(
+        {name: each if isinstance(each, list) else [name] for name, each in given.items()},
+        {name: each for name, each in given.items() if isinstance(each, str) and each},
+    )
+
+
+def _entries(root: yaml.Node | None) -> Iterator[tuple[str, str | list[str]]]:
+    """Each name with its description or its words."""
+    for item in root.value if isinstance(root, yaml.SequenceNode) else filter(None, [root]):
+        if not isinstance(item, yaml.MappingNode):
+            yield _text(item), ""
+            continue
+        for name, value in item.value:
+            is_list = isinstance(value, yaml.SequenceNode)
+            yield _text(name), list(map(_text, value.value)) if is_list else _text(value)
+
+
+def _text(node: yaml.Node) -> str:
+    if not isinstance(node, yaml.ScalarNode):
+        raise ValueError(
+            f"line {node.start_mark.line + 1}: expected `name: description` or `name: [word, word]`"
+        )
+    return str(node.value).strip()
+
+
+def _once_each(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found = {}
+    for name, value in pairs:
+        if name in found:
+            raise ValueError(f"the label {name!r} is given twice")
+        found[name] = value
+    return found
