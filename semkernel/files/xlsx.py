@@ -113,7 +113,7 @@ def _value(cell: Any, formula: Any) -> Any:
     if value is None and cell.data_type == "n":
         value = getattr(formula, "text", formula)
     if type(value) is int:
-        with reporting_damage("xlsx workbook", (IndexError,)):  # a style that it lacks
+        with reporting_damage("xlsx workbook", _BAD_XML):  # a style that it lacks
             shown_as = cell.number_format or ""
         return str(value).zfill(len(shown_as)) if re.fullmatch("00+", shown_as) else value
     return _ESCAPE.sub(lambda m: chr(int(m[1], 16)), value) if isinstance(value, str) else value
