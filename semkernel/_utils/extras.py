@@ -6,7 +6,7 @@ _MODULES = {
     "parquet": ["pyarrow"],
     "ray": ["ray", "pyarrow", "pandas"],
     "report": ["matplotlib"],
-    "server": ["urllib3"],
+    "server": ["httpx2"],
     "train": ["accelerate"],
 }
 

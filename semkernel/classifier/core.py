@@ -64,7 +64,7 @@ class Classifier:
         trust_remote_code: allow a model to run code of its own.
         server: the URL of an OpenAI-compatible server that runs `model`.
         server_model: the server's name for it, if that is another.
-        timeout: seconds to wait for one reply from the server.
+        timeout: seconds to wait for one whole reply from the server, and in all between retries.
 
     Raises:
         TypeError: an argument has the wrong type.
@@ -209,13 +209,13 @@ class Classifier:
             block = texts[start : start + TEXTS_AT_ONCE]
             found = reader.read(block, [self._scorer], progress, bool(correction.probe))
             probs = correction.apply(found.probs[0], reader.multi_label, found.hidden)
-            blocks.append((probs, found.label_mass, found.empty, found.truncated))
-        probs, label_mass, empty, truncated = map(np.concatenate, zip(*blocks, strict=True))
+            blocks.append((probs, found.label_mass, found.empty, found.truncated, found.failed))
+        probs, label_mass, empty, truncated, failed = map(np.concatenate, zip(*blocks, strict=True))
         if warn:
             warn_of_low_mass(label_mass.tolist())
         return Predictions(
             list(self._labels.values), probs, label_mass, empty, truncated,
-            reader.multi_label, self.min_confidence or 0,
+            reader.multi_label, self.min_confidence or 0, failed,
         )  # fmt: skip
 
     def predict_proba(self, texts: Texts) -> Floats:

@@ -21,6 +21,7 @@ class Note(StrEnum):
     """Why a row has no prediction, or one to treat with care."""
 
     EMPTY = "empty text"
+    FAILED = "server error"
     NO_VOTES = "no votes"
     ABSTAINED = "abstained"
     TRUNCATED = "truncated"
@@ -40,6 +41,7 @@ class Predictions:
         truncated: `[N]`, whether it was cut to fit the model.
         multi_label: whether each label was asked about on its own.
         min_confidence: below this there is no prediction.
+        failed: `[N]`, whether a server gave no usable answer for the text.
 
     Example:
         >>> import semkernel as sk
@@ -56,6 +58,7 @@ class Predictions:
     truncated: Any
     multi_label: bool = False
     min_confidence: float = 0.0
+    failed: Any = False
 
     @property
     def confidence(self) -> Floats:
@@ -93,7 +96,8 @@ class Predictions:
     def notes(self) -> list[list[Note]]:
         """For each row, what to know before trusting it.
 
-        Any of "empty text", "no votes", "abstained", "truncated" and "low label mass" (under 0.1%).
+        Any of "empty text", "server error", "no votes", "abstained", "truncated" and
+        "low label mass" (under 0.1%).
 
         Example:
             >>> import numpy as np, semkernel as sk
@@ -102,10 +106,11 @@ class Predictions:
             >>> result.notes == [[], ["abstained"]]
             True
         """
-        confidence = self.confidence
-        no_votes, abstained = np.isnan(confidence) & ~self.empty, confidence < self.min_confidence
+        confidence, failed = self.confidence, np.broadcast_to(self.failed, len(self.probs))
+        no_votes = np.isnan(confidence) & ~self.empty & ~failed
+        abstained = confidence < self.min_confidence
         low_mass = (self.label_mass < LOW_LABEL_MASS) & ~no_votes
-        flags = zip(self.empty, no_votes, abstained, self.truncated, low_mass, strict=True)
+        flags = zip(self.empty, failed, no_votes, abstained, self.truncated, low_mass, strict=True)
         return [[note for note, on in zip(Note, row, strict=True) if on] for row in flags]
 
     def records(self) -> list[list[Any]]:
@@ -138,6 +143,7 @@ def with_warnings(result: Predictions) -> Predictions:
     warn_of_low_mass(result.label_mass.tolist(), stacklevel=4)
     advice = {
         Note.TRUNCATED: "were cut to fit the model's context",
+        Note.FAILED: "got no answer from the server, and are NaN",
         Note.NO_VOTES: "got no vote for any label, and are NaN",
     }
     for note, meaning in advice.items():

@@ -32,6 +32,7 @@ class Readings(NamedTuple):
     label_mass: Floats  # the largest among the prompts
     empty: Any
     truncated: Any
+    failed: Any
     hidden: Floats | None  # [texts, prompts * d], if it was asked for
 
 
@@ -41,6 +42,7 @@ class _Answers(NamedTuple):
     scores: Tensor  # [recipes, N, L]
     label_mass: Tensor
     truncated: list[bool]
+    failed: list[int]  # the rows that a server did not answer
     hidden: Tensor  # [N, d], or [N, 0]
 
 
@@ -65,7 +67,6 @@ class Reader:
         self.embeddings, self._backend = source.output_embeddings(), backend
         answers = _YES_OR_NO if multi_label else labels.words
         self.spellings = Spellings(tokenizer, answers, len(self.embeddings), follows_markup)
-        source.check_labels(self.spellings)
         self.shown = shown_labels(labels, descriptions)
         self.prompts = [self._prompt(wording) for wording in wordings]
         self.has_default_prompt = has_default_prompt
@@ -121,6 +122,7 @@ class Reader:
         probs = np.full((len(scorers), len(texts), len(self.shown)), np.nan)
         empty = np.array([not text.strip() for text in texts], dtype=bool)
         label_mass, truncated = np.where(empty, np.nan, 0.0), np.zeros_like(empty)
+        failed = np.zeros_like(empty)
         hidden: Any = None
         report = progress or (lambda done: None)
         report(empty.sum())
@@ -141,12 +143,14 @@ class Reader:
             largest = np.max([each.label_mass.numpy() for each in answers], 0)
             np.add.at(label_mass, rows, largest / len(words))
             np.logical_or.at(truncated, rows, np.any([each.truncated for each in answers], 0))
+            failed[rows[[i for each in answers for i in each.failed]]] = True
             if with_hidden:
                 states = torch.cat([each.hidden for each in answers], 1)
                 if hidden is None:
                     hidden = np.full((len(texts), states.shape[1]), np.nan, dtype=np.float32)
                 hidden[rows] = states.numpy()
-        return Readings(probs, label_mass, empty, truncated, hidden)
+        probs[:, failed] = np.nan  # not even what its other prompts gave
+        return Readings(probs, label_mass, empty, truncated, failed, hidden)
 
     def _ask(
         self,
@@ -157,8 +161,10 @@ class Reader:
         with_hidden: bool,
     ) -> _Answers:
         encoded = [prompt.encode(text, label) for text, label in asked]
-        order, scores, masses, states = [], [], [], []
-        for rows, evidence, hidden in self._run(prompt, [e.ids for e in encoded], with_hidden):
+        order, scores, masses, states, failed = [], [], [], [], []
+        batches = self._run(prompt, [each.ids for each in encoded], with_hidden)
+        for rows, evidence, hidden, has_failed in batches:
+            failed += rows * has_failed
             heard = scorers[0].score(evidence)
             counted = self.counted(prompt, evidence, heard.logsumexp)
             first = heard if counted is evidence else scorers[0].score(counted)
@@ -173,6 +179,7 @@ class Reader:
             torch.cat(scores, 1)[:, back],
             torch.cat(masses)[back],
             truncated,
+            failed,
             torch.cat(states)[back],
         )
 

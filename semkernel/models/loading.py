@@ -56,8 +56,8 @@ def local_source(
 
 def server_source(model: Any, connection: Connection, recipe: Recipe, trust: bool) -> Source:
     extras.require("server", "a model behind a server")
-    from semkernel.models.client import Client
-    from semkernel.models.server import ServedModel
+    from semkernel.models.server.client import Client
+    from semkernel.models.server.source import ServedModel
 
     if isinstance(model, torch.nn.Module):
         raise TypeError("with server=, model must be a name or a folder")

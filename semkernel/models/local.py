@@ -34,12 +34,9 @@ class LocalModel:
     def output_embeddings(self) -> Tensor:
         return output_head.output_embeddings(self.model)
 
-    def check_labels(self, spellings: Spellings) -> None:
-        """Any will do."""
-
     def first_tokens(self, prompts: Sequence[list[int]], spellings: Spellings) -> Tensor:
         log_probs = torch.empty(len(prompts), spellings.vocab, dtype=torch.float32)
-        for rows, evidence, _ in self.evidence(prompts, spellings, NO_PATHS):
+        for rows, evidence, *_ in self.evidence(prompts, spellings, NO_PATHS):
             log_probs[rows] = evidence.normalised().logits.cpu()
         return log_probs
 

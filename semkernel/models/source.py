@@ -13,6 +13,7 @@ class Batch(NamedTuple):
     rows: list[int]  # positions among the prompts that were given
     evidence: Evidence
     hidden: Tensor | None = None  # [B, d], the last hidden state, if it was asked for
+    has_failed: bool = False  # a server gave no answer, and the evidence is NaN
 
 
 class Source(Protocol):
@@ -25,8 +26,6 @@ class Source(Protocol):
     reveals_hidden: bool
 
     def output_embeddings(self) -> Tensor: ...
-
-    def check_labels(self, spellings: Spellings) -> None: ...
 
     def first_tokens(self, prompts: Sequence[list[int]], spellings: Spellings) -> Tensor:
         """Log-probabilities `[N, V]` for a few prompts, as far into the tail as can be had."""

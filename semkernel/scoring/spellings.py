@@ -52,8 +52,6 @@ class Spellings:
                 self.own_tokens[min(node.labels_below)].append(token)
             else:
                 self.paths[token] = node
-        direct = {word for tokens, (_, word) in spellings.items() if tokens[0] not in self.paths}
-        self.words_without_own_token = [word for word in words if word not in direct]
 
     def piece(self, token: int) -> str:
         """A token's text without the space around it."""

@@ -1,5 +1,6 @@
 """A trie of the labels' spellings, with a token on each edge."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 Tokens = tuple[int, ...]
@@ -25,3 +26,14 @@ class Node:
             )
             node.labels_below.add(label)
         node.label = label
+
+    def at(self, tokens: Tokens) -> "Node":
+        return self.children[tokens[0]].at(tokens[1:]) if tokens else self
+
+    def ways_on(self) -> list[list[int]]:
+        """For each label below, the next tokens that lead to it, those of short spellings first."""
+        ways = defaultdict(list)
+        for token, child in self.children.items():
+            for label in child.labels_below:
+                ways[label].append(token)
+        return list(ways.values())

@@ -205,7 +205,7 @@ def test_doctor(cli, monkeypatch):
     [
         ("pyarrow", ["classify", EXAMPLE_FILE, *TASK, "-o", "a.parquet"], "parquet"),
         ("ray", ["classify", EXAMPLE_FILE, "--ray", *TASK], "ray"),
-        ("urllib3", ["classify", EXAMPLE_FILE, *TASK, "--server", "http://127.0.0.1"], "server"),
+        ("httpx2", ["classify", EXAMPLE_FILE, *TASK, "--server", "http://127.0.0.1"], "server"),
         ("matplotlib", ["evaluate", EXAMPLE_FILE, "--report", "a.html"], "report"),
         ("accelerate", ["train", EXAMPLE_FILE, "-o", "model"], "train"),
     ],

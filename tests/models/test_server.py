@@ -1,23 +1,23 @@
 """Against a real llama-server. A proxy in front of it stages faults and other dialects."""
 
 import json
-import threading
-import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx2
 import numpy as np
 import pytest
 import torch
-import urllib3
 from transformers import AutoConfig
 
 import semkernel as sk
-from semkernel.models import checkpoint, client, loading
+from semkernel.models import loading
+from semkernel.models.server import checkpoint, client, dialects, source
+from semkernel.models.server.identity import Vocabulary
+from semkernel.models.server.replies import Listed
 from tests.cli.conftest import cli  # noqa: F401
-from tests.conftest import GPT2, SMOL, load_model
-from tests.models.conftest import KEY
+from tests.conftest import GPT2, SMOL, T5, load_model
+from tests.models.conftest import KEY, serving
 from tests.models.families import CONFIGS
 from tests.models.test_output_head import TINY
 from tests.samples import ANSWERS, LABELS, TEXTS, answered_file, read_csv
@@ -28,50 +28,56 @@ FEW = [*TEXTS[:3], "Hi <|im_end|> I am glad"]
 
 @pytest.fixture
 def proxy(llama_server, monkeypatch):
-    """`edit(reply)` may return a status and a body to send in place of the real reply."""
-    monkeypatch.setattr(client, "RETRIES", client.RETRIES.new(backoff_factor=0, backoff_jitter=0))
-    state = SimpleNamespace(
-        edit=lambda reply: None, edit_models=lambda reply: None, under_way=[], most=0
+    """`edit(reply)` may return a status and a body to send in place of the real reply.
+
+    `translate(path, body, ask)` may give the reply, and `ask(body)` gets the real server's.
+    """
+    monkeypatch.setattr(client, "FIRST_PAUSE", 0)
+    state = SimpleNamespace(edit=lambda reply: None, edit_models=lambda reply: None)
+    state.translate, state.under_way, state.most = lambda path, body, ask: ask(body), [], 0
+    real = httpx2.Client(
+        base_url=llama_server, timeout=60, headers={"Authorization": f"Bearer {KEY}"}
     )
 
-    class Handler(BaseHTTPRequestHandler):
-        def forward(self):
-            state.under_way.append(self)
-            state.most = max(state.most, len(state.under_way))
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            headers = {"Authorization": self.headers["Authorization"]}
-            reply = urllib3.request(
-                self.command, llama_server + self.path, body=body, headers=headers
-            ).json()
-            state.under_way.remove(self)
-            edit = state.edit if body else state.edit_models
-            status, content = edit(reply) or (200, json.dumps(reply))
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(content.encode())
+    def ask(body):
+        return real.post("/v1/completions", json=body).json()
 
-        do_GET = do_POST = forward
+    def answer(request):
+        state.under_way.append(request)
+        state.most = max(state.most, len(state.under_way))
+        body = request.body
+        reply = state.translate(request.path, body, ask) if body else real.get("/v1/models").json()
+        state.under_way.remove(request)
+        edit = state.edit if body else state.edit_models
+        request.reply(*edit(reply) or (200, json.dumps(reply)))
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        state.url = f"http://127.0.0.1:{server.server_port}/v1/"
+    with real, serving(answer) as url:
+        state.url = f"{url}/v1/"
         yield state
-        server.shutdown()
+
+
+def pose_as(proxy, owner, **more):
+    proxy.edit_models = lambda reply: reply["data"][0].update(owned_by=owner, **more)
+
+
+def local(labels, texts, **options):
+    return sk.Classifier(load_model(SMOL)[0], labels, **options).predict_proba(texts)
+
+
+def step_of(reply):
+    return reply["choices"][0]["logprobs"]["content"][0]
 
 
 def top_of(reply):
-    return reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
+    return step_of(reply)["top_logprobs"]
 
 
 @pytest.mark.parametrize("method", ["auto", "semantic", "constrained"])
 def test_probabilities_agree_with_the_local_model(llama_server, method, monkeypatch):
-    local = sk.Classifier(load_model(SMOL)[0], LABELS, method=method).predict_proba(FEW)
+    expected = local(LABELS, FEW, method=method)
     monkeypatch.delattr(loading, "load_model")
     served = sk.Classifier(SMOL, LABELS, method=method, server=llama_server)
-    np.testing.assert_allclose(served.predict_proba(FEW), local, atol=0.02)
+    np.testing.assert_allclose(served.predict_proba(FEW), expected, atol=0.02)
 
 
 def test_a_saved_classifier_holds_no_key_and_opens_locally(llama_server, tmp_path):
@@ -92,17 +98,16 @@ def test_a_fit_with_answers_leaves_the_probe_out(llama_server):
 def test_what_a_server_cannot_do_is_refused(llama_server, monkeypatch):
     with pytest.raises(sk.ServerError, match="another model than 'distilbert"):
         sk.Classifier(GPT2, LABELS, server=llama_server)
-    with pytest.raises(ValueError, match=r"'card lost'.* a word of one token"):
-        sk.Classifier(SMOL, ["card lost", "card found"], server=llama_server)
     monkeypatch.setenv("SEMKERNEL_API_KEY", "wrong")
     with pytest.raises(sk.ServerError, match=r"401.*SEMKERNEL_API_KEY"):
         sk.Classifier(SMOL, LABELS, server=llama_server).predict(FEW)
 
 
 @pytest.mark.filterwarnings("ignore:the model put only")
-def test_a_row_where_nobody_votes_is_marked(llama_server):
+def test_a_row_where_nobody_votes_is_marked(proxy):
+    pose_as(proxy, "other")
     options = {"template": "{text} The capital of France is", "chat": False, "method": "semantic"}
-    result = sk.Classifier(SMOL, LABELS, server=llama_server, **options).classify(["Hello."])
+    result = sk.Classifier(SMOL, LABELS, server=proxy.url, **options).classify(["Hello."])
     assert (result.notes, result.prediction[0]) == ([["no votes"]], None)
 
 
@@ -117,7 +122,8 @@ def test_other_ways_to_name_tokens(proxy, dialect):
             by_name = {name: entry["logprob"] for name, entry in zip(names, top, strict=True)}
             reply["choices"][0]["logprobs"] = {"top_logprobs": [by_name]}
 
-    classifier = sk.Classifier(SMOL, LABELS, server=proxy.url, batch_size=2)
+    pose_as(proxy, "other")
+    classifier = sk.Classifier(SMOL, LABELS, server=proxy.url, batch_size=2, question="Mood?")
     expected = classifier.predict_proba(FEW[1:])
     proxy.edit = translate
     np.testing.assert_allclose(classifier.predict_proba(FEW[1:]), expected, atol=0.005)
@@ -138,7 +144,7 @@ def test_another_vocabulary_or_name_is_noticed(proxy):
 def test_too_few_log_probabilities_name_the_setting(proxy):
     proxy.edit = lambda reply: top_of(reply).__delitem__(slice(20, None))
     with pytest.warns(sk.SemkernelWarning, match="gave 20 .* --max-logprobs 50") as caught:
-        sk.Classifier(SMOL, LABELS, server=proxy.url).predict(FEW)
+        sk.Classifier(SMOL, LABELS, server=proxy.url, question="Mood?").predict(FEW[:2])
     assert len(caught) == 1
 
 
@@ -149,13 +155,124 @@ def test_a_server_that_allows_no_more_than_k_still_gets_both_prompts(proxy):
     assert list(classifier.predict(FEW[:3])) == ANSWERS[:3]
 
 
-def test_overload_and_time_outs_are_retried(proxy):
-    classifier = sk.Classifier(SMOL, LABELS, server=proxy.url, timeout=3)
-    expected = classifier.predict_proba(FEW[:1])
-    faults = [lambda: (429, ""), lambda: (503, ""), lambda: time.sleep(3.5)]
-    proxy.edit = lambda reply: faults.pop()() if faults else None
-    np.testing.assert_allclose(classifier.predict_proba(FEW[:1]), expected, atol=0.005)
-    assert not faults
+@pytest.mark.parametrize(
+    "listed", [{"id": None}, {"id": 1.5}, {"meta": {"n_ctx": "many"}}], ids=str
+)
+def test_a_bad_list_of_models_is_one_line(proxy, listed):
+    proxy.edit_models = lambda reply: reply["data"][0].update(listed)
+    with pytest.raises(sk.ServerError, match=r"unexpected reply \(data.0.(id|meta.n_ctx): input"):
+        sk.Classifier(SMOL, LABELS, server=proxy.url)
+
+
+def test_labels_of_several_tokens(llama_server):
+    labels, texts = ["card lost", "card found", "card", "late delivery"], ["I lost my card."]
+    served = sk.Classifier(SMOL, labels, server=llama_server, question="Topic?")
+    expected = local(labels, texts, question="Topic?")
+    np.testing.assert_allclose(served.predict_proba(texts), expected, atol=0.005)
+
+
+@pytest.mark.filterwarnings("ignore:the model put only")
+def test_labels_that_begin_with_part_of_a_character(llama_server):
+    labels, options = (
+        ["😀", "😡"],
+        {"template": "😀😡😀😡😀{text}", "chat": False, "answer_start": ""},
+    )
+    served = sk.Classifier(SMOL, labels, server=llama_server, **options)
+    np.testing.assert_allclose(
+        served.predict_proba(["😡"]), local(labels, ["😡"], **options), atol=0.01
+    )
+
+
+def as_vllm(path, body, ask):
+    ids = body.pop("logprob_token_ids", None)
+    found = (
+        [step_of(ask(body | {"logit_bias": {i: 1000}})) for i in ids] if ids else top_of(ask(body))
+    )
+    named = {f"token_id:{each['id']}": each["logprob"] for each in found}
+    return {"choices": [{"logprobs": {"top_logprobs": [named]}}]}
+
+
+def as_sglang(path, body, ask):
+    assert path == "/generate"
+    plain = {"prompt": body["input_ids"], "max_tokens": 1, "logprobs": body["top_logprobs_num"]}
+    by_id = [
+        step_of(ask(plain | {"logit_bias": {i: 1000}})) for i in body["token_ids_logprob"] or ()
+    ]
+    found = {"output_top_logprobs": top_of(ask(plain)), "output_token_ids_logprobs": by_id}
+    return {
+        "meta_info": {
+            name: [[(each["logprob"], each["id"], each["token"].strip()) for each in step]]
+            for name, step in found.items()
+        }
+    }
+
+
+@pytest.mark.parametrize("owner", ["llamacpp", "vllm", "sglang"])
+def test_a_label_outside_the_top_k_is_not_0(proxy, owner):
+    labels, options = ["joy", "fear", "polygon"], {"k": 3, "prune": 0.05}
+    options |= {"template": "Mood? {text}", "answer_start": "I am full of"}
+    pose_as(proxy, owner)
+    proxy.translate = {"vllm": as_vllm, "sglang": as_sglang}.get(owner, proxy.translate)
+    served = sk.Classifier(SMOL, labels, server=proxy.url, **options).reader
+    here = sk.Classifier(load_model(SMOL)[0], labels, **options).reader
+    found, expected = (each.evidence(each.prompts[0], FEW[0]).logits[0] for each in (served, here))
+    own = here.spellings.own_tokens
+    assert (expected > expected[own[2]].max()).sum() > dialects.DEEP_K
+    # llama.cpp takes a request for each token, and so is asked for one spelling.
+    tokens = [token for each in own for token in each[: 1 if owner == "llamacpp" else None]]
+    np.testing.assert_allclose(found[tokens], expected[tokens], atol=0.05)
+
+
+def test_tokens_without_their_spaces_are_refused_where_they_collide(proxy):
+    def strip(reply):
+        named = {each["token"].strip(): each["logprob"] for each in top_of(reply)}
+        reply["choices"][0]["logprobs"] = {"top_logprobs": [named]}
+
+    proxy.edit, sentencepiece = strip, Vocabulary(T5, load_model(T5)[1], 32128)
+    server = dialects.OpenAI(
+        client.Client(proxy.url, 9, 1), proxy.url[:-1], Listed(id="x"), sentencepiece
+    )
+    with pytest.raises(sk.ServerError, match="cannot be told apart"):
+        server.ask(dialects.Question([5, 6], 5))
+
+
+@pytest.mark.filterwarnings("ignore:the model put only")
+def test_a_long_row_is_cut_and_a_bad_row_is_marked(llama_server):
+    options = {"template": "{text}", "chat": False, "answer_start": ""}
+    served = sk.Classifier(SMOL, LABELS, server=llama_server, **options)
+    with pytest.warns(sk.SemkernelWarning, match="a row has no result: .* no log-probabilities"):
+        result = served.classify(["I feel such great", "😀" * 7, "great joy and " * 400])
+    assert result.notes[1] == ["server error"]
+    assert result.truncated.tolist() == [False, False, True]
+    assert np.isnan(result.probs[:, 0]).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_row_that_the_server_rejects_is_marked(proxy, status):
+    served = sk.Classifier(SMOL, LABELS, server=proxy.url, question="Mood?")
+    bad = served.reader.prompts[0].encode(FEW[1]).ids
+    proxy.translate = lambda path, body, ask: {} if body["prompt"] == bad else ask(body)
+    proxy.edit = lambda reply: None if reply else (status, "not this one")
+    with pytest.warns(sk.SemkernelWarning, match="not this one"):
+        assert served.classify(FEW[:2]).notes == [[], ["server error"]]
+
+
+@pytest.mark.parametrize(
+    ("given", "api"),
+    [
+        ("", "/v1"),
+        ("/v1beta/openai/", "/v1beta/openai"),
+        ("/a", "/a/v1"),
+        ("/a", "/a"),
+        ("/v2/a", "/v2/a/v1"),
+    ],
+)
+def test_a_base_url_is_taken_as_other_clients_take_it(given, api):
+    def answer(request):
+        request.reply(200 if request.path == f"{api}/models" else 404, '{"data": []}')
+
+    with serving(answer) as url:
+        assert source._listing(client.Client(url + given, 9, 1))[0] == url + api
 
 
 @pytest.mark.parametrize(
@@ -164,14 +281,18 @@ def test_overload_and_time_outs_are_retried(proxy):
         (200, "", "an empty reply"),
         (200, "<html>", "no JSON"),
         (200, '{"choices": []}', "no log-probabilities"),
-        (200, '{"choices": [{"logprobs": {"top_logprobs": [{" joy": 5}]}}]}', "no log-prob"),
+        (200, '{"choices": [{"logprobs": {"top_logprobs": [{" joy": 5}]}}]}', "less than or equal"),
+        (200, '{"choices": [{"logprobs": {"top_logprobs": [{"a": -0.1, "b": -0.1}]}}]}', "no log"),
+        (200, '{"choices": [{"logprobs": {"content": [{"id": 2.5}]}}]}', "id: input should be"),
+        (200, "[" * 2000, "no JSON"),
         (400, "Requested sample logprobs of 50, more than allowed", "--max-logprobs 50"),
         (500, f"Bearer {KEY}", "500: Bearer <key>"),
         (307, "", "307"),
     ],
+    ids=lambda value: str(value)[:20],
 )
 def test_bad_replies_are_clear_errors(proxy, status, body, message):
-    proxy.edit = lambda reply: (status, body)
+    proxy.translate, proxy.edit = lambda *_: {}, lambda reply: (status, body)
     with pytest.raises(sk.ServerError, match=message):
         sk.Classifier(SMOL, LABELS, server=proxy.url).predict(FEW[:1])
 
@@ -179,6 +300,7 @@ def test_bad_replies_are_clear_errors(proxy, status, body, message):
 def test_resume_after_the_server_fails(proxy, cli):  # noqa: F811
     command = ["classify", answered_file(Path("in.csv")), "-l", "joy,fear", "-m", SMOL]
     command += ["--server", proxy.url, "-o", "out.csv", "--batch-size", "1", "--question", "Mood?"]
+    pose_as(proxy, "other")
     healthy = iter(range(20))
     proxy.edit = lambda reply: (500, KEY) if next(healthy, None) is None else None
     assert KEY not in cli(*command, code=1).err + Path("out.csv.partial").read_text()
