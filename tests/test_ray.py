@@ -4,6 +4,9 @@ import contextlib
 import os
 import signal
 import subprocess
+import time
+from operator import length_hint
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -13,24 +16,121 @@ import pytest
 import ray
 
 import semkernel as sk
-from semkernel.cli.ray_driver import connected
+from semkernel.cli import ray_driver
+from semkernel.cli.ray_driver import connected, label_in_order
 from semkernel.ray import ClassifierStage
+from tests.cli.conftest import cli  # noqa: F401
 from tests.cli.test_classify import PROGRAM
 from tests.conftest import T5
-from tests.samples import EXAMPLE_FILE, LABELS, TEXTS, answered_file, read_csv
+from tests.samples import EXAMPLE_FILE, LABELS, TEXTS, answered_file, read_csv, write_csv
 
 pytestmark = [pytest.mark.hub, pytest.mark.xdist_group("ray")]
 COLUMNS = [f"p_{label}" for label in LABELS]
+NUMBERS = [str(i) for i in range(3000)]
 
 
-@pytest.mark.usefixtures("quick_compiler")
-def test_a_killed_worker_loses_and_doubles_no_row(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def local_ray():
+    with connected("local"):
+        yield
+
+
+@pytest.fixture
+def stand_in(local_ray, monkeypatch):
+    """Gives the driver's workers a classifier that predicts the text itself, and needs no torch."""
+
+    def use(on_load=lambda: None, on_texts=lambda texts: None):
+        def classify(texts, warn):
+            on_texts(texts)
+            return SimpleNamespace(records=lambda: [[t, 1.0, 1.0, 1.0, 0.0, None] for t in texts])
+
+        def load(options):
+            on_load()
+            return SimpleNamespace(classify=classify)
+
+        monkeypatch.setattr(ray_driver, "_load", load)
+
+    return use
+
+
+def predictions(blocks):
+    return [record[0] for block in blocks for record in block]
+
+
+def test_the_driver_reads_a_bounded_distance_ahead(stand_in):
+    stand_in()
+    texts = [*NUMBERS, "half an emoji: \ud83d"]
+    unread, found, leads = iter(texts), [], []
+    for block in label_in_order(unread, {}, 1):
+        leads.append(len(texts) - length_hint(unread) - len(found))
+        found += predictions([block])
+    assert found == texts
+    assert max(leads) == 4 * 128
+
+
+def test_the_driver_keeps_every_row_in_order_past_a_slow_and_a_killed_worker(stand_in, tmp_path):
+    def on_texts(texts):
+        while "0" in texts and not (tmp_path / "overtaken").exists():
+            time.sleep(0.01)
+        if "200" in texts and not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        if "400" in texts:
+            (tmp_path / "overtaken").touch()
+
+    stand_in(lambda: (tmp_path / f"loaded-{os.getpid()}").touch(exist_ok=False), on_texts)
+    assert predictions(label_in_order(NUMBERS, {}, 2)) == NUMBERS
+    assert len(list(tmp_path.glob("loaded-*"))) == 3
+
+
+def test_a_worker_that_keeps_dying_ends_a_run_that_resumes(stand_in, cli, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(ray_driver, "connected", contextlib.nullcontext)
+    write_csv(tmp_path / "in.csv", [["text"], *zip(NUMBERS)])
+    command = ["classify", "in.csv", "-o", "out.csv", "-l", "a,b", "--ray", "--workers", "1"]
+
+    stand_in(on_texts=lambda texts: "300" in texts and os.kill(os.getpid(), signal.SIGKILL))
+    last_line = cli(*command, code=1).err.splitlines()[-1]
+    assert last_line.startswith("error: a Ray worker failed: it died 3 times on the same rows")
+
+    stand_in()
+    assert "Resuming after 256 of 3,000 rows" in cli(*command, "--resume").err
+    assert [row["prediction"] for row in read_csv(tmp_path / "out.csv")] == NUMBERS
+
+
+def test_a_worker_that_keeps_dying_as_it_loads_ends_the_run(stand_in):
+    stand_in(on_load=lambda: os.kill(os.getpid(), signal.SIGKILL))
+    with pytest.raises(ChildProcessError, match="died 3 times while loading"):
+        list(label_in_order(NUMBERS, {}, 1))
+
+
+@pytest.mark.parametrize(
+    ("raised", "seen", "message"),
+    [
+        (sk.ServerError, ChildProcessError, "a Ray worker failed: oops"),
+        (TypeError, RuntimeError, "an internal error in a Ray worker"),
+    ],
+)
+def test_a_workers_error_names_its_cause(stand_in, raised, seen, message):
+    def fail(texts):
+        raise raised("oops")
+
+    stand_in(on_texts=fail)
+    with pytest.raises(seen) as caught:
+        list(label_in_order(NUMBERS, {}, 1))
+    assert (caught.type, str(caught.value)) == (seen, message)
+    assert "oops" in str(caught.value.__cause__ or caught.value)
+
+
+@pytest.mark.usefixtures("local_ray", "quick_compiler")
+def test_a_killed_worker_loses_and_doubles_no_row(tmp_path):
     classifier = sk.Classifier(T5, LABELS).fit(TEXTS[:12])
     classifier.save(tmp_path / "c.json")
-    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "cache"))  # so both workers build
+    # With an empty cache, so that both workers build.
+    environment = {"CXX": os.environ["CXX"], "TORCH_EXTENSIONS_DIR": str(tmp_path / "cache")}
 
     class DiesOnce(ClassifierStage):
         def __init__(self, **options):
+            os.environ.update(environment)
             super().__init__(**options)
             assert self.classifier.backend_in_use() == "cpu"
             (tmp_path / f"loaded-{os.getpid()}").touch(exist_ok=False)
@@ -41,15 +141,14 @@ def test_a_killed_worker_loses_and_doubles_no_row(tmp_path, monkeypatch):
                 os.kill(os.getpid(), signal.SIGKILL)
             return super().__call__(batch)
 
-    with connected("local"):
-        rows = [{"id": i, "text": text} for i, text in enumerate([*TEXTS, None])]
-        labelled = ray.data.from_items(rows, override_num_blocks=10).map_batches(
-            DiesOnce,
-            fn_constructor_kwargs={"saved": tmp_path / "c.json"},
-            compute=ray.data.ActorPoolStrategy(size=2),
-            num_cpus=0.5,
-        )
-        *found, empty = sorted(labelled.take_all(), key=lambda row: row["id"])
+    rows = [{"id": i, "text": text} for i, text in enumerate([*TEXTS, None])]
+    labelled = ray.data.from_items(rows, override_num_blocks=10).map_batches(
+        DiesOnce,
+        fn_constructor_kwargs={"saved": tmp_path / "c.json"},
+        compute=ray.data.ActorPoolStrategy(size=2),
+        num_cpus=0.5,
+    )
+    *found, empty = sorted(labelled.take_all(), key=lambda row: row["id"])
     assert (tmp_path / "killed").exists()
     assert len(list(tmp_path.glob("loaded-*"))) >= 2
     assert [row["id"] for row in found] == list(range(60))
@@ -58,15 +157,15 @@ def test_a_killed_worker_loses_and_doubles_no_row(tmp_path, monkeypatch):
     np.testing.assert_allclose(probs, classifier.predict_proba(TEXTS), atol=1e-4)
 
 
+@pytest.mark.usefixtures("local_ray")
 def test_a_local_ray_stays_on_loopback():
-    with connected("local"):
-        assert ray.data.range(2).count() == 2
-        addresses, commands = set(), []
-        for process in psutil.Process().children(recursive=True):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                sockets = process.net_connections("tcp")
-                addresses |= {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}
-                commands += process.cmdline()
+    assert ray.data.range(2).count() == 2
+    addresses, commands = set(), []
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            sockets = process.net_connections("tcp")
+            addresses |= {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}
+            commands += process.cmdline()
     assert {address.removeprefix("::ffff:") for address in addresses} - {"::1"} == {"127.0.0.1"}
     # The API server is what queries cloud metadata addresses.
     programs = {os.path.basename(word) for word in commands}

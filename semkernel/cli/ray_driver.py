@@ -1,34 +1,23 @@
 """The driver behind `--ray`: it sends texts to the workers, and gets their results in order."""
 
 import contextlib
-import re
+import functools
+from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pyarrow as pa
 import ray
 
 from semkernel._utils.iteration import chunks
 from semkernel._utils.private.ray import kept_local
-from semkernel.errors import ServerError
-from semkernel.ray import ClassifierStage
+from semkernel.cli.ray_pool import Pool, failure, reason_for
+
+if TYPE_CHECKING:
+    from semkernel.classifier.core import Classifier
 
 _BLOCK_ROWS = 128
-
-
-class _ReportingStage:
-    """Returns a failure to load as data. Ray would restart the worker, and print each traceback."""
-
-    def __init__(self, **options: Any) -> None:
-        self._failure = None
-        try:
-            self._stage = ClassifierStage(**options)
-        except (ValueError, OSError, ImportError, ServerError) as error:
-            self._failure = pa.table({"failure": [str(error)]})
-
-    def __call__(self, batch: Any) -> Any:
-        return self._stage(batch) if self._failure is None else self._failure
+_BLOCKS_AHEAD = 4  # for each worker, so that the others go on while one is slow
 
 
 @contextlib.contextmanager
@@ -36,14 +25,13 @@ def connected(address: str) -> Iterator[None]:
     """Join a cluster, or for "local" start a private one on loopback."""
     with kept_local() if address == "local" else contextlib.nullcontext():
         ray.init(address, include_dashboard=False, log_to_driver=False, logging_level="error")
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = context.print_on_execution_start = False
-    context.execution_options.preserve_order = True
     try:
+        context = ray.data.DataContext.get_current()  # for a caller's own pipelines
+        context.enable_progress_bars = context.print_on_execution_start = False
+        context.execution_options.preserve_order = True
         yield
     except ray.exceptions.RayError as error:
-        cause = re.findall(r"^[\w.]*(?:Error|Exception): (.*)", str(error), re.MULTILINE)
-        raise ChildProcessError(f"a Ray worker failed: {cause[-1] if cause else error}") from error
+        raise failure(reason_for(error)) from error
     finally:
         ray.shutdown()
 
@@ -51,39 +39,38 @@ def connected(address: str) -> Iterator[None]:
 def label_in_order(
     texts: Iterable[str], stage_options: dict[str, Any], workers: int | None
 ) -> Iterator[list[list[Any]]]:
-    """The records for `texts`, a block at a time. Only texts travel, so no disk is shared."""
-    blocks, n_rows = [], 0
-    for chunk in chunks(texts, _BLOCK_ROWS):
-        rows = np.arange(n_rows, n_rows := n_rows + len(chunk))
-        encodable = [text.encode(errors="replace").decode() for text in chunk]
-        blocks.append(pa.table({"row": rows, "text": encodable}))
-    if not blocks:
+    """The records for `texts`, a block at a time. Only texts travel, so no disk is shared.
+
+    It reads no more than a few blocks for each worker beyond those that it has yielded.
+    """
+    blocks = chunks(texts, _BLOCK_ROWS)
+    if (first := next(blocks, None)) is None:
         return
-    labelled = ray.data.from_blocks(blocks).map_batches(
-        _ReportingStage,
-        fn_constructor_kwargs=stage_options,
-        batch_format="pyarrow",
-        **_resources(
-            workers, stage_options.get("device") != "cpu" and "server" not in stage_options
-        ),
-    )
-    expected = 0
-    for block in labelled.iter_batches(batch_size=None, batch_format="pyarrow"):
-        if "failure" in block.column_names:
-            raise ValueError(block["failure"][0].as_py())
-        numbers, _, *results = (column.to_pylist() for column in block.columns)
-        if numbers != list(range(expected, expected := expected + len(numbers))):
-            raise RuntimeError("Ray returned rows out of order")
-        yield [list(record) for record in zip(*results, strict=True)]
+    wants_gpus = stage_options.get("device") != "cpu" and "server" not in stage_options
+    with contextlib.nullcontext() if ray.is_initialized() else connected("local"):
+        size, share = _resources(workers, wants_gpus)
+        with contextlib.closing(Pool(functools.partial(_load, stage_options), size, share)) as pool:
+            window: deque[int] = deque()
+            for number, block in enumerate(chain([first], blocks)):
+                pool.submit(number, block)
+                window.append(number)
+                if len(window) == size * _BLOCKS_AHEAD:
+                    yield pool.result(window.popleft())
+            yield from map(pool.result, window)
 
 
-def _resources(workers: int | None, wants_gpus: bool) -> dict[str, Any]:
-    """By default a worker for each GPU, or else for every four cores."""
+def _load(options: dict[str, Any]) -> "Classifier":
+    from semkernel.ray import ClassifierStage  # only the workers need it
+
+    return ClassifierStage(**options).classifier
+
+
+def _resources(workers: int | None, wants_gpus: bool) -> tuple[int, dict[str, int]]:
+    """How many workers, and each one's share: by default a GPU, or else four cores."""
     cluster = ray.cluster_resources()
     cores, gpus = int(cluster.get("CPU", 1)), int(cluster.get("GPU", 0)) * wants_gpus
     workers = workers or gpus or max(1, cores // 4)
     if workers > (most := gpus or cores):
         raise ValueError(f"{workers} workers asked for, but the cluster has room for {most}")
     largest_node = int(max(node["Resources"].get("CPU", 0) for node in ray.nodes()))
-    share = {"num_gpus": 1} if gpus else {"num_cpus": min(cores // workers, largest_node)}
-    return share | {"compute": ray.data.ActorPoolStrategy(size=workers)}
+    return workers, {"num_gpus": 1} if gpus else {"num_cpus": min(cores // workers, largest_node)}

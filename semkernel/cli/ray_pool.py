@@ -1,0 +1,116 @@
+"""The workers behind `--ray`: each takes one block at a time, and a dead one is replaced."""
+
+import functools
+import re
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from semkernel.errors import BackendError, ServerError
+
+if TYPE_CHECKING:
+    from semkernel.classifier.core import Classifier
+
+_TRIES = 3
+
+
+class _Task(NamedTuple):
+    number: int | None = None  # the block's; None only asks a worker to get ready
+    texts: tuple[str, ...] = ()
+    deaths: int = 0
+
+
+class _Result(NamedTuple):
+    records: list[list[Any]]
+    failure: str | None = None  # as text, since not every exception survives pickling
+
+
+class _Worker:
+    """It loads in its first call, since a constructor's failure would look like a death."""
+
+    def __init__(self, load: Callable[[], "Classifier"]) -> None:
+        self._classifier = functools.cache(load)
+
+    def label(self, texts: tuple[str, ...]) -> _Result:
+        try:
+            classifier = self._classifier()
+            return _Result(classifier.classify(texts, warn=False).records() if texts else [])
+        except (ValueError, OSError, ImportError, MemoryError, BackendError, ServerError) as error:
+            return _Result([], str(error) or type(error).__name__)
+
+
+class Pool:
+    """Ray's own retries would hold a block until its worker is back: never, if the node is gone."""
+
+    def __init__(self, load: Callable[[], "Classifier"], size: int, share: dict[str, int]) -> None:
+        self._new_worker = functools.partial(ray.remote(**share)(_Worker).remote, load)
+        self._waiting: deque[_Task] = deque()
+        self._running: dict[Any, tuple[Any, _Task]] = {}
+        self._idle: list[Any] = []
+        self._done: dict[int, list[list[Any]]] = {}
+        for _ in range(size):
+            self._send(self._new_worker(), _Task())
+
+    def submit(self, number: int, texts: list[str]) -> None:
+        self._waiting.append(_Task(number, tuple(texts)))
+        self._dispatch()
+
+    def result(self, number: int) -> list[list[Any]]:
+        while number not in self._done:
+            [call], _ = ray.wait(list(self._running))
+            self._receive(call)
+            self._dispatch()
+        return self._done.pop(number)
+
+    def close(self) -> None:
+        if ray.is_initialized():  # or `kill` would start a Ray, and not on loopback
+            for worker in [*self._idle, *(worker for worker, _ in self._running.values())]:
+                ray.kill(worker)
+
+    def _send(self, worker: Any, task: _Task) -> None:
+        self._running[worker.label.remote(task.texts)] = worker, task
+
+    def _dispatch(self) -> None:
+        while self._idle and self._waiting:
+            self._send(self._idle.pop(), self._waiting.popleft())
+
+    def _receive(self, call: Any) -> None:
+        worker, task = self._running.pop(call)
+        self._idle.append(worker)
+        try:
+            result = ray.get(call)
+        except RayTaskError as error:
+            # Ray's error also has its cause's type, and so could pass for the user's mistake.
+            raise RuntimeError("an internal error in a Ray worker") from error
+        except RayError as error:
+            ray.kill(self._idle.pop())  # it may only be out of reach
+            self._retry(task._replace(deaths=task.deaths + 1), error)
+            return
+        if result.failure is not None:
+            raise ValueError(result.failure) if task.number is None else failure(result.failure)
+        if task.number is not None:
+            self._done[task.number] = result.records
+
+    def _retry(self, task: _Task, error: RayError) -> None:
+        is_block = task.number is not None
+        if task.deaths == _TRIES:
+            when = "on the same rows" if is_block else "while loading"
+            raise failure(f"it died {_TRIES} times {when}: {reason_for(error)}") from error
+        if is_block:
+            self._waiting.appendleft(task)
+        self._send(self._new_worker(), _Task() if is_block else task)
+        while self._idle:  # any that died along with it must not use up the block's tries
+            self._send(self._idle.pop(), _Task())
+
+
+def failure(reason: str) -> ChildProcessError:
+    return ChildProcessError(f"a Ray worker failed: {reason}")
+
+
+def reason_for(error: RayError) -> str:
+    """The last exception that Ray quotes, or else all that it says."""
+    quoted = re.findall(r"^[\w.]*(?:Error|Exception): (.*)", str(error), re.MULTILINE)
+    return quoted[-1] if quoted else " ".join(str(error).split())
