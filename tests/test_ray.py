@@ -1,6 +1,9 @@
 """On a real local Ray."""
 
 import contextlib
+import copy
+import functools
+import json
 import os
 import signal
 import subprocess
@@ -21,10 +24,10 @@ from semkernel.cli.ray_driver import connected, label_in_order
 from semkernel.ray import ClassifierStage
 from tests.cli.conftest import cli  # noqa: F401
 from tests.cli.test_classify import PROGRAM
-from tests.conftest import T5
+from tests.generation import tiny
 from tests.samples import EXAMPLE_FILE, LABELS, TEXTS, answered_file, read_csv, write_csv
 
-pytestmark = [pytest.mark.hub, pytest.mark.xdist_group("ray")]
+pytestmark = pytest.mark.xdist_group("ray")
 COLUMNS = [f"p_{label}" for label in LABELS]
 NUMBERS = [str(i) for i in range(3000)]
 
@@ -33,6 +36,21 @@ NUMBERS = [str(i) for i in range(3000)]
 def local_ray():
     with connected("local"):
         yield
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    copy.deepcopy(tiny.model()).save_pretrained(folder)  # saving changes its configuration
+    tiny.tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def ray_cli(local_ray, cli, monkeypatch):  # noqa: F811
+    """Runs `classify --ray` on the Ray that these tests share."""
+    monkeypatch.setattr(ray_driver, "connected", contextlib.nullcontext)
+    return functools.partial(cli, "classify", "-l", "a,b", "--ray", "--workers", "1")
 
 
 @pytest.fixture
@@ -83,18 +101,68 @@ def test_the_driver_keeps_every_row_in_order_past_a_slow_and_a_killed_worker(sta
     assert len(list(tmp_path.glob("loaded-*"))) == 3
 
 
-def test_a_worker_that_keeps_dying_ends_a_run_that_resumes(stand_in, cli, tmp_path, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(ray_driver, "connected", contextlib.nullcontext)
-    write_csv(tmp_path / "in.csv", [["text"], *zip(NUMBERS)])
-    command = ["classify", "in.csv", "-o", "out.csv", "-l", "a,b", "--ray", "--workers", "1"]
+@pytest.fixture
+def ctrl_c_works():
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job's is off
+    yield
+    signal.signal(signal.SIGINT, previous)
 
-    stand_in(on_texts=lambda texts: "300" in texts and os.kill(os.getpid(), signal.SIGKILL))
-    last_line = cli(*command, code=1).err.splitlines()[-1]
-    assert last_line.startswith("error: a Ray worker failed: it died 3 times on the same rows")
+
+@pytest.mark.usefixtures("ctrl_c_works")
+def test_a_run_resumes_after_ctrl_c_and_after_a_worker_that_keeps_dying(
+    stand_in, ray_cli, tmp_path
+):
+    write_csv(tmp_path / "in.csv", [["text"], *zip(NUMBERS)])
+    command, driver = ["in.csv", "-o", "out.csv", "--resume"], os.getpid()
+
+    def interrupt(texts):
+        if "300" in texts:
+            while (tmp_path / "out.csv.partial").read_text().count("\n") <= 256:
+                time.sleep(0.01)
+            os.kill(driver, signal.SIGINT)
+            signal.pause()  # the driver must not wait for this block
+
+    stand_in(on_texts=interrupt)
+    assert "add --resume to go on" in ray_cli(*command, code=130).err
+
+    stand_in(on_texts=lambda texts: "1300" in texts and os.kill(os.getpid(), signal.SIGKILL))
+    first, *_, last = ray_cli(*command, code=1).err.splitlines()
+    assert first == "Resuming after 256 of 3,000 rows"
+    assert last.startswith("error: a Ray worker failed: it died 3 times on the same rows")
+    assert not (tmp_path / "out.csv").exists()
 
     stand_in()
-    assert "Resuming after 256 of 3,000 rows" in cli(*command, "--resume").err
+    assert "Resuming after 1,280 of 3,000 rows" in ray_cli(*command).err
     assert [row["prediction"] for row in read_csv(tmp_path / "out.csv")] == NUMBERS
+
+
+def test_an_input_that_fails_part_way_is_not_taken_for_its_end(stand_in):
+    def texts():
+        yield from NUMBERS[:1000]
+        raise OSError("the disk has gone")
+
+    stand_in()
+    found = []
+    with pytest.raises(OSError, match=r"^the disk has gone$"):
+        found.extend(label_in_order(texts(), {}, 1))
+    assert predictions(found) == NUMBERS[:512]
+
+
+@pytest.mark.usefixtures("local_ray")
+def test_too_many_workers_are_refused():
+    with pytest.raises(ValueError, match="9999 workers asked for, but the cluster has room for"):
+        next(label_in_order(NUMBERS, {}, 9999))
+
+
+def test_without_a_ray_the_driver_starts_one_on_loopback_if_there_are_texts(monkeypatch):
+    def refuse(address):
+        raise ConnectionError(address)
+
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    monkeypatch.setattr(ray_driver, "connected", refuse)
+    assert list(label_in_order([], {}, 1)) == []
+    with pytest.raises(ConnectionError, match=r"^local$"):
+        next(label_in_order(NUMBERS, {}, 1))
 
 
 def test_a_worker_that_keeps_dying_as_it_loads_ends_the_run(stand_in):
@@ -122,8 +190,8 @@ def test_a_workers_error_names_its_cause(stand_in, raised, seen, message):
 
 
 @pytest.mark.usefixtures("local_ray", "quick_compiler")
-def test_a_killed_worker_loses_and_doubles_no_row(tmp_path):
-    classifier = sk.Classifier(T5, LABELS).fit(TEXTS[:12])
+def test_a_killed_worker_loses_and_doubles_no_row(model, tmp_path):
+    classifier = sk.Classifier(model, LABELS).fit(TEXTS[:12])
     classifier.save(tmp_path / "c.json")
     # With an empty cache, so that both workers build.
     environment = {"CXX": os.environ["CXX"], "TORCH_EXTENSIONS_DIR": str(tmp_path / "cache")}
@@ -158,6 +226,11 @@ def test_a_killed_worker_loses_and_doubles_no_row(tmp_path):
 
 
 @pytest.mark.usefixtures("local_ray")
+def test_a_callers_own_pipeline_keeps_its_order():
+    assert ray.data.DataContext.get_current().execution_options.preserve_order
+
+
+@pytest.mark.usefixtures("local_ray")
 def test_a_local_ray_stays_on_loopback():
     assert ray.data.range(2).count() == 2
     addresses, commands = set(), []
@@ -172,36 +245,39 @@ def test_a_local_ray_stays_on_loopback():
     assert programs & {"raylet", "dashboard.py"} == {"raylet"}
 
 
-def test_the_command_line_labels_a_folder(tmp_path):
+def test_the_command_line_labels_a_folder(model, tmp_path):
     (tmp_path / "in").mkdir()
     answered_file(tmp_path / "in" / "a.csv")
+    (tmp_path / "in/b.jsonl").write_text('{"text": "Before"}\n{"text": broken\n{"text": "After"}\n')
     pq.write_table(
-        pa.table({"id": ["007"] * 120, "text": TEXTS[::-1] * 2}), tmp_path / "in/b.parquet"
+        pa.table({"id": ["007"] * 120, "text": TEXTS[::-1] * 2}), tmp_path / "in/c.parquet"
     )
-    command = [*PROGRAM, "classify", "--ray", "in", "-o", "out", "-l", ",".join(LABELS), "-m", T5]
-    done = subprocess.run(
-        [*command, "--workers", "2"], cwd=tmp_path, capture_output=True, text=True
-    )
+    command = [*PROGRAM, "classify", "--ray", "in", "-o", "out", "-l", ",".join(LABELS)]
+    done = subprocess.run([*command, "-m", model], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
 
-    rows = read_csv(tmp_path / "out/a.csv") + pq.read_table(tmp_path / "out/b.parquet").to_pylist()
-    expected = sk.Classifier(T5, LABELS).predict_proba([row["text"] for row in rows])
+    before, broken, after = map(json.loads, (tmp_path / "out/b.jsonl").read_text().splitlines())
+    assert (broken["prediction"], broken["prediction_note"][:10]) == (None, "unreadable")
+    rows = [*read_csv(tmp_path / "out/a.csv"), before, after]
+    rows += pq.read_table(tmp_path / "out/c.parquet").to_pylist()
+    expected = sk.Classifier(model, LABELS).predict_proba([row["text"] for row in rows])
     np.testing.assert_allclose(
         [[float(row[n]) for n in COLUMNS] for row in rows], expected, atol=1e-4
     )
-    assert (len(rows), rows[-1]["id"]) == (180, "007")
+    assert np.abs(np.diff(expected, axis=0)).max(axis=1).min() > 2e-4  # so a shifted row would show
+    assert (len(rows), rows[-1]["id"]) == (182, "007")
 
 
 @pytest.mark.parametrize("format", ["pyarrow", "pandas"])
-def test_other_batch_formats(format):
+def test_other_batch_formats(model, format):
     table = pa.table({"body": ["I am furious"], "prediction": ["mine"]})
-    stage = ClassifierStage(T5, LABELS, text_column="body")
+    stage = ClassifierStage(model, LABELS, text_column="body")
     result = pa.table(stage(table if format == "pyarrow" else table.to_pandas())).to_pylist()[0]
-    assert (result["prediction"], result["sk_prediction"]) == ("mine", "anger")
+    [expected] = stage.classifier.predict(["I am furious"])
+    assert (result["prediction"], result["sk_prediction"]) == ("mine", expected)
 
 
-def test_a_workers_failure_is_one_line(tmp_path):
-    command = [*PROGRAM, "classify", EXAMPLE_FILE, "-l", "a,b", "-m", tmp_path, "--ray"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (1, "", False)
-    assert done.stderr.splitlines()[-1].startswith("error: cannot load the model")
+def test_a_failure_to_load_is_one_line(ray_cli, tmp_path):
+    done = ray_cli(EXAMPLE_FILE, "-m", tmp_path, code=1)
+    assert (done.out, "Traceback" in done.err) == ("", False)
+    assert done.err.splitlines()[-1].startswith("error: cannot load the model")
