@@ -86,7 +86,7 @@ def test_the_driver_reads_a_bounded_distance_ahead(stand_in):
     assert max(leads) == 4 * 128
 
 
-def test_the_driver_keeps_every_row_in_order_past_a_slow_and_a_killed_worker(stand_in, tmp_path):
+def test_rows_keep_their_order_past_a_slow_and_a_killed_worker(stand_in, tmp_path, capfd):
     def on_texts(texts):
         while "0" in texts and not (tmp_path / "overtaken").exists():
             time.sleep(0.01)
@@ -99,6 +99,7 @@ def test_the_driver_keeps_every_row_in_order_past_a_slow_and_a_killed_worker(sta
     stand_in(lambda: (tmp_path / f"loaded-{os.getpid()}").touch(exist_ok=False), on_texts)
     assert predictions(label_in_order(NUMBERS, {}, 2)) == NUMBERS
     assert len(list(tmp_path.glob("loaded-*"))) == 3
+    assert capfd.readouterr().out == ""  # Ray announces the death, and this may be a pipe of rows
 
 
 @pytest.fixture
@@ -126,9 +127,9 @@ def test_a_run_resumes_after_ctrl_c_and_after_a_worker_that_keeps_dying(
     assert "add --resume to go on" in ray_cli(*command, code=130).err
 
     stand_in(on_texts=lambda texts: "1300" in texts and os.kill(os.getpid(), signal.SIGKILL))
-    first, *_, last = ray_cli(*command, code=1).err.splitlines()
-    assert first == "Resuming after 256 of 3,000 rows"
-    assert last.startswith("error: a Ray worker failed: it died 3 times on the same rows")
+    errors = ray_cli(*command, code=1).err
+    assert "Resuming after 256 of 3,000 rows" in errors
+    assert "error: a Ray worker failed: it died 3 times on the same rows" in errors
     assert not (tmp_path / "out.csv").exists()
 
     stand_in()

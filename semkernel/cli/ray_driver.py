@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import ray
 
 from semkernel._utils.iteration import chunks
-from semkernel._utils.private.ray import kept_local
+from semkernel._utils.private.ray import kept_local, notices_to_stderr
 from semkernel.cli.ray_pool import Pool, failure, reason_for
 
 if TYPE_CHECKING:
@@ -23,17 +23,18 @@ _BLOCKS_AHEAD = 4  # for each worker, so that the others go on while one is slow
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[None]:
     """Join a cluster, or for "local" start a private one on loopback."""
-    with kept_local() if address == "local" else contextlib.nullcontext():
-        ray.init(address, include_dashboard=False, log_to_driver=False, logging_level="error")
-    try:
-        context = ray.data.DataContext.get_current()  # for a caller's own pipelines
-        context.enable_progress_bars = context.print_on_execution_start = False
-        context.execution_options.preserve_order = True
-        yield
-    except ray.exceptions.RayError as error:
-        raise failure(reason_for(error)) from error
-    finally:
-        ray.shutdown()
+    with notices_to_stderr():
+        with kept_local() if address == "local" else contextlib.nullcontext():
+            ray.init(address, include_dashboard=False, log_to_driver=False, logging_level="error")
+        try:
+            context = ray.data.DataContext.get_current()  # for a caller's own pipelines
+            context.enable_progress_bars = context.print_on_execution_start = False
+            context.execution_options.preserve_order = True
+            yield
+        except ray.exceptions.RayError as error:
+            raise failure(reason_for(error)) from error
+        finally:
+            ray.shutdown()
 
 
 def label_in_order(

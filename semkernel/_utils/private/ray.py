@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
+from typing import Any
 from unittest import mock
 
-from ray._private import node, ray_constants
+from ray._private import node, ray_constants, worker
 
 
 @contextlib.contextmanager
@@ -21,4 +23,16 @@ def kept_local() -> Iterator[None]:
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         mock.patch.object(node.Node, "start_api_server"),
     ):
+        yield
+
+
+@contextlib.contextmanager
+def notices_to_stderr() -> Iterator[None]:
+    """Even without `log_to_driver`, Ray tells of a dead worker on stdout, among piped rows."""
+    original = worker.print_worker_logs
+
+    def redirected(data: Any, _: Any, *arguments: Any, **options: Any) -> None:
+        original(data, sys.stderr, *arguments, **options)
+
+    with mock.patch.object(worker, "print_worker_logs", redirected):
         yield
