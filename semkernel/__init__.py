@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from semkernel.errors import BackendError, SemkernelWarning, ServerError
+from semkernel.errors import BackendError, InputError, SemkernelWarning, ServerError
 
 if TYPE_CHECKING:
     from semkernel import calibration, metrics, reference
@@ -22,6 +22,7 @@ __all__ = [
     "BackendError",
     "Classifier",
     "Explanation",
+    "InputError",
     "LinearSemanticSoftmax",
     "Predictions",
     "SemanticFieldsProcessor",

@@ -1,4 +1,4 @@
-"""What semkernel raises and warns of, besides `ValueError` and `TypeError`."""
+"""What semkernel raises and warns of, besides plain `ValueError` and `TypeError`."""
 
 
 class BackendError(RuntimeError):
@@ -10,6 +10,19 @@ class BackendError(RuntimeError):
         ...     backend = sk.SemanticSoftmax(torch.eye(2), [0, 1], backend="cpu").backend_in_use()
         ... except sk.BackendError:  # no compiler
         ...     backend = "torch"
+    """
+
+
+class InputError(ValueError):
+    """A mistake in the labels, options, files or model that a classifier or a command was given.
+
+    Example:
+        >>> import semkernel as sk
+        >>> try:
+        ...     sk.Classifier("google/flan-t5-small", ["joy", "joy"])
+        ... except sk.InputError as error:
+        ...     print(error)
+        the label 'joy' is given twice
     """
 
 
@@ -35,3 +48,7 @@ class ServerError(RuntimeError):
         ... except sk.ServerError:
         ...     clf = sk.Classifier(name, ["joy", "anger"])  # run it here instead
     """
+
+
+# What a user can mend. The command line gives these one line, and calls any other error a bug.
+USER_ERRORS = (InputError, OSError, ImportError, MemoryError, BackendError, ServerError)

@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import time
+import warnings
 from operator import length_hint
 from types import SimpleNamespace
 
@@ -188,6 +189,12 @@ def test_a_workers_error_names_its_cause(stand_in, raised, seen, message):
         list(label_in_order(NUMBERS, {}, 1))
     assert (caught.type, str(caught.value)) == (seen, message)
     assert "oops" in str(caught.value.__cause__ or caught.value)
+
+
+def test_a_workers_warning_reaches_the_user(stand_in):
+    stand_in(on_texts=lambda texts: warnings.warn("careful", sk.SemkernelWarning, stacklevel=1))
+    with pytest.warns(sk.SemkernelWarning, match="careful"):
+        list(label_in_order(NUMBERS[:2], {}, 1))
 
 
 @pytest.mark.usefixtures("local_ray", "quick_compiler")

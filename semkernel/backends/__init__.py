@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import torch
 
 from semkernel.backends.base import Backend
-from semkernel.errors import BackendError
+from semkernel.errors import BackendError, InputError
 
 NAMES = ("triton", "cuda", "cpu", "torch")
 
@@ -18,7 +18,7 @@ def load(name: str, device: torch.device) -> Backend:
     if name == "torch":
         return import_module("semkernel.backends.pytorch")
     if name != "triton" and device.type != name:
-        raise ValueError(f"backend={name!r} cannot take tensors on device {device}")
+        raise InputError(f"backend={name!r} cannot take tensors on device {device}")
     if name == "triton" and find_spec("triton") is None:
         raise BackendError("Triton is not installed")
     try:

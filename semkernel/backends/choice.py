@@ -11,7 +11,7 @@ from torch import Tensor
 from semkernel import backends
 from semkernel.backends import cuda, sharing
 from semkernel.backends.base import Launcher, Operands, Result, Shape, allocator_of
-from semkernel.errors import BackendError, SemkernelWarning
+from semkernel.errors import BackendError, InputError, SemkernelWarning
 
 _PREFERENCE = {"cuda": ("triton", "cuda"), "cpu": ("cpu",)}
 # Called eagerly on an H200 at commit fc6f5d8, the CUDA backend was the faster up to about here: for
@@ -66,7 +66,7 @@ class _Named:
     def __init__(self, name: str, shape: Shape) -> None:
         backend = backends.load(name, shape.device)
         if reason := backend.unsupported_reason(shape):
-            raise ValueError(f"backend={name!r} {reason}")
+            raise InputError(f"backend={name!r} {reason}")
         self.backend, self.launch = name, backend.launcher(shape)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from semkernel._utils.arrays import Ints
+from semkernel.errors import InputError
 from semkernel.scoring.labels import LabelSet, plain
 
 
@@ -23,7 +24,7 @@ def checked_answers(answers: Iterable[Any], labels: LabelSet, n: int, multi_labe
         raise TypeError("answers must be one column, got a table")
     given = list(answers)
     if len(given) != n:
-        raise ValueError(f"there are {n} texts but {len(given)} answers")
+        raise InputError(f"there are {n} texts but {len(given)} answers")
     if multi_label and all(_are_indicators(each, len(labels.names)) for each in given):
         return Answers(np.array([list(each) for each in given], dtype=np.int64), set())
 
@@ -31,32 +32,32 @@ def checked_answers(answers: Iterable[Any], labels: LabelSet, n: int, multi_labe
     for row, answer in enumerate(given):
         try:
             found = _indicators(answer, labels) if multi_label else labels.find(answer, True)
-        except ValueError as error:
-            raise ValueError(f"answers[{row}]: {error}") from None
+        except InputError as error:
+            raise InputError(f"answers[{row}]: {error}") from None
         if found is None:
             missing.add(row)
         else:
             y[row] = found
     if n and len(missing) == n:
-        raise ValueError("every answer is missing")
+        raise InputError("every answer is missing")
     if not multi_label and len(classes := set(np.delete(y, list(missing)))) == 1:
         name = labels.names[classes.pop()]
-        raise ValueError(f"every answer is {name!r}; a fit needs at least two classes")
+        raise InputError(f"every answer is {name!r}; a fit needs at least two classes")
     return Answers(y, missing)
 
 
 def checked_shares(shares: Any, labels: LabelSet, multi_label: bool) -> list[float] | None:
     if shares is None:
         if multi_label:
-            raise ValueError("with multi_label, fit needs answers or each label's class_shares")
+            raise InputError("with multi_label, fit needs answers or each label's class_shares")
         return None
     if hasattr(shares, "items") and not _has_default_index(shares):
         by_index = {labels.index(name): share for name, share in shares.items()}
         shares = [by_index[index] for index in sorted(by_index)]
     if len(shares) != len(labels.names):
-        raise ValueError(f"class_shares must give a share for each of {labels.names}")
+        raise InputError(f"class_shares must give a share for each of {labels.names}")
     if not all(0 < share < (1 if multi_label else np.inf) for share in shares):
-        raise ValueError(f"class_shares must lie between 0 and 1, got {list(shares)}")
+        raise InputError(f"class_shares must lie between 0 and 1, got {list(shares)}")
     return [float(share) for share in shares]
 
 

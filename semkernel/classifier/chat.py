@@ -6,12 +6,17 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from semkernel.errors import InputError
+
 _ANSWER = "\ue002"  # a private-use character, which no template writes itself
 _OPEN_THOUGHT = re.compile(r"<([\w:]*(?:think|thought|reason)\w*)>\s*$")
 
 
 def generation_prompt(tokenizer: Any, content: str) -> str:
-    return _render(tokenizer, [{"role": "user", "content": content}], add_generation_prompt=True)
+    try:
+        return _render(tokenizer, [{"role": "user", "content": content}], True)
+    except TemplateError as error:
+        raise InputError(f"the tokenizer's chat template fails: {error}") from error
 
 
 def lead_to_answer(tokenizer: Any, content: str, answer_start: str) -> str:

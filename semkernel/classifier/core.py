@@ -23,7 +23,7 @@ from semkernel.classifier.prompt import (
 )
 from semkernel.classifier.reader import TEXTS_AT_ONCE, Progress, Reader, checked_texts
 from semkernel.classifier.saved import Saved
-from semkernel.errors import SemkernelWarning
+from semkernel.errors import InputError, SemkernelWarning
 from semkernel.models import loading
 from semkernel.ops import validation
 from semkernel.scoring.evidence import checked_prune
@@ -110,9 +110,9 @@ class Classifier:
         # Everything that can be checked without the model comes before it loads.
         self._labels = LabelSet(labels)
         if len(self._labels.names) < 2 and not multi_label:
-            raise ValueError("give at least two labels, or ask yes or no of one with multi_label")
+            raise InputError("give at least two labels, or ask yes or no of one with multi_label")
         if min_confidence is not None and not 0 <= min_confidence <= 1:
-            raise ValueError(f"min_confidence must lie in [0, 1], got {min_confidence}")
+            raise InputError(f"min_confidence must lie in [0, 1], got {min_confidence}")
         shown_examples = checked_examples(examples, self._labels, multi_label)
         described = checked_descriptions(descriptions, self._labels)
         given = checked_templates(
@@ -133,7 +133,7 @@ class Classifier:
             source = loading.server_source(model, connection, recipe, trust_remote_code)
         tokenizer = loading.tokenizer_for(self.model_name, tokenizer, trust_remote_code)
         if chat and not tokenizer.chat_template:
-            raise ValueError("chat=True, but the tokenizer has no chat template")
+            raise InputError("chat=True, but the tokenizer has no chat template")
         chat = bool(tokenizer.chat_template) if chat is None else chat
         wordings = [
             Wording.choose(each, question, start, shown_examples, chat, multi_label)
@@ -281,7 +281,7 @@ class Classifier:
         """
         [text] = checked_texts([text])
         if not text.strip():
-            raise ValueError("the text is empty")
+            raise InputError("the text is empty")
         asked, result = ask_each(self.reader, self._scorer, text), self.classify([text])
         probs = dict(zip(self._labels.values, result.probs[0].tolist(), strict=True))
         return Explanation(
@@ -388,7 +388,7 @@ class Classifier:
             texts = ["" if row in missing else text for row, text in enumerate(texts)]
             recipes = self.candidate_recipes()
         else:
-            raise ValueError("give answers or class_shares, not both: answers show the shares")
+            raise InputError("give answers or class_shares, not both: answers show the shares")
         fitting.check_enough(len({text.strip() for text in texts} - {""}))
 
         probe = probe and answers is not None and self.reader.suits_a_probe(self.method)

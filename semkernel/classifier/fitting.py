@@ -12,6 +12,7 @@ from semkernel._utils.arrays import Floats, Ints
 from semkernel.calibration import PriorCorrection, selection
 from semkernel.calibration.probe import Probe
 from semkernel.calibration.selection import Chain
+from semkernel.errors import InputError
 
 
 @dataclass
@@ -26,7 +27,7 @@ class Correction:
         result, known = probs.copy(), ~np.isnan(probs).any(1)
         if self.probe and known.any():
             if hidden is None or hidden.shape[1] != len(self.probe.weights):
-                raise ValueError("the probe was fitted to another model or other prompts")
+                raise InputError("the probe was fitted to another model or other prompts")
             result[known] = self.probe.transform(probs[known], hidden[known])
         elif self.chains and known.any():
             if multi_label:
@@ -81,7 +82,7 @@ def with_answers(variants: Floats, y: Ints, texts: Sequence[str], hidden: Floats
 
 def check_enough(n_texts: int) -> None:
     if n_texts < selection.MIN_ROWS:
-        raise ValueError(
+        raise InputError(
             f"fit needs at least {selection.MIN_ROWS} different texts that the model can score, "
             f"got {n_texts}; 200 is a good number"
         )

@@ -14,7 +14,7 @@ from semkernel.classifier.fitting import Correction
 from semkernel.classifier.prompt import Wording
 from semkernel.classifier.reader import Reader
 from semkernel.classifier.saved import Saved
-from semkernel.errors import SemkernelWarning
+from semkernel.errors import InputError, SemkernelWarning
 from semkernel.scoring.labels import name_of
 from semkernel.scoring.recipe import Recipe
 
@@ -74,13 +74,13 @@ class Opened:
         saved = path if isinstance(path, Saved) else Saved.read(path)
         name = "the saved classifier" if isinstance(path, Saved) else path
         if model is None and saved.model is None:
-            raise ValueError(f"{name} was saved from a model without a name: pass model=")
+            raise InputError(f"{name} was saved from a model without a name: pass model=")
         if fixed := sorted(overrides.keys() & _FIXED_BY_THE_FILE):
-            raise ValueError(f"{fixed[0]} is fixed by {name}; fit a new classifier to change it")
+            raise InputError(f"{fixed[0]} is fixed by {name}; fit a new classifier to change it")
         self.recipe, self.correction = Recipe(**saved.recipe), _correction_of(saved, name)
         options = _prompt_options(list(map(_wording_of, saved.wordings)))
         if self.correction.probe and overrides.get("server") is not None:
-            raise ValueError(
+            raise InputError(
                 f"{name} holds a probe, which reads hidden states, and a server gives none; run "
                 "the model here, or fit again with probe=False (--no-probe)"
             )
@@ -98,7 +98,7 @@ class Opened:
         now = identity.fingerprint(reader, self.recipe)
         if difference := identity.difference(self._saved, now):
             if self._strict:
-                raise ValueError(f"{self._name} does not fit: {difference}; fit it again")
+                raise InputError(f"{self._name} does not fit: {difference}; fit it again")
             warnings.warn(f"{self._name} may not fit: {difference}", SemkernelWarning, stacklevel=4)
 
 
@@ -123,7 +123,7 @@ def _correction_of(saved: Saved, name: object) -> Correction:
         correction.chains = [[Calibrator.from_dict(dict(s)) for s in each] for each in saved.chains]
         correction.apply(np.full((1, n_labels), 1 / n_labels), saved.multi_label)
     except (TypeError, LookupError, ValueError, AttributeError) as error:
-        raise ValueError(f"{name} is damaged: chains: {error!r}") from error
+        raise InputError(f"{name} is damaged: chains: {error!r}") from error
     if probe := saved.probe:
         weights, biases = np.array(probe["weights"]), np.array(probe["biases"])
         correction.probe = Probe(probe["scale"], weights, biases)

@@ -7,6 +7,7 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 from semkernel.classifier import chat
+from semkernel.errors import InputError
 from semkernel.scoring.labels import LabelSet
 from semkernel.scoring.spellings import Spellings
 from semkernel.scoring.text import Span, TextEncoder
@@ -74,7 +75,7 @@ def checked_templates(
 ) -> list[Given]:
     templates, starts = _listed("template", template), _listed("answer_start", answer_start)
     if len(starts) not in (1, len(templates)):
-        raise ValueError(
+        raise InputError(
             f"give one answer_start, or one for each template; got {len(starts)} for "
             f"{len(templates)}"
         )
@@ -82,15 +83,15 @@ def checked_templates(
     filled = [default if each is None else each for each in templates]
     for each in filled:
         if each.count("{text}") != 1:
-            raise ValueError(f"template must contain {{text}} exactly once, got {each!r}")
+            raise InputError(f"template must contain {{text}} exactly once, got {each!r}")
         asked = each.replace("{question}", question or MULTI_LABEL_QUESTION)
         if multi_label and "{label}" not in asked:
-            raise ValueError("with multi_label, the question or the template must contain {label}")
+            raise InputError("with multi_label, the question or the template must contain {label}")
     for field, is_given in (("question", question is not None), ("examples", has_examples)):
         if is_given and not any(f"{{{field}}}" in each for each in filled):
-            raise ValueError(f"{field} given, but the template has no {{{field}}} to hold it")
+            raise InputError(f"{field} given, but the template has no {{{field}}} to hold it")
     if has_descriptions and not multi_label and not any("{labels}" in each for each in filled):
-        raise ValueError("descriptions given, but the template has no {labels} to hold them")
+        raise InputError("descriptions given, but the template has no {labels} to hold them")
     return [Given(*pair) for pair in zip(templates, cycle(starts))]
 
 
@@ -98,7 +99,7 @@ def checked_examples(examples: Any, labels: LabelSet, multi_label: bool) -> list
     """Each example with the word that the model should answer with."""
     pairs = list(examples.items() if isinstance(examples, Mapping) else examples)
     if pairs and multi_label:
-        raise ValueError("examples do not go with multi_label; write them into the template")
+        raise InputError("examples do not go with multi_label; write them into the template")
     if not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in pairs):
         raise TypeError("examples must be pairs of a text and its label")
     first_words = [each[0] for each in labels.words.values()]
@@ -138,7 +139,7 @@ def _listed(name: str, given: OneOrMore | None) -> Sequence[str | None]:
     if not isinstance(given, Sequence) or not all(isinstance(each, str) for each in given):
         raise TypeError(f"{name} must be a string or a list of strings, got {given!r}")
     if not given:
-        raise ValueError(f"{name} is an empty list")
+        raise InputError(f"{name} is an empty list")
     return given
 
 
@@ -201,7 +202,7 @@ class Prompt:
         self._pieces = _PLACEHOLDER.split(content.rstrip(" "))
 
         if (length := len(self._ids("", max(words, key=len)))) >= limit:
-            raise ValueError(
+            raise InputError(
                 f"the prompt takes {length} tokens before any text, and only {limit} fit; "
                 "use fewer labels or examples, or a model with a longer context"
             )

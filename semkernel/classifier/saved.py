@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 
 from semkernel._utils.atomic import replacing
 from semkernel._utils.schema import first_fault
+from semkernel.errors import InputError
 
 FORMAT, VERSION = "semkernel classifier", 3
 
@@ -113,7 +114,7 @@ class Saved:
             by_label["chains"] = self.chains
         for name, entries in by_label.items():
             if len(entries) != len(self.labels):
-                raise ValueError(f"{name} needs an entry for each of {len(self.labels)} labels")
+                raise InputError(f"{name} needs an entry for each of {len(self.labels)} labels")
 
     def write(self, path: str | os.PathLike[str]) -> None:
         content = {"format": FORMAT, "version": VERSION} | dataclasses.asdict(self)
@@ -126,12 +127,12 @@ class Saved:
         try:
             content = json.loads(Path(path).read_bytes())
         except (ValueError, RecursionError) as error:
-            raise ValueError(f"{path} is not a saved classifier: {error}") from error
+            raise InputError(f"{path} is not a saved classifier: {error}") from error
         if not isinstance(content, dict) or content.get("format") != FORMAT:
-            raise ValueError(f"{path} is not a saved classifier")
+            raise InputError(f"{path} is not a saved classifier")
         version = content.get("version")
         if version not in range(1, VERSION + 1):
-            raise ValueError(
+            raise InputError(
                 f"{path} has format version {version!r}, and this semkernel reads "
                 f"up to {VERSION}; upgrade semkernel"
             )
@@ -140,7 +141,7 @@ class Saved:
         try:
             saved = TypeAdapter(cls).validate_json(json.dumps(content), strict=True)
         except ValidationError as error:
-            raise ValueError(f"{path} is damaged: {first_fault(error)}") from None
+            raise InputError(f"{path} is damaged: {first_fault(error)}") from None
         # Earlier versions did not say. One that no fit would have chosen was the user's.
         if version != VERSION and _shows_a_fixed_tau(saved):
             saved.tau = saved.recipe["tau"]

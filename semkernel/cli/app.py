@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import Annotated
@@ -12,7 +13,9 @@ import typer
 import semkernel
 from semkernel.cli import classify, doctor, evaluate, explain, fit, terminal, train
 from semkernel.cli.options import expanded
-from semkernel.errors import BackendError, ServerError
+from semkernel.errors import USER_ERRORS
+
+_INTERNAL_ERROR = 70  # EX_SOFTWARE
 
 app = typer.Typer(
     help="Zero-shot classification with probabilities that you can trust.",
@@ -54,11 +57,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 _with_ray_address(sys.argv[1:] if arguments is None else arguments),
                 prog_name="semkernel",
             )
-    except (ValueError, OSError, ImportError, MemoryError, BackendError, ServerError) as error:
+    except USER_ERRORS as error:
         if os.environ.get("SEMKERNEL_DEBUG"):
             raise
         terminal.say(f"error: {_one_line(error)}")
         sys.exit(1)
+    except Exception:
+        for line in traceback.format_exc().splitlines():
+            terminal.say(line)
+        terminal.say("internal error: this is a bug in semkernel or a library that it uses")
+        sys.exit(_INTERNAL_ERROR)
 
 
 def _one_line(error: Exception) -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -20,6 +19,7 @@ from semkernel.cli.inputs import open_table
 from semkernel.cli.labelling import Cells, Labeller, Record, Summary, with_problems
 from semkernel.cli.options import ClassifierOptions, File, FileOptions, Overwrite
 from semkernel.cli.setup import Setup, check_output
+from semkernel.errors import InputError
 from semkernel.files import journal, writing
 from semkernel.files.formats import format_of
 from semkernel.files.table import Table, listed
@@ -68,11 +68,11 @@ def classify(
 
     output = None if str(output) == "-" else output
     if resume and output is None:
-        raise ValueError("--resume needs the -o of the run that it finishes")
+        raise InputError("--resume needs the -o of the run that it finishes")
     if workers and not ray:
-        raise ValueError("--workers goes with --ray")
+        raise InputError("--workers goes with --ray")
     if str(file) == "-" and sys.stdin.isatty():
-        raise ValueError("give a file, or pipe texts in")
+        raise InputError("give a file, or pipe texts in")
     setup = Setup(options)
 
     with contextlib.ExitStack() as stack:
@@ -83,7 +83,7 @@ def classify(
                 is_own = resume and journal.was_being_published(pairs[0].target or target)
                 check_output(target, [source, *setup.files], overwrite or is_own)
             table = stack.enter_context(open_table(source, reading.for_reading()))
-            _check_templates(options.template or [], table)
+            setup.check_templates(table)
             added = result_columns(setup.names, table.columns)
             format = writing.output_format(target, output_format, table, len(added))
             jobs.append(Job(table, table.text_columns(reading.text_column), added, format, target))
@@ -109,7 +109,7 @@ def _pairs(file: Path, output: Path | None, output_format: str | None) -> Iterat
         yield Paths(file, output)
         return
     if output is None or format_of(output) or output.resolve().is_relative_to(file.resolve()):
-        raise ValueError(f"{file} is a folder, so -o must name another folder, outside it")
+        raise InputError(f"{file} is a folder, so -o must name another folder, outside it")
     # `rglob` does not enter a link to a folder, so that is among what is left out.
     found = sorted(p.relative_to(file) for p in file.rglob("*") if p.is_symlink() or not p.is_dir())
     sources: dict[Path, Path] = {}
@@ -122,26 +122,14 @@ def _pairs(file: Path, output: Path | None, output_format: str | None) -> Iterat
         extension = output_format or ("csv" if format_of(name) == "txt" else format_of(name))
         target = output / (name if extension == format_of(name) else f"{name}.{extension}")
         if (first := sources.setdefault(target, name)) != name:
-            raise ValueError(f"{first} and {name} would both be written to {target}; rename one")
+            raise InputError(f"{first} and {name} would both be written to {target}; rename one")
     if not sources:
-        raise ValueError(f"{file} holds no tables" + f", only {listed(others)}" * bool(others))
+        raise InputError(f"{file} holds no tables" + f", only {listed(others)}" * bool(others))
     if others:
         terminal.say(f"Reading {file}: leaving out {listed(others)}")
     for target, name in sources.items():
         target.parent.mkdir(parents=True, exist_ok=True)
         yield Paths(file / name, target)
-
-
-def _check_templates(templates: list[str], table: Table) -> None:
-    """The model would be shown "{subject}" itself, and never the column of that name."""
-    from semkernel.classifier.prompt import FIELD
-
-    for name in re.findall(r"\{([^{}]+)\}", FIELD.sub("", " ".join(templates))):
-        if table.matching(name, ()):
-            raise ValueError(
-                f"--template cannot fill in {{{name}}}; {{text}} holds several columns, "
-                "each under its name, if --text-column is given for each"
-            )
 
 
 def _texts(jobs: list[Job]) -> Iterator[str]:
@@ -170,7 +158,7 @@ def _to_files(
                 ):
                     kept.append(records)
             if run["input"] != [journal.digest_of_file(job.table.path) for job in jobs]:
-                raise ValueError("the input changed while it was being classified")
+                raise InputError("the input changed while it was being classified")
             kept.mark_complete()
             results = kept.records()
             for job, output in zip(jobs, outputs, strict=True):

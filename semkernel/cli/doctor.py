@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from semkernel.cli import terminal
+from semkernel.errors import InputError
 
 
 def doctor(
@@ -24,9 +25,9 @@ def doctor(
     from semkernel.cli import diagnosis
 
     if arch and not build:
-        raise ValueError("--arch goes with --build")
+        raise InputError("--arch goes with --build")
     if unknown := set(require or ()) - set(backends.NAMES):
-        raise ValueError(
+        raise InputError(
             f"--require takes one of {', '.join(backends.NAMES)}, got {min(unknown)!r}"
         )
     terminal.show_table(None, [*diagnosis.versions().items(), ("cache", cache_folder())])

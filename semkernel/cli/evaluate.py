@@ -12,6 +12,7 @@ from semkernel.cli import terminal
 from semkernel.cli.inputs import match_answers, open_table
 from semkernel.cli.options import AnswerColumn, ClassifierOptions, File, FileOptions, Overwrite
 from semkernel.cli.setup import Setup, check_output
+from semkernel.errors import InputError
 from semkernel.files.answers import read_answers
 
 if TYPE_CHECKING:
@@ -43,11 +44,11 @@ def evaluate(
     """
     to_stdout = str(json_output) == "-"
     if report and report.suffix.lower() not in (".html", ".htm"):
-        raise ValueError(f"the report's name must end in .html, got {report}; --json writes JSON")
+        raise InputError(f"the report's name must end in .html, got {report}; --json writes JSON")
     if report:
         extras.require("report", "the HTML report")
     if options.method or options.min_confidence is not None:
-        raise ValueError("evaluate compares every method on every row: leave that option out")
+        raise InputError("evaluate compares every method on every row: leave that option out")
     inputs = [file, *filter(None, (options.classifier, options.examples, options.labels_file))]
     for output in filter(None, (report, None if to_stdout else json_output)):
         check_output(output, inputs, overwrite)
@@ -60,7 +61,9 @@ def evaluate(
         answered = read_answers(table, reading.text_column, label_column, needs_text=not columns)
         setup = None if columns else Setup(options, answered.labels())
         if options.multi_label or (setup and setup.multi_label):
-            raise ValueError("evaluate takes one label for each text")
+            raise InputError("evaluate takes one label for each text")
+        if setup:
+            setup.check_templates(table)
         names = setup.names if setup else list(columns)
         rows, texts, y, _ = match_answers(answered, names, table.n_rows)
         shares = scores.rater_shares(table, share_column, rows)

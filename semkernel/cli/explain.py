@@ -8,6 +8,7 @@ import typer
 from semkernel.cli import terminal
 from semkernel.cli.options import ClassifierOptions
 from semkernel.cli.setup import Setup
+from semkernel.errors import InputError
 
 if TYPE_CHECKING:
     from semkernel.classifier.explanation import Ballot
@@ -23,7 +24,7 @@ def explain(
 ) -> None:
     """Show which tokens voted for which label, and how much."""
     if not text.strip():
-        raise ValueError("the text is empty")
+        raise InputError("the text is empty")
     classifier = Setup(options).load()
     found = classifier.explain(text)
     if as_json:

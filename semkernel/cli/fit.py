@@ -11,6 +11,7 @@ from semkernel.cli.inputs import match_answers, open_table
 from semkernel.cli.label_options import split_list
 from semkernel.cli.options import AnswerColumn, ClassifierOptions, File, FileOptions, Overwrite
 from semkernel.cli.setup import Setup, check_output
+from semkernel.errors import InputError
 from semkernel.files.answers import ANSWER_COLUMNS, read_answers
 from semkernel.files.table import Table, listed
 
@@ -49,6 +50,7 @@ def fit(
                 _point_to_answers(table, options)
             setup = Setup(options)
             texts = list(filter(str.strip, table.texts(table.text_columns(reading.text_column))))
+    setup.check_templates(table)
     check_output(output, [file, *setup.files], overwrite)
 
     from semkernel.classifier import fitting
@@ -75,7 +77,7 @@ def fit(
 def _point_to_answers(table: Table, options: ClassifierOptions) -> None:
     found = f"{table.name} has no column 'label', only {listed(table.columns)}"
     if not (options.labels or options.labels_file or options.classifier):
-        raise ValueError(
+        raise InputError(
             f"{found}; name the answers with --label-column, or give --labels to fit on texts alone"
         )
     if len(table.columns) > 1:
@@ -87,4 +89,4 @@ def _parse_shares(text: str) -> dict[str, float]:
         pairs = (item.rpartition("=") for item in split_list(text))
         return {name.strip(): float(share) for name, _, share in pairs}
     except ValueError:
-        raise ValueError(f"--class-shares should read like a=0.9,b=0.1, got {text!r}") from None
+        raise InputError(f"--class-shares should read like a=0.9,b=0.1, got {text!r}") from None

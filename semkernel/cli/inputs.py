@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from semkernel.cli import terminal
+from semkernel.errors import InputError
 from semkernel.files import decoding, formats
 from semkernel.files.answers import Answered, Matched
 from semkernel.files.table import ReadOptions, Table, chosen
@@ -39,7 +40,7 @@ def _text_source(table: Table, options: ReadOptions) -> list[str]:
         return ["each line is a text"]
     try:
         columns = table.text_columns(options.text_column)
-    except ValueError:  # the command says so, if it needs texts
+    except InputError:  # the command says so, if it needs texts
         return []
     others = [name for at, name in enumerate(table.columns) if at not in columns]
     return [f"texts from {chosen([table.columns[at] for at in columns], others)}"]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from semkernel.cli.inputs import read_lines
+from semkernel.errors import InputError
 from semkernel.scoring.labels import LabelSet
 
 
@@ -22,7 +23,7 @@ def given_labels(listed: str | None, path: Path | None) -> GivenLabels:
     if path is None:
         return GivenLabels(_with_words(split_list(listed or "")), {})
     if listed is not None:
-        raise ValueError("give --labels or --labels-file, not both")
+        raise InputError("give --labels or --labels-file, not both")
     lines, suffix = read_lines(path), path.suffix.lower()
     try:
         if suffix == ".json":
@@ -31,10 +32,10 @@ def given_labels(listed: str | None, path: Path | None) -> GivenLabels:
         if suffix in (".yaml", ".yml"):
             return _from_yaml("".join(lines))
     except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
-        raise ValueError(f"cannot read {path}: {error}") from error
+        raise InputError(f"cannot read {path}: {error}") from error
     items = [line.strip() for line in lines if line.strip()]
     if suffix in (".csv", ".tsv") and items and all(re.search("[,;\t]", item) for item in items):
-        raise ValueError(f"{path} has several columns; give a label on each line, YAML or JSON")
+        raise InputError(f"{path} has several columns; give a label on each line, YAML or JSON")
     return GivenLabels(_with_words(items), {})
 
 
@@ -57,7 +58,7 @@ def _from_yaml(text: str) -> GivenLabels:
         root = root.value[0][1]
     given = _once_each(_entries(root))
     if not given:
-        raise ValueError("it holds no labels")
+        raise InputError("it holds no labels")
     return GivenLabels(
         {name: each if isinstance(each, list) else [name] for name, each in given.items()},
         {name: each for name, each in given.items() if isinstance(each, str) and each},
@@ -77,7 +78,7 @@ def _entries(root: yaml.Node | None) -> Iterator[tuple[str, str | list[str]]]:
 
 def _text(node: yaml.Node) -> str:
     if not isinstance(node, yaml.ScalarNode):
-        raise ValueError(
+        raise InputError(
             f"line {node.start_mark.line + 1}: expected `name: description` or `name: [word, word]`"
         )
     return str(node.value).strip()
@@ -87,6 +88,6 @@ def _once_each(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     found = {}
     for name, value in pairs:
         if name in found:
-            raise ValueError(f"the label {name!r} is given twice")
+            raise InputError(f"the label {name!r} is given twice")
         found[name] = value
     return found

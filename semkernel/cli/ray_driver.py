@@ -12,6 +12,7 @@ import ray
 from semkernel._utils.iteration import chunks
 from semkernel._utils.private.ray import kept_local, notices_to_stderr
 from semkernel.cli.ray_pool import Pool, failure, reason_for
+from semkernel.errors import InputError
 
 if TYPE_CHECKING:
     from semkernel.classifier.core import Classifier
@@ -72,6 +73,6 @@ def _resources(workers: int | None, wants_gpus: bool) -> tuple[int, dict[str, in
     cores, gpus = int(cluster.get("CPU", 1)), int(cluster.get("GPU", 0)) * wants_gpus
     workers = workers or gpus or max(1, cores // 4)
     if workers > (most := gpus or cores):
-        raise ValueError(f"{workers} workers asked for, but the cluster has room for {most}")
+        raise InputError(f"{workers} workers asked for, but the cluster has room for {most}")
     largest_node = int(max(node["Resources"].get("CPU", 0) for node in ray.nodes()))
     return workers, {"num_gpus": 1} if gpus else {"num_cpus": min(cores // workers, largest_node)}

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import warnings
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from semkernel.errors import BackendError, ServerError
+from semkernel.errors import USER_ERRORS, InputError, SemkernelWarning
 
 if TYPE_CHECKING:
     from semkernel.classifier.core import Classifier
@@ -26,6 +27,7 @@ class _Task(NamedTuple):
 class _Result(NamedTuple):
     records: list[list[Any]]
     failure: str | None = None  # as text, since not every exception survives pickling
+    warnings: tuple[str, ...] = ()
 
 
 class _Worker:
@@ -36,9 +38,12 @@ class _Worker:
 
     def label(self, texts: tuple[str, ...]) -> _Result:
         try:
-            classifier = self._classifier()
-            return _Result(classifier.classify(texts, warn=False).records() if texts else [])
-        except (ValueError, OSError, ImportError, MemoryError, BackendError, ServerError) as error:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                classifier = self._classifier()
+                records = classifier.classify(texts, warn=False).records() if texts else []
+            ours = [str(each.message) for each in caught if each.category is SemkernelWarning]
+            return _Result(records, warnings=tuple(dict.fromkeys(ours)))
+        except USER_ERRORS as error:
             return _Result([], str(error) or type(error).__name__)
 
 
@@ -89,8 +94,10 @@ class Pool:
             ray.kill(self._idle.pop())  # it may only be out of reach
             self._retry(task._replace(deaths=task.deaths + 1), error)
             return
+        for message in result.warnings:
+            warnings.warn(message, SemkernelWarning, stacklevel=1)
         if result.failure is not None:
-            raise ValueError(result.failure) if task.number is None else failure(result.failure)
+            raise InputError(result.failure) if task.number is None else failure(result.failure)
         if task.number is not None:
             self._done[task.number] = result.records
 

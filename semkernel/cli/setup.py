@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,8 +12,9 @@ from semkernel.cli import terminal
 from semkernel.cli.inputs import open_table
 from semkernel.cli.label_options import given_labels
 from semkernel.cli.options import DEFAULT_MODEL, ClassifierOptions
+from semkernel.errors import InputError
 from semkernel.files.answers import read_answers
-from semkernel.files.table import ReadOptions
+from semkernel.files.table import ReadOptions, Table
 from semkernel.scoring.labels import LabelSet, is_gap
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ class Setup:
         self.saved = Saved.read(options.classifier) if options.classifier else None
         words, descriptions = given_labels(options.labels, options.labels_file)
         if not (labels := words or (self.saved.labels if self.saved else labels_seen)):
-            raise ValueError("give the labels, as in --labels joy,anger,fear")
+            raise InputError("give the labels, as in --labels joy,anger,fear")
         self.labels = LabelSet(labels)
         given["labels"] = self.labels.words
         given |= {"descriptions": descriptions} if descriptions else {}
@@ -38,11 +40,11 @@ class Setup:
         self.multi_label = self.saved.multi_label if self.saved else options.multi_label
         if self.saved is None:
             if options.server and not options.model:
-                raise ValueError("--server needs --model, to name the model that it runs")
+                raise InputError("--server needs --model, to name the model that it runs")
             given.setdefault("model", DEFAULT_MODEL)
         elif list(given["labels"].items()) != list(self.saved.labels.items()):
             saved = ", ".join(self.saved.labels)
-            raise ValueError(f"{options.classifier} was saved with other labels: {saved}")
+            raise InputError(f"{options.classifier} was saved with other labels: {saved}")
         if options.examples:
             with open_table(options.examples, ReadOptions()) as table:
                 answered = read_answers(table, None, None)
@@ -52,6 +54,18 @@ class Setup:
             if left_out := table.n_rows - len(given["examples"]):
                 terminal.say(f"{left_out:,} of {table.n_rows:,} examples lack a text or an answer")
         self.arguments = given
+
+    def check_templates(self, table: Table) -> None:
+        """The model would be shown "{subject}" itself, and never the column of that name."""
+        from semkernel.classifier.prompt import FIELD
+
+        written = [*self.arguments.get("template", ()), self.arguments.get("question", "")]
+        for name in re.findall(r"\{([^{}]+)\}", FIELD.sub("", " ".join(written))):
+            if table.matching(name, ()):
+                raise InputError(
+                    f"--template cannot fill in {{{name}}}; {{text}} holds several columns, "
+                    "each under its name, if --text-column is given for each"
+                )
 
     def load(self) -> "Classifier":
         terminal.say(f"Loading {self.model}")
@@ -88,15 +102,15 @@ class Setup:
 def check_output(output: Path, inputs: Iterable[Path], overwrite: bool) -> None:
     if output.exists():
         if any(_is_same_file(output, path) for path in inputs):
-            raise ValueError(f"{output} is also an input; write to another file")
+            raise InputError(f"{output} is also an input; write to another file")
         if not output.is_file():
-            raise ValueError(f"{output} is not an ordinary file")
+            raise InputError(f"{output} is not an ordinary file")
         if not overwrite:
-            raise ValueError(f"{output} exists; --overwrite replaces it")
+            raise InputError(f"{output} exists; --overwrite replaces it")
     if not output.parent.is_dir():
-        raise ValueError(f"there is no folder {output.parent} to write {output.name} in")
+        raise InputError(f"there is no folder {output.parent} to write {output.name} in")
     if not os.access(output.parent, os.W_OK):
-        raise ValueError(f"the folder {output.parent} is not writable")
+        raise InputError(f"the folder {output.parent} is not writable")
 
 
 def hide_weight_bars() -> None:

@@ -18,6 +18,7 @@ from semkernel.cli.label_options import split_list
 from semkernel.cli.labelling import with_problems
 from semkernel.cli.options import AnswerColumn, File, FileOptions
 from semkernel.cli.setup import hide_weight_bars
+from semkernel.errors import InputError
 from semkernel.files import writing
 from semkernel.files.answers import read_answers
 from semkernel.files.journal import digest_of_file
@@ -128,15 +129,15 @@ def _check_folder(
     output: Path, checkpoints: Path, inputs: list[Path | None], resume: bool, overwrite: bool
 ) -> None:
     if output.exists() and not output.is_dir():
-        raise ValueError(f"{output} is a file; -o names a folder")
+        raise InputError(f"{output} is a file; -o names a folder")
     if (output / PREDICTIONS).resolve() in [path.resolve() for path in inputs if path]:
-        raise ValueError(f"{output / PREDICTIONS} is also an input; write to another folder")
+        raise InputError(f"{output / PREDICTIONS} is also an input; write to another folder")
     is_unfinished = (checkpoints / "run.json").exists()
     if checkpoints.exists() and not is_unfinished:
-        raise ValueError(f"{checkpoints} is in the way, and is not from `semkernel train`")
+        raise InputError(f"{checkpoints} is in the way, and is not from `semkernel train`")
     if any(output.glob("*")) and not (overwrite or (resume and is_unfinished)):
         hint = "--resume goes on, " * is_unfinished
-        raise ValueError(f"{output} is not empty; {hint}--overwrite writes over it")
+        raise InputError(f"{output} is not empty; {hint}--overwrite writes over it")
 
 
 def _last_checkpoint(folder: Path, run: str, resume: bool) -> str | None:
@@ -144,7 +145,7 @@ def _last_checkpoint(folder: Path, run: str, resume: bool) -> str | None:
     record = folder / "run.json"
     if resume and record.exists():
         if record.read_text() != run:
-            raise ValueError("cannot resume, as the file or the options have changed")
+            raise InputError("cannot resume, as the file or the options have changed")
         whole = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json")]
         return str(max(whole, key=lambda path: int(path.name.split("-")[1]))) if whole else None
     for stale in folder.glob("checkpoint-*"):

@@ -9,6 +9,7 @@ import numpy as np
 from semkernel._utils.arrays import Floats, Ints, checked_probs
 from semkernel.calibration import selection
 from semkernel.classifier.fitting import digest
+from semkernel.errors import InputError
 
 if TYPE_CHECKING:
     from semkernel.classifier.core import Classifier
@@ -33,7 +34,7 @@ class Scored:
 
 def check_size(texts: Sequence[str], y: Sequence[int]) -> None:
     if len(set(texts)) < selection.MIN_ROWS or len(set(y)) < 2:
-        raise ValueError(
+        raise InputError(
             f"evaluating needs at least {selection.MIN_ROWS} different rows and two classes, "
             f"got {len(set(texts))} and {len(set(y))}"
         )
@@ -47,7 +48,7 @@ def from_probabilities(probs: Any, y: Sequence[int], numbers: Sequence[int]) -> 
     sums = probs.sum(1)
     # Each rounded probability may be off by half a percent.
     if (wrong := np.flatnonzero(abs(sums - 1) > min(0.005 * probs.shape[1] + 0.01, 0.1))).size:
-        raise ValueError(
+        raise InputError(
             f"row {numbers[wrong[0]] + 1}: the probabilities sum to {sums[wrong[0]]:g}"
         )
     given, answers = checked_probs((probs / sums[:, None])[rows]), np.asarray(y)[rows]
@@ -68,7 +69,7 @@ def from_classifier(
     reader, k, seen = classifier.reader, classifier.recipe.k, set(classifier.correction.fitted_on)
     fresh = np.array([row for row, text in enumerate(texts) if digest(text) not in seen], dtype=int)
     if len(fresh) < selection.MIN_ROWS:
-        raise ValueError("the classifier was fitted on these rows; evaluate it on others")
+        raise InputError("the classifier was fitted on these rows; evaluate it on others")
     named = {
         method: Recipe.resolve(method, k, classifier.tau, reader.has_default_prompt)
         for method in ("constrained", "semantic", "auto")

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from semkernel.errors import InputError
 from semkernel.files.table import Table, as_text
 from semkernel.scoring.labels import MAX_LABELS, LabelSet, names_among
 
@@ -27,19 +28,19 @@ class Answered(NamedTuple):
     def labels(self, multi_label: bool = False) -> list[str]:
         seen = (part for a in self.answers for part in (split_answer(a) if multi_label else [a]))
         if len(names := names_among(seen)) > MAX_LABELS:
-            raise ValueError(f"the answers have over {MAX_LABELS} values; check --label-column")
+            raise InputError(f"the answers have over {MAX_LABELS} values; check --label-column")
         return names
 
     def matched(self, names: Sequence[str], multi_label: bool = False) -> "Matched":
         """A marker such as `NA` is a missing answer, unless it is among `names`."""
         if not names:
-            raise ValueError(f"every answer is a missing value, such as {self.answers[0]!r}")
+            raise InputError(f"every answer is a missing value, such as {self.answers[0]!r}")
         find, found = functools.cache(LabelSet(names).find), Matched([], [], [], Counter())
         for row, text, answer in zip(*self, strict=True):
             try:
                 indices = list(map(find, split_answer(answer) if multi_label else [answer]))
-            except ValueError as error:
-                raise ValueError(f"row {row + 1}: {error}") from None
+            except InputError as error:
+                raise InputError(f"row {row + 1}: {error}") from None
             if set(indices) == {None}:
                 found.gaps[answer] += 1
                 continue
@@ -69,7 +70,7 @@ def read_answers(
             for column, value in zip(found, (number, text, answer), strict=True):
                 column.append(value)  # type: ignore[attr-defined]
     if not found.rows:
-        raise ValueError(f"{table.name} has no row with both a text and an answer")
+        raise InputError(f"{table.name} has no row with both a text and an answer")
     return found
 
 

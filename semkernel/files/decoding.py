@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
+from semkernel.errors import InputError
 from semkernel.files.table import MAX_CELL
 
 UTF_8 = "utf-8-sig"  # reads a file with a byte-order mark or without
@@ -21,9 +22,10 @@ def choose_encoding(path: Path, given: str | None) -> str:
     """The encoding that was given, or else the one of `_DOCUMENTED` that fits the file."""
     name = given or _detect(path)
     try:
+        "".encode(name)  # "hex" is a codec too, but not for text
         return UTF_8 if codecs.lookup(name).name in ("utf-8", UTF_8) else name
     except LookupError:
-        raise ValueError(f"--encoding {given} is not known") from None
+        raise InputError(f"--encoding {given} is not known") from None
 
 
 def _detect(path: Path) -> str:
@@ -46,7 +48,7 @@ def lines(path: Path, encoding: str) -> Iterator[str]:
     with open_text(path, encoding) as file:
         while line := file.readline(_MAX_LINE):
             if len(line) == _MAX_LINE:
-                raise ValueError(f"a line is too long: a cell may have {MAX_CELL:,} characters")
+                raise InputError(f"a line is too long: a cell may have {MAX_CELL:,} characters")
             yield line
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
+from semkernel.errors import InputError
 from semkernel.files import decoding, grid
 from semkernel.files.table import MAX_CELL, ReadOptions, Row, Table
 
@@ -37,7 +38,7 @@ def _given_delimiter(path: Path, encoding: str, options: ReadOptions) -> str | N
         return hint[1] if hint else None
     delimiter = {"tab": "\t", "\\t": "\t"}.get(options.delimiter, options.delimiter)
     if len(delimiter) != 1 or delimiter in '"\r\n':
-        raise ValueError(f"--delimiter must be one character or 'tab', got {delimiter!r}")
+        raise InputError(f"--delimiter must be one character or 'tab', got {delimiter!r}")
     return delimiter
 
 
@@ -55,7 +56,7 @@ def _detect(path: Path, encoding: str, format: str, options: ReadOptions) -> str
     if not merits[best[0]][-1]:
         return _ONE_COLUMN
     if len(best) > 1 and usual not in best:
-        raise ValueError(f"its cells may be separated by any of {best}; set --delimiter")
+        raise InputError(f"its cells may be separated by any of {best}; set --delimiter")
     return usual if usual in best else best[0]
 
 
@@ -79,7 +80,7 @@ def _records(path: Path, encoding: str, delimiter: str, is_spaced: bool = False)
                 return
         except csv.Error as error:
             if "field limit" in str(error):
-                raise ValueError(
+                raise InputError(
                     f"the row that begins {taken[0][:40]!r} has a cell of over {MAX_CELL:,} "
                     "characters, or a quote that is never closed"
                 ) from None

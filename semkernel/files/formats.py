@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from semkernel._utils import extras
+from semkernel.errors import InputError
 from semkernel.files import decoding, delimited, records
 from semkernel.files.table import MAX_DEPTH, ReadOptions, Table
 
@@ -39,11 +40,11 @@ def open_table(path: Path, options: ReadOptions) -> Iterator[Table]:
         try:
             table = _read(path, format, options, Path(scratch))
             if not table.columns:
-                raise ValueError("it is empty")
+                raise InputError("it is empty")
             table.survey()
-        except (ValueError, RecursionError) as error:
-            cause = error if isinstance(error, ValueError) else _TOO_DEEP
-            raise ValueError(f"cannot read {name}: {cause}") from error
+        except (InputError, UnicodeError, RecursionError) as error:
+            cause = _TOO_DEEP if isinstance(error, RecursionError) else error
+            raise InputError(f"cannot read {name}: {cause}") from error
         table.name = name
         yield table
 
@@ -53,7 +54,7 @@ def _read(path: Path, format: str | None, options: ReadOptions, scratch: Path) -
         signature = file.read(4)
     for start, kind in _UNSUPPORTED.items():
         if signature.startswith(start):
-            raise ValueError(f"it is {kind}; save it as plain CSV or xlsx")
+            raise InputError(f"it is {kind}; save it as plain CSV or xlsx")
     format = _SIGNATURES.get(signature, format)
     if format == "parquet":
         extras.require("parquet", "Parquet")
@@ -74,7 +75,7 @@ def _read(path: Path, format: str | None, options: ReadOptions, scratch: Path) -
         case "txt":
             table = records.read_lines(path, encoding)
         case _:
-            raise ValueError(f"--format must be one of {', '.join(FORMATS)}, got {format!r}")
+            raise InputError(f"--format must be one of {', '.join(FORMATS)}, got {format!r}")
     table.encoding = encoding
     return table
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import multimode
 from typing import Any
 
+from semkernel.errors import InputError
 from semkernel.files.table import ReadOptions, Row, Table, as_text
 
 Records = Iterator[tuple[int, Row]]  # with their numbers from 1; blank ones may be missing
@@ -61,7 +62,7 @@ def read(
     top = top_rows(records(), options)
     header = find_header(top, options)
     if header and header not in top:
-        raise ValueError(f"--header-row is {header}, which is blank or past the last row")
+        raise InputError(f"--header-row is {header}, which is blank or past the last row")
     width = max([least_width, *(filled_width(cells) for n, cells in top.items() if n >= header)])
     columns = top.get(header, [])[:width]
     width = max(least_width, len(columns)) if header else width

@@ -13,6 +13,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from semkernel.errors import InputError
+
 VERSION = 1
 _COMPLETE = b'"complete"\n'
 
@@ -67,9 +69,9 @@ class Journal:
             return self.start(run)
         earlier = _parsed(header)
         if not isinstance(earlier, dict):
-            raise ValueError(f"{self._file.name} is not a journal; --overwrite starts again")
+            raise InputError(f"{self._file.name} is not a journal; --overwrite starts again")
         if changed := [key for key, value in run.items() if earlier.get(key) != value]:
-            raise ValueError(
+            raise InputError(
                 f"cannot resume, as these have changed: {', '.join(changed)}; "
                 "--overwrite without --resume starts again"
             )
@@ -97,7 +99,7 @@ def open_journal(
     with contextlib.ExitStack() as once_closed, path.open("a+b") as file:
         _lock(file, output)
         if existed and not (resume or overwrite):
-            raise ValueError(f"{output} is unfinished: --resume goes on, --overwrite starts again")
+            raise InputError(f"{output} is unfinished: --resume goes on, --overwrite starts again")
         journal = Journal(file)
         journal.resume(run) if resume else journal.start(run)
         try:
@@ -114,7 +116,7 @@ def _lock(file: BinaryIO, output: Path) -> None:
 
     with contextlib.suppress(OSError):  # a file system without locks
         if not lock_descriptor(file.fileno(), blocking=False):
-            raise ValueError(f"another process is writing {output}")
+            raise InputError(f"another process is writing {output}")
 
 
 def _parsed(line: bytes) -> Any:

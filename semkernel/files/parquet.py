@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from semkernel._utils.iteration import chunks
+from semkernel.errors import InputError
 from semkernel.files.table import Absent, Row, Table, as_text, distinct_names, reporting_damage
 
 _BATCH_ROWS = 4096
@@ -73,7 +74,7 @@ def _batches(path: Path) -> Iterator[Any]:
             n_rows += len(batch)
             yield batch
         if n_rows != file.metadata.num_rows:
-            raise ValueError(f"it has {n_rows:,} of its {file.metadata.num_rows:,} rows")
+            raise InputError(f"it has {n_rows:,} of its {file.metadata.num_rows:,} rows")
 
 
 def _values(array: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from semkernel.errors import InputError
 from semkernel.files import decoding, grid
 from semkernel.files.table import (
     MAX_CELL,
@@ -118,13 +119,13 @@ def _array_items(path: Path, encoding: str) -> Items:
                 more = file.read(max(_BLOCK, len(buffer)))
                 if not more or len(buffer) > 16 * MAX_CELL:
                     cause = getattr(error, "msg", error)
-                    raise ValueError(f"element {count + 1} is not valid JSON: {cause}") from None
+                    raise InputError(f"element {count + 1} is not valid JSON: {cause}") from None
                 buffer += more
                 continue
             yield value, decoding.damage(buffer[:end])
             buffer, count = rest.removeprefix(","), count + 1
         if (buffer[1:] + file.read(_BLOCK)).strip():
-            raise ValueError("more follows its JSON array; each line should be an object")
+            raise InputError("more follows its JSON array; each line should be an object")
 
 
 def _unwrapped(path: Path, encoding: str, options: ReadOptions) -> tuple[list[Any], list[str]]:
@@ -133,7 +134,7 @@ def _unwrapped(path: Path, encoding: str, options: ReadOptions) -> tuple[list[An
         try:
             document = _DECODER.decode(file.read())
         except ValueError as error:
-            raise ValueError(
+            raise InputError(
                 f"it is not valid JSON ({error}); for JSON Lines set --format jsonl"
             ) from None
     fields = document.items() if isinstance(document, dict) else ()
@@ -144,8 +145,8 @@ def _unwrapped(path: Path, encoding: str, options: ReadOptions) -> tuple[list[An
     if (strings and not lists) or (own and options.text_column) or "text" in map(fold, own):
         return [document], []
     if len(lists) != 1:
-        raise ValueError("its JSON should be one list of objects, such as orient='records' gives")
+        raise InputError("its JSON should be one list of objects, such as orient='records' gives")
     if own and lists[0] not in _WRAPPERS:
-        raise ValueError(f"its text may be {own[0]!r} or within {lists[0]!r}; set --text-column")
+        raise InputError(f"its text may be {own[0]!r} or within {lists[0]!r}; set --text-column")
     others = [key for key in document if key != lists[0]]
     return document[lists[0]], [f"rows from {chosen(lists, others)}"]

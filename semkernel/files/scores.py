@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
+from semkernel.errors import InputError
 from semkernel.files.table import Table, as_text
 from semkernel.scoring.labels import is_gap
 
@@ -29,7 +30,7 @@ def numbers(table: Table, columns: Sequence[int], rows: Sequence[int]) -> list[l
             values = [_fraction(text) for text in texts]
             if None in values:
                 at = values.index(None)
-                raise ValueError(
+                raise InputError(
                     f"row {number + 1} has {texts[at]!r} under {table.columns[columns[at]]!r}, "
                     "which is no number from 0 to 1"
                 )
@@ -42,7 +43,7 @@ def rater_shares(table: Table, column: str | None, rows: Sequence[int]) -> list[
     try:
         at = table.find(column, SHARE_COLUMNS, "--share-column")
         return [share for [share] in numbers(table, [at], rows)]
-    except ValueError:
+    except InputError:
         if column is None:
             return None
         raise

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from semkernel.errors import InputError
 from semkernel.scoring.labels import fold
 
 MAX_CELL = 1_000_000  # characters
@@ -69,7 +70,7 @@ class Table:
         for row in self.rows():
             self.n_rows += 1
             if any(len(as_text(cell)) > MAX_CELL for cell in row.cells):
-                raise ValueError(f"row {self.n_rows} has a cell of over {MAX_CELL:,} characters")
+                raise InputError(f"row {self.n_rows} has a cell of over {MAX_CELL:,} characters")
 
     def find(self, wanted: str | None, usual: Sequence[str], flag: str) -> int:
         """The column `wanted`, in any case, or else the one that has a usual name."""
@@ -77,11 +78,11 @@ class Table:
             if len(found) == 1:
                 return found[0]
             names = [self.columns[i] for i in found]
-            raise ValueError(f"{self.name}: any of the columns {names} may be meant; set {flag}")
+            raise InputError(f"{self.name}: any of the columns {names} may be meant; set {flag}")
         if wanted is not None and wanted.isdecimal() and 1 <= int(wanted) <= len(self.columns):
             return int(wanted) - 1
         fix = flag + ", or --header-row if those are not its column names" * bool(self.header_row)
-        raise ValueError(
+        raise InputError(
             f"{self.name} has no column {wanted or usual[0]!r}, only {listed(self.columns)}; "
             f"set {fix}"
         )
@@ -102,7 +103,7 @@ class Table:
         at = 0 if is_alone else self.find(None, TEXT_COLUMNS, "--text-column")
         cells = (row.cells[at] for row in self.rows() if not row.problem)
         if isinstance(next(filter(as_text, cells), None), (list, dict)):
-            raise ValueError(
+            raise InputError(
                 f"{self.name} has lists or objects under {self.columns[at]!r}; "
                 "to classify them as JSON, name that column with --text-column"
             )
@@ -170,4 +171,4 @@ def reporting_damage(kind: str, errors: tuple[type[Exception], ...]) -> Iterator
         yield
     except errors as error:
         cause = " ".join(str(error.__cause__ or error).split())[:200] or type(error).__name__
-        raise ValueError(f"it is not a readable {kind} ({cause}); save it again") from error
+        raise InputError(f"it is not a readable {kind} ({cause}); save it again") from error

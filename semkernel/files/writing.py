@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from semkernel._utils import extras
+from semkernel.errors import InputError
 from semkernel.files.formats import FORMATS, format_of
 from semkernel.files.table import Absent, Table, as_json, as_text, distinct_names
 
@@ -21,7 +22,7 @@ def output_format(path: Path | None, given: str | None, table: Table, n_added: i
         format = given or format_of(path) or ""
     if format not in OUTPUT_FORMATS:
         known = ", ".join(OUTPUT_FORMATS)
-        raise ValueError(f"cannot write {given or path}: the format must be one of {known}")
+        raise InputError(f"cannot write {given or path}: the format must be one of {known}")
     if format == "parquet":
         extras.require("parquet", "Parquet")
     if format == "xlsx":

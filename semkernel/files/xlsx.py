@@ -20,6 +20,7 @@ from openpyxl.reader.excel import ExcelReader
 from openpyxl.xml.constants import SHARED_STRINGS
 from openpyxl.xml.functions import iterparse
 
+from semkernel.errors import InputError
 from semkernel.files import grid
 from semkernel.files.table import ReadOptions, Row, Table, as_text, chosen, listed, reporting_damage
 
@@ -58,7 +59,7 @@ def read(path: Path, options: ReadOptions, spool: Path) -> Table:
         name, n_rows, width = _choose_sheet(sheets, options), 0, 0
         for n_rows, (number, row) in enumerate(_records(*sheets[name]), 1):
             if n_rows * (width := max(width, len(row.cells))) > MAX_EXTENT:
-                raise ValueError(
+                raise InputError(
                     f"by row {number:,}, {width:,} columns make over {MAX_EXTENT:,} cells; "
                     "delete stray cells on the right, or save it as CSV"
                 )
@@ -85,7 +86,7 @@ def _choose_sheet(sheets: dict[str, list[Any]], options: ReadOptions) -> str:
         named = [name for name in found if options.names_the_text(headers[name])]
         found = named or [name for name in found if tops[name]] or found[:1]
     if len(found) != 1:
-        raise ValueError(f"it has the sheets {listed(list(tables), 100)}; choose one with --sheet")
+        raise InputError(f"it has the sheets {listed(list(tables), 100)}; choose one with --sheet")
     return found[0]
 
 
@@ -93,7 +94,7 @@ def _records(computed: Any, written: Any) -> grid.Records:
     """Rows end at their last value, since a cell that is only styled may lie anywhere."""
     for number, (cells, raw) in enumerate(_parsed(computed, written), 1):
         if number > MAX_ROWS:
-            raise ValueError(f"a sheet may have {MAX_ROWS:,} rows")
+            raise InputError(f"a sheet may have {MAX_ROWS:,} rows")
         if raw and raw.count(None) < len(raw):
             width = next(i for i in range(len(raw), 0, -1) if raw[i - 1] is not None)
             yield number, Row(list(map(_value, cells[:width], raw)))
@@ -128,7 +129,7 @@ def check_room(table: Table, n_added: int) -> None:
         ("characters in a cell (an emoji counts as two)", max(sizes), MAX_CELL),
     ):
         if size > limit:
-            raise ValueError(f"xlsx holds {limit:,} {what}, not {size:,}; write CSV or Parquet")
+            raise InputError(f"xlsx holds {limit:,} {what}, not {size:,}; write CSV or Parquet")
 
 
 def write(file: BinaryIO, table: Table, added: dict[str, type], rows: Iterator[list[Any]]) -> None:

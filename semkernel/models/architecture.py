@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from semkernel._utils.private.transformers import is_marked_recurrent, takes_any_mask
+from semkernel.errors import InputError
 from semkernel.models.forward import accepts
 
 _CONTEXTS = ("max_encoder_position_embeddings", "max_position_embeddings", "max_seq_len")
@@ -81,7 +82,7 @@ def decoder_start(model: Any) -> int:
     for token in (config.decoder_start_token_id, config.bos_token_id):
         if token is not None:
             return int(token)
-    raise ValueError("the model's generation config has no decoder_start_token_id or bos_token_id")
+    raise InputError("the model's generation config has no decoder_start_token_id or bos_token_id")
 
 
 def _rope_switch(model: Any) -> tuple[float, bool]:

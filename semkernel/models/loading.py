@@ -10,6 +10,7 @@ import transformers
 from safetensors import SafetensorError
 
 from semkernel._utils import extras
+from semkernel.errors import InputError
 from semkernel.models.local import LocalModel
 from semkernel.models.output_head import check_generates
 from semkernel.models.source import Source
@@ -48,7 +49,7 @@ def local_source(
         loaded = load_model(name_of(model) or "", device, dtype, trust)
         return LocalModel(loaded, batch_size, private=True)
     if device is not None or dtype is not None:
-        raise ValueError(
+        raise InputError(
             "device and dtype are for a model given by name; move a loaded one yourself"
         )
     return LocalModel(model, batch_size, private=False)
@@ -62,7 +63,7 @@ def server_source(model: Any, connection: Connection, recipe: Recipe, trust: boo
     if isinstance(model, torch.nn.Module):
         raise TypeError("with server=, model must be a name or a folder")
     if recipe.k is None:
-        raise ValueError("a server gives only its top tokens, so k cannot be None")
+        raise InputError("a server gives only its top tokens, so k cannot be None")
     name = name_of(model) or ""
     client = Client(connection.url, connection.timeout, connection.concurrency or 8)
     outline, tokenizer = outline_of(name, trust), tokenizer_for(name, None, trust)
@@ -73,7 +74,7 @@ def outline_of(name: str, trust_remote_code: bool = False) -> Any:
     """A served model without its weights."""
     config = load_config(name, trust_remote_code)
     if config.is_encoder_decoder:
-        raise ValueError(f"{name!r} is an encoder-decoder; a server needs a causal model")
+        raise InputError(f"{name!r} is an encoder-decoder; a server needs a causal model")
     check_generates(config.architectures or (), repr(name))
     with torch.device("meta"):
         return auto_class(config, name).from_config(config, trust_remote_code=trust_remote_code)
@@ -85,16 +86,16 @@ def load_model(name: str, device: Any, dtype: Any, trust_remote_code: bool) -> A
         has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
         dtype = torch.bfloat16 if has_bfloat16 else torch.float32
     if dtype not in _DTYPES.values():
-        raise ValueError(f"dtype must be one of {', '.join(_DTYPES)}, got {dtype!r}")
+        raise InputError(f"dtype must be one of {', '.join(_DTYPES)}, got {dtype!r}")
     config = load_config(name, trust_remote_code)
     check_generates(config.architectures or (), repr(name))
     kind = auto_class(config, name)
-    with _loading(f"the model {name!r}"):
+    with reporting_failure(f"the model {name!r}"):
         model, report = kind.from_pretrained(
             name, dtype=dtype, trust_remote_code=trust_remote_code, output_loading_info=True
         )
     if report["missing_keys"]:
-        raise ValueError(
+        raise InputError(
             f"{name!r} is not a language model that generates text: its checkpoint lacks "
             f"{min(report['missing_keys'])}"
         )
@@ -106,7 +107,7 @@ def auto_class(config: Any, name: str) -> Any:
     for kind, known in _AUTO_CLASSES[-1:] if config.is_encoder_decoder else _AUTO_CLASSES:
         if type(config) in getattr(transformers, known) or kind in getattr(config, "auto_map", ()):
             return getattr(transformers, kind)
-    raise ValueError(
+    raise InputError(
         f"{name!r} is not a language model that generates text, but a {config.model_type} model"
     )
 
@@ -120,16 +121,16 @@ def load_config(name: str, trust_remote_code: bool) -> Any:
             cause = "it runs code of its own; allow that with trust_remote_code, if you trust it"
         elif not os.path.isdir(name):
             cause = f"it is neither a folder nor a model that the Hub would serve ({cause})"
-        raise ValueError(f"cannot load the model {name!r}: {cause}") from error
+        raise InputError(f"cannot load the model {name!r}: {cause}") from error
 
 
 def tokenizer_for(name: str | None, given: Any, trust_remote_code: bool) -> Any:
     if given is not None and not isinstance(given, (str, os.PathLike)):
         return given
     if not (given or name):
-        raise ValueError("the model has no name to find its tokenizer by: pass tokenizer=")
+        raise InputError("the model has no name to find its tokenizer by: pass tokenizer=")
     loader = transformers.AutoTokenizer
-    with _loading(f"the tokenizer of {given or name!r}"):
+    with reporting_failure(f"the tokenizer of {given or name!r}"):
         return loader.from_pretrained(given or name, trust_remote_code=trust_remote_code)
 
 
@@ -140,12 +141,12 @@ def context_length(source: Source, wanted: int | None) -> int:
 
 
 @contextlib.contextmanager
-def _loading(what: str) -> Iterator[None]:
+def reporting_failure(what: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0][:300]
-        raise ValueError(f"cannot load {what}: {cause}") from error
+        raise InputError(f"cannot load {what}: {cause}") from error
 
 
 def _checked_device(device: Any) -> torch.device:
@@ -154,4 +155,4 @@ def _checked_device(device: Any) -> torch.device:
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"cannot use device {device!r}: {error}") from error
+        raise InputError(f"cannot use device {device!r}: {error}") from error

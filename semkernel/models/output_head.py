@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from semkernel.errors import InputError
+
 _ROWS_AT_ONCE = 256
 _TASKS = ("Classification", "QuestionAnswering", "MultipleChoice", "RewardModel", "Retrieval")
 _NOT_GENERATIVE = (*_TASKS, "MaskedLM", "PreTraining")
@@ -16,7 +18,7 @@ def output_embeddings(model: Any) -> Tensor:
     """The `[V, d]` matrix that turns hidden states into logits."""
     head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
     if head is None:
-        raise ValueError(
+        raise InputError(
             f"{type(model).__name__} has no language-model head; load it with "
             "AutoModelForCausalLM or AutoModelForSeq2SeqLM"
         )
@@ -30,7 +32,7 @@ def output_embeddings(model: Any) -> Tensor:
 def check_generates(architectures: Iterable[str], name: str) -> None:
     """With tied embeddings such a checkpoint would load without a word, and answer nonsense."""
     if found := [each for each in architectures if each.endswith(_NOT_GENERATIVE)]:
-        raise ValueError(
+        raise InputError(
             f"{name} is not a language model that generates text: it was saved as {found[0]}, "
             "which has no language-model head for the next token"
         )
@@ -65,13 +67,13 @@ def _measure(head: Any, model: Any) -> Tensor:
         expected = (sample.to(matrix) @ matrix).float()
         error = ((head(sample) - bias).float() - expected).norm() / expected.norm()
     except (AttributeError, RuntimeError, TypeError) as cause:
-        raise ValueError(
+        raise InputError(
             f"cannot read the output head, a {type(head).__name__}: {cause}"
         ) from cause
     if type(matrix) is not Tensor:
-        raise ValueError("the output head is sharded across devices; gather it first")
+        raise InputError("the output head is sharded across devices; gather it first")
     if not error < 0.05:  # room for a quantised head, which also rounds its input
-        raise ValueError(
+        raise InputError(
             f"the output head, a {type(head).__name__}, is not a linear map; "
             "if it has dropout, call model.eval()"
         )

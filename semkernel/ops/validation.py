@@ -10,6 +10,7 @@ from torch import Tensor
 
 from semkernel import backends
 from semkernel._utils.private.torch import is_plain_eager
+from semkernel.errors import InputError
 from semkernel.reference import LabelTokenIds
 
 _FLOAT_TYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -82,7 +83,7 @@ def checked_positive(name: str, value: float) -> float:
 
 def check_backend(backend: str) -> None:
     if backend != "auto" and backend not in backends.NAMES:
-        raise ValueError(f"backend must be 'auto' or one of {backends.NAMES}, got {backend!r}")
+        raise InputError(f"backend must be 'auto' or one of {backends.NAMES}, got {backend!r}")
 
 
 def checked_k(k: Any, vocab: int) -> int:
@@ -91,7 +92,7 @@ def checked_k(k: Any, vocab: int) -> int:
     if not _is_integer(k):
         raise TypeError(f"k must be an integer or None, got {k!r}")
     if k < 1:
-        raise ValueError(f"k must be at least 1, got {k}")
+        raise InputError(f"k must be at least 1, got {k}")
     return min(int(k), vocab)
 
 
@@ -99,7 +100,7 @@ def checked_tau(tau: float) -> float:
     if isinstance(tau, bool) or not isinstance(tau, (float, int, numbers.Real)):
         raise TypeError(f"tau must be a number, got {tau!r}")
     if not 0 <= tau < _ROUNDS_TO_ONE:
-        raise ValueError(f"tau must lie in [0, 1) as a float32, got {tau}")
+        raise InputError(f"tau must lie in [0, 1) as a float32, got {tau}")
     return float(tau)
 
 

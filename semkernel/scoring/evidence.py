@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from semkernel.errors import InputError
 from semkernel.scoring.paths import Extend, path_scores
 from semkernel.scoring.spellings import Spellings
 
@@ -57,5 +58,5 @@ def finite_or_nan(values: Tensor) -> Tensor:
 
 def checked_prune(prune: float) -> float:
     if not 0 <= prune < 1:
-        raise ValueError(f"prune must lie in [0, 1), got {prune}")
+        raise InputError(f"prune must lie in [0, 1), got {prune}")
     return prune

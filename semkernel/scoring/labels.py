@@ -8,6 +8,8 @@ from enum import Enum
 from numbers import Number
 from typing import Any
 
+from semkernel.errors import InputError
+
 Label = str | bool | int | float | Enum
 Labels = Iterable[Label] | Mapping[Any, str | Iterable[str]]
 
@@ -57,7 +59,7 @@ class LabelSet:
             raise TypeError("labels must be one column, got a table")
         pairs = list(labels.items() if isinstance(labels, Mapping) else ((n, n) for n in labels))
         if not 1 <= len(pairs) <= MAX_LABELS:
-            raise ValueError(f"labels must number 1 to {MAX_LABELS}, got {len(pairs)}")
+            raise InputError(f"labels must number 1 to {MAX_LABELS}, got {len(pairs)}")
 
         self.values: list[Any] = [plain(value) for value, _ in pairs]
         self.words: dict[str, list[str]] = {}
@@ -66,18 +68,18 @@ class LabelSet:
             name = _checked_name(value)
             words = list(given) if isinstance(given, (list, tuple)) else [given]
             if name in self.words:
-                raise ValueError(f"the label {name!r} is given twice")
+                raise InputError(f"the label {name!r} is given twice")
             if not words:
-                raise ValueError(f"the label {name!r} has no words")
+                raise InputError(f"the label {name!r} has no words")
             self.words[name] = list(dict.fromkeys(_checked_name(word).strip() for word in words))
             for word in self.words[name]:
                 if owners.setdefault(word, name) != name:
-                    raise ValueError(f"{word!r} stands for both {owners[word]!r} and {name!r}")
+                    raise InputError(f"{word!r} stands for both {owners[word]!r} and {name!r}")
         self.names = list(self.words)
 
         self._exact = {key: i for keys in (self.values, self.names) for i, key in enumerate(keys)}
         if len(set(self.values)) < len(self.values):
-            raise ValueError(f"two of the labels are equal, as 1 and True are: {self.values}")
+            raise InputError(f"two of the labels are equal, as 1 and True are: {self.values}")
         self._alike: dict[str, list[int]] = defaultdict(list)
         for index, name in enumerate(self.names):
             self._alike[_key(name)].append(index)
@@ -115,8 +117,8 @@ class LabelSet:
         pairs = zip(self.values, self.names, strict=True)
         return any(isinstance(v, Number) or _WHOLE_NUMBER.fullmatch(name) for v, name in pairs)
 
-    def _unknown(self, answer: Any) -> ValueError:
-        return ValueError(f"{answer!r} is not one of the labels: {', '.join(self.names)}")
+    def _unknown(self, answer: Any) -> InputError:
+        return InputError(f"{answer!r} is not one of the labels: {', '.join(self.names)}")
 
 
 def names_among(answers: Iterable[str]) -> list[str]:
@@ -144,9 +146,9 @@ def _key(name: str) -> str:
 
 def _checked_name(label: Any) -> str:
     if (name := name_of(label)) is None and not isinstance(label, str):
-        raise ValueError(f"a missing value cannot be a label, got {label!r}; drop it first")
+        raise InputError(f"a missing value cannot be a label, got {label!r}; drop it first")
     if name is None or len(name) > MAX_WORD_LENGTH:
-        raise ValueError(
+        raise InputError(
             f"labels must have 1 to {MAX_WORD_LENGTH} characters, got {str(label)[:60]!r}"
         )
     return name

@@ -6,6 +6,7 @@ from typing import Literal
 
 from torch import Tensor
 
+from semkernel.errors import InputError
 from semkernel.ops import validation
 
 Method = Literal["auto", "semantic", "constrained"]
@@ -35,7 +36,7 @@ class Recipe:
         cls, method: str, k: int | None, tau: float | None, default_prompt: bool = False
     ) -> "Recipe":
         if method not in _RECIPES:
-            raise ValueError(f"method must be one of {tuple(_RECIPES)}, got {method!r}")
+            raise InputError(f"method must be one of {tuple(_RECIPES)}, got {method!r}")
         validation.checked_k(k, 1)
         recipe = _RECIPES[method].with_k(None if k is None else int(k))
         if method == "auto" and default_prompt:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from semkernel.errors import InputError
 from semkernel.head import Vote
 from semkernel.ops import validation
 from semkernel.scoring.evidence import Evidence, finite_or_nan, logsumexp_of
@@ -51,7 +52,7 @@ class Scorer:
         backend: str = "auto",
     ) -> None:
         if form not in ("prepared", "fused"):
-            raise ValueError(f"form must be 'prepared' or 'fused', got {form!r}")
+            raise InputError(f"form must be 'prepared' or 'fused', got {form!r}")
         validation.check_backend(backend)
         self.spellings, self.recipe = spellings, recipe
         self.own = OwnTokens(spellings.own_tokens, embeddings.device)
@@ -130,7 +131,7 @@ class Scorer:
 
     def check_width(self, logits: Tensor) -> None:
         if logits.shape[-1] != self.spellings.vocab:
-            raise ValueError(
+            raise InputError(
                 f"got scores for {logits.shape[-1]} tokens, but the model's head has "
                 f"{self.spellings.vocab}; an assistant model must share the model's tokenizer"
             )

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from semkernel.errors import InputError
 from semkernel.scoring.labels import Labels, LabelSet
 from semkernel.scoring.text import TextEncoder, added_label_tokens, checked_fast
 from semkernel.scoring.trie import Node, Tokens
@@ -76,14 +77,14 @@ class Spellings:
             for word in words:
                 sequences = list(self._sequences(encoder, word, label))
                 if not sequences:
-                    raise ValueError(
+                    raise InputError(
                         f"the model has no tokens for {word!r} (label {name!r}); "
                         "give the label another word"
                     )
                 for tokens in sequences:
                     other = given.setdefault(tokens, _Meaning(label, word)).label
                     if other != label:
-                        raise ValueError(
+                        raise InputError(
                             f"the labels {self.names[other]!r} and {name!r} tokenise alike; "
                             "give one of them another word"
                         )

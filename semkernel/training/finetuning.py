@@ -14,7 +14,8 @@ from transformers.trainer_callback import PrinterCallback
 
 from semkernel._utils.arrays import Floats
 from semkernel.calibration import Temperature
-from semkernel.models import architecture
+from semkernel.errors import InputError
+from semkernel.models import architecture, loading
 from semkernel.training.loss import CalibrationLoss
 from semkernel.training.trainer import CalibratedTrainer
 
@@ -40,13 +41,13 @@ class Split(NamedTuple):
 def check_classes(y: Sequence[int], names: Sequence[str]) -> None:
     counts = Counter(y)
     if len(y) < MIN_ROWS:
-        raise ValueError(f"training needs at least {MIN_ROWS} rows with answers, got {len(y)}")
+        raise InputError(f"training needs at least {MIN_ROWS} rows with answers, got {len(y)}")
     if len(counts) < 2:
-        raise ValueError(f"every answer is {names[y[0]]!r}; training needs at least two classes")
+        raise InputError(f"every answer is {names[y[0]]!r}; training needs at least two classes")
     if small := [
         f"{n!r} has {counts[i]}" for i, n in enumerate(names) if counts[i] < MIN_ROWS_PER_CLASS
     ]:
-        raise ValueError(
+        raise InputError(
             f"each class needs at least {MIN_ROWS_PER_CLASS} rows, but {', '.join(small[:5])}; "
             "add rows, or merge or drop such classes"
         )
@@ -64,17 +65,17 @@ class FineTuning:
     ) -> None:
         transformers.set_seed(schedule.seed)
         self.schedule = schedule
-        trust: dict[str, Any] = {"trust_remote_code": trust_remote_code}
-        self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model, **trust)
-        self.model = transformers.AutoModelForSequenceClassification.from_pretrained(
-            model,
-            id2label=dict(enumerate(names)),
-            label2id={name: index for index, name in enumerate(names)},
-            problem_type="single_label_classification",
-            ignore_mismatched_sizes=True,  # an earlier head for other labels
-            dtype=torch.float32,
-            **trust,
-        )
+        self.tokenizer = loading.tokenizer_for(model, None, trust_remote_code)
+        with loading.reporting_failure(f"the model {model!r}"):
+            self.model = transformers.AutoModelForSequenceClassification.from_pretrained(
+                model,
+                id2label=dict(enumerate(names)),
+                label2id={name: index for index, name in enumerate(names)},
+                problem_type="single_label_classification",
+                ignore_mismatched_sizes=True,  # an earlier head for other labels
+                dtype=torch.float32,
+                trust_remote_code=trust_remote_code,
+            )
         if self.tokenizer.pad_token is None:
             self.tokenizer.pad_token = self.tokenizer.eos_token
         for config in (self.model.config, self.model.config.get_text_config()):
@@ -143,7 +144,7 @@ class FineTuning:
             temperature = 1.0
         last = [layer for layer in self.model.modules() if isinstance(layer, torch.nn.Linear)][-1]
         if last.out_features != self.model.config.num_labels:
-            raise ValueError("cannot find this model's last layer, to fold a temperature into it")
+            raise InputError("cannot find this model's last layer, to fold a temperature into it")
         for parameter in last.parameters():
             parameter.div_(temperature)
         return temperature

@@ -12,6 +12,7 @@ from semkernel._utils.arrays import checked_count, checked_pair
 from semkernel._utils.tensors import widest_float
 from semkernel.calibration import curves
 from semkernel.calibration.per_class import scores_and_outcomes
+from semkernel.errors import InputError
 
 Method = Literal["platt_binning", "platt_binning_top", "poscal"]
 METHODS = ("platt_binning", "platt_binning_top", "poscal")
@@ -61,11 +62,11 @@ class CalibrationLoss(torch.nn.Module):
     ) -> None:
         super().__init__()
         if method not in METHODS:
-            raise ValueError(f"method must be one of {METHODS}, got {method!r}")
+            raise InputError(f"method must be one of {METHODS}, got {method!r}")
         if distance not in ("kl", "squared"):
-            raise ValueError(f"distance must be 'kl' or 'squared', got {distance!r}")
+            raise InputError(f"distance must be 'kl' or 'squared', got {distance!r}")
         if not 0 <= weight < math.inf:
-            raise ValueError(f"weight must be 0 or more, got {weight}")
+            raise InputError(f"weight must be 0 or more, got {weight}")
         for name, count in (("refresh_every", refresh_every), ("refresh_rows", refresh_rows)):
             checked_count(name, 1 if count is None else count)
         self.method, self.weight, self.distance = method, weight, distance

@@ -1,3 +1,4 @@
+import copy
 import json
 from pathlib import Path
 
@@ -5,6 +6,8 @@ import pytest
 import transformers
 
 from semkernel.training.trainer import CalibratedTrainer
+from tests.generation import tiny
+from tests.models.families import model_of
 from tests.samples import ANSWERS, EXAMPLE_FILE, TEXTS, answered_file, read_csv, write_csv
 
 OPTIONS = ["-o", "model", "--epochs", "3", "--batch-size", "8", "--learning-rate", "2e-4"]
@@ -57,3 +60,14 @@ def test_too_little_to_train_on(cli, answers, message):
     write_csv(Path("in.csv"), [["text", "label"], *zip(TEXTS, answers, strict=False)])
     assert message in cli("train", "in.csv", *OPTIONS, code=1).err
     assert not Path("model").exists()
+
+
+@pytest.mark.parametrize("family", ["gemma3", "qwen3_5"])
+def test_a_multimodal_model_without_a_pad_token_trains_on_text(cli, family):
+    model, tokenizer = copy.deepcopy((model_of(family), tiny.tokenizer()))
+    tokenizer.pad_token = model.config.text_config.pad_token_id = None
+    model.save_pretrained("base")
+    tokenizer.save_pretrained("base")
+    write_csv(Path("in.csv"), [["text", "label"], *((f"joy {i}", f"{i % 2}.0") for i in range(20))])
+    cli("train", "in.csv", "-m", "base", "-o", "model", "--epochs", "1", "--labels", "1,0")
+    assert transformers.AutoConfig.from_pretrained("model").id2label == {0: "1", 1: "0"}

@@ -84,4 +84,6 @@ def model_of(family):
         adapter = getattr(peft, family)(task_type="CAUSAL_LM", **ADAPTERS[family])
         return peft.get_peft_model(model_of.__wrapped__("gpt2"), adapter).eval()
     config = config_of(family)
-    return auto_class(config, family).from_config(config).eval()
+    is_multimodal = "vision_config" in CONFIGS[family]
+    auto = transformers.AutoModelForImageTextToText if is_multimodal else auto_class(config, family)
+    return auto.from_config(config).eval()

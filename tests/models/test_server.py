@@ -241,7 +241,7 @@ def test_a_long_row_is_cut_and_a_bad_row_is_marked(llama_server):
     options = {"template": "{text}", "chat": False, "answer_start": ""}
     served = sk.Classifier(SMOL, LABELS, server=llama_server, **options)
     with pytest.warns(sk.SemkernelWarning, match="a row has no result: .* no log-probabilities"):
-        result = served.classify(["I feel such great", "😀" * 7, "great joy and " * 400])
+        result = served.classify(["I feel such great", "오늘 정말", "great joy and " * 400])
     assert result.notes[1] == ["server error"]
     assert result.truncated.tolist() == [False, False, True]
     assert np.isnan(result.probs[:, 0]).tolist() == [False, True, False]

@@ -9,6 +9,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from semkernel._utils.private.transformers import file_if_any
+from semkernel.errors import InputError
 
 _FORMER_NAMES = (["embed_out", "weight"],)  # of GPT-NeoX's head
 
@@ -23,13 +24,13 @@ def read_output_embeddings(name: str, outline: Any) -> Tensor:
         shard_of = json.loads(Path(index).read_text())["weight_map"]
         shard = shard_of[_head_among(shard_of, name, outline)]
     if (path := file_if_any(name, shard)) is None:
-        raise ValueError(f"{name!r} has no {shard}; name the model that the server's was made from")
+        raise InputError(f"{name!r} has no {shard}; name the model that the server's was made from")
     with safe_open(path, "pt") as file:
         head: Tensor = file.get_tensor(_head_among(file.keys(), name, outline))
     if not head.is_floating_point() or head.itemsize < 2:
-        raise ValueError(f"the head of {name!r} is quantised; name the model that it was made from")
+        raise InputError(f"the head of {name!r} is quantised; name the model that it was made from")
     if head.shape != outline.get_output_embeddings().weight.shape:
-        raise ValueError(f"the head in the safetensors of {name!r} does not fit its config")
+        raise InputError(f"the head in the safetensors of {name!r} does not fit its config")
     return head
 
 
@@ -40,4 +41,4 @@ def _head_among(keys: Collection[str], name: str, outline: Any) -> str:
     for ending in (*(n.split(".")[-2:] for n in reversed(names)), *_FORMER_NAMES):
         if found := [key for key in keys if key.split(".")[-2:] == ending]:
             return min(found, key=len)
-    raise ValueError(f"found no output embeddings in the safetensors of {name!r}")
+    raise InputError(f"found no output embeddings in the safetensors of {name!r}")

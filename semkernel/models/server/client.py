@@ -17,7 +17,7 @@ import httpx2
 from pydantic import BaseModel, ValidationError
 
 from semkernel._utils.schema import first_fault
-from semkernel.errors import SemkernelWarning, ServerError
+from semkernel.errors import InputError, SemkernelWarning, ServerError
 
 KEY_VARIABLE = "SEMKERNEL_API_KEY"
 RETRIES, RETRIED_TIME_OUTS = 5, 2
@@ -47,16 +47,16 @@ class Client:
         try:
             parts = httpx2.URL(url)
         except httpx2.InvalidURL as error:
-            raise ValueError(f"server is not a valid URL: {error}") from None
+            raise InputError(f"server is not a valid URL: {error}") from None
         if parts.userinfo or parts.query:
-            raise ValueError(f"the server's URL must hold no credentials; set {KEY_VARIABLE}")
+            raise InputError(f"the server's URL must hold no credentials; set {KEY_VARIABLE}")
         if parts.scheme not in ("http", "https") or not parts.host:
-            raise ValueError(f"server must be a URL such as http://localhost:8000, got {url!r}")
+            raise InputError(f"server must be a URL such as http://localhost:8000, got {url!r}")
         if not timeout > 0:
-            raise ValueError(f"timeout must be a positive number of seconds, got {timeout}")
+            raise InputError(f"timeout must be a positive number of seconds, got {timeout}")
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
-            raise ValueError(f"{KEY_VARIABLE} holds characters that no key has")
+            raise InputError(f"{KEY_VARIABLE} holds characters that no key has")
 
         given = url.rstrip("/")
         # Where the API may be: other clients take a base URL as it is, and a server's root has /v1.
