@@ -106,6 +106,7 @@ class FineTuning:
             "weight_decay": 0.01,
             "bf16": has_gpu and torch.cuda.is_bf16_supported(including_emulation=False),
             "dataloader_pin_memory": has_gpu,
+            "remove_unused_columns": False,  # Qwen3.5 takes `labels` without naming them
             "save_strategy": "no",
             "report_to": "none",
             "disable_tqdm": True,
