@@ -10,6 +10,10 @@ from torch import Tensor
 
 from semkernel._utils.private.torch import uncompiled
 
+# Relative errors. On SmolLM2 and GPT-2 rounding gives up to 0.03 in bfloat16 and 0.01 in float16,
+# and a mask or position ids that are ignored give 0.09 and more.
+_ROUNDING = {torch.bfloat16: 0.05, torch.float16: 0.02}
+
 
 class LayerCache(NamedTuple):
     keys: Tensor  # [B, attention heads, tokens, width]
@@ -33,7 +37,12 @@ def call(model: Any, with_hidden: bool, **inputs: Any) -> Output:
         return Output(model(**inputs).logits, None)
     output = model(**inputs, output_hidden_states=True)
     layers = output.decoder_hidden_states if "decoder_input_ids" in inputs else output.hidden_states
-    return Output(output.logits, layers[-1])
+    hidden = layers[-1]
+    if hidden.dim() == 4:  # several residual streams: Gemma 3n has them first, others after tokens
+        hidden = hidden.mean(
+            0 if hasattr(model.config.get_text_config(), "altup_num_inputs") else 2
+        )
+    return Output(output.logits, hidden)
 
 
 @contextlib.contextmanager
@@ -53,7 +62,7 @@ def agree(logits: Tensor, expected: Tensor, model: Any) -> bool:
     dtypes = [model.dtype, logits.dtype]  # autocast shows in the logits
     if logits.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32":
         dtypes.append(torch.float16)  # which has as many digits
-    rounding = max(1e-4, *(4 * torch.finfo(dtype).eps for dtype in dtypes))
+    rounding = max(_ROUNDING.get(dtype, 1e-4) for dtype in dtypes)
     is_possible = expected.float().softmax(-1) > 0  # some models rule tokens out
     found, expected = (x.float().where(is_possible, torch.nan) for x in (logits, expected))
     if not found.isfinite().equal(is_possible):

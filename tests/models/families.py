@@ -37,6 +37,10 @@ CONFIGS = {
     "gpt_oss": _LLAMA | {"sliding_window": SWITCH, "num_local_experts": 4},
     "llama4_text": _LLAMA
     | {"attention_chunk_size": SWITCH, "intermediate_size_mlp": 32, "num_local_experts": 2},
+    "gemma3n_text": _LLAMA
+    | {"sliding_window": SWITCH, "layer_types": ["sliding_attention", "full_attention"]}
+    | {"num_kv_shared_layers": 0, "vocab_size_per_layer_input": 400, "laurel_rank": 4}
+    | {"hidden_size_per_layer_input": 4, "activation_sparsity_pattern": [0.0, 0.0]},
     "roberta": _BERT | {"is_decoder": True},
     "bloom": _GPT2 | {"hidden_size": 32},
     "falcon": _LAYERS | {"num_attention_heads": 2, "alibi": True},
