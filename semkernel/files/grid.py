@@ -28,26 +28,36 @@ def top_rows(records: Records, options: ReadOptions) -> dict[int, list[str]]:
 
 
 def find_header(top: dict[int, list[str]], options: ReadOptions) -> int:
-    """The first row that could be one: it is as wide as most rows, or it names the text."""
+    """The row that names the text, unless one above it could be the header."""
     if options.header_row is not None or not top:
         return options.header_row or 0
-    # A name that was given settles it, where a blank row sets the table apart from what is above.
-    named = next((n for n in top if filled_width(top[n]) > 1 and options.names_the_text(top[n])), 0)
-    if options.text_column and named and named - 1 not in top and named + 1 in top:
-        return named
-    usual, narrow = max(multimode(map(filled_width, top.values()))), set()
-    for n, cells in top.items():
-        names, is_full = [cell for cell in cells if cell.strip()], filled_width(cells) >= usual
-        n_parts = sum(name[0] != " " for name in names)  # a delimiter may have split some prose
-        is_title = n + 1 not in top and n == min(top) and n_parts < 2
-        is_remark = n_parts <= 2 and _REMARK.search("\t".join(names))
-        is_named = options.names_the_text(names) and (is_full or len(names) > 1)  # not "Review"
-        if is_named or (is_full and not is_title and not is_remark):
-            is_data = n_parts < len(names) or any(map(str.isdecimal, names))
-            return n - 1 if is_data and n - 1 in narrow else n
-        if len(names) > 1 and not is_remark:
-            narrow.add(n)  # a header, if the next row is data that only happens to be wider
-    return min(top)
+    usual, first = max(multimode(map(filled_width, top.values()))), min(top)
+    names = {n: [cell for cell in cells if cell.strip()] for n, cells in top.items()}
+    full = [n for n in top if filled_width(top[n]) >= usual]
+    naming = [n for n in top if options.names_the_text(names[n])]
+
+    def is_title_or_remark(n: int) -> bool:
+        is_title = n == first and len(names[n]) == 1 and n not in naming
+        return is_title or (len(names[n]) <= 2 and bool(_REMARK.search("\t".join(names[n]))))
+
+    for n in naming:
+        above = [m for m in top if m < n]
+        if n not in full or (above and any(map(str.isdecimal, names[n]))):
+            continue
+        if n - 1 not in top and n + 1 in top and 2 * len(above) <= len(top):  # set apart by a blank
+            rivals = [m for m in above if m in full and m in naming]
+        else:
+            rivals = [
+                m for m in above if m in full or (m in naming and all(top[m][:2]) and names[m][1:])
+            ]
+        if all(map(is_title_or_remark, rivals)):
+            return n
+    # The earlier, the fewer rows can be lost.
+    return next(
+        n
+        for n in top
+        if n in full or (len(names[n]) > 1 and n + 1 in top and top[n][0][:2] != "# ")
+    )
 
 
 def read(

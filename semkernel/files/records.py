@@ -137,16 +137,22 @@ def _unwrapped(path: Path, encoding: str, options: ReadOptions) -> tuple[list[An
             raise InputError(
                 f"it is not valid JSON ({error}); for JSON Lines set --format jsonl"
             ) from None
-    fields = document.items() if isinstance(document, dict) else ()
-    strings = [key for key, value in fields if isinstance(value, str)]
-    lists = [k for k, v in fields if isinstance(v, list) and v and isinstance(v[0], dict)]
-    # Beside a list, "message" or "comment" may be about the file, where "text" is not.
+    fields = document if isinstance(document, dict) else {}
+    strings = [key for key, value in fields.items() if isinstance(value, str)]
     own = [key for key in strings if options.names_the_text([key])]
-    if (strings and not lists) or (own and options.text_column) or "text" in map(fold, own):
-        return [document], []
+    wrappers = [k for k in _WRAPPERS if isinstance(fields.get(k), (list, dict)) and fields[k]]
+    lists = [k for k, v in fields.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    # Beside a list, "message" or "comment" may be about the file, where "text" is not.
+    if not any(key in wrappers and options.names_the_text(fields[key][0]) for key in lists):
+        if (own and options.text_column) or "text" in map(fold, own):
+            return [document], []
+        if own and (inner := wrappers or lists):
+            raise InputError(
+                f"its text may be {own[0]!r} or within {inner[0]!r}; set --text-column"
+            )
+        if strings and not lists:
+            return [document], []
     if len(lists) != 1:
         raise InputError("its JSON should be one list of objects, such as orient='records' gives")
-    if own and lists[0] not in _WRAPPERS:
-        raise InputError(f"its text may be {own[0]!r} or within {lists[0]!r}; set --text-column")
     others = [key for key in document if key != lists[0]]
     return document[lists[0]], [f"rows from {chosen(lists, others)}"]

@@ -72,6 +72,8 @@ AS_SAVED = {
     "title.csv": "Feedback, May; all shops\n\n" + as_csv(";"),
     "padded-title.csv": "Review,\n,\n" + as_csv(),
     "remarks.csv": "# May, all shops\nBy:,Ann\nExported,2026-06-01\n" + as_csv(),
+    "preamble.csv": "Report,Feedback\nOwner,Ann\n\n" + as_csv(),
+    "titled.json": json.dumps({"text": "Export of May", "data": OBJECTS}),
     "spaced.csv": "id, text\n" + as_csv(quoting=csv.QUOTE_ALL).replace('","', '", "')[14:],
     "blank-rows.csv": as_csv().replace("\r\n", "\r\n\r\n,\r\n"),
     "trailing.csv": as_csv().replace("\r\n", ",,\r\n"),
@@ -187,7 +189,8 @@ def test_an_unreadable_row_keeps_its_place_and_its_content(name, bad, problem, t
         ("a.csv", "id,review,comment\n1,a,b\n", "text_column", ["Review"]),
         ("a.csv", "I like it\nSo do I\n", "header_row", 0),
         ("a.csv", "By,Ann\nid,text\n1,a\n", "header_row", 2),
-        ("a.csv", "By,Ann\n\nid,text\n1,a\n", "text_column", ["text"]),
+        ("a.json", '{"message": "ok", "data": ["a", "b"]}', "text_column", ["message"]),
+        ("a.json", '{"message": "ok", "data": {"items": []}}', "text_column", ["message"]),
         ("a.json", '{"review": "a", "tags": [{"text": ""}]}', "text_column", ["review"]),
         ("a.json", '[{"text": ["a"]}]', "text_column", ["text"]),
         ("a.csv", "a;text;b|text|c\n1;2;3|4|5\n", "delimiter", ";"),
@@ -240,6 +243,24 @@ def test_a_cell_that_reads_like_a_columns_name_is_data(name, content, tmp_path):
     with pytest.raises(ValueError, match=r"only .*'feedback'.*--text-column"):
         read(tmp_path, name, content)
     assert read(tmp_path, name, content, text_column=["feedback"])[1] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "column"),
+    [
+        ("a.csv", "Customer,,Review,\nid,name,stars,text\n1,A,5,a\n2,B,1,b\n", None),
+        ("a.csv", "Report,May\nType,Review\nBy,Ann\n\nid,text,stars\n1,a,5\n2,b,1\n", None),
+        ("a.csv", "Feedback for May\ntext\na\nb\n", None),
+        ("a.csv", "Name:,Your feedback\nAnn,a\nBob,b\n", ["2"]),
+        ("a.csv", "id,Feedback 2024-01-05\n1,a\n2,b\n", ["2"]),
+        ("a.csv", "Feedback\n\na\nb\n", ["1"]),
+        ("a.xlsx", workbook(a=[["id", "feedback"], ["x", "a", "ask"], ["y", "b", "no"]]), ["2"]),
+        ("a.json", '{"message": "ok", "data": [{"message": "a"}, {"message": "b"}]}', ["message"]),
+    ],
+    ids=lambda value: str(value)[:24] * isinstance(value, str),
+)
+def test_no_row_is_lost_or_gained_at_the_top(name, content, column, tmp_path):
+    assert read(tmp_path, name, content, text_column=column)[1] == ["a", "b"]
 
 
 def test_a_damaged_stream_is_refused(tmp_path):
