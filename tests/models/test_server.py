@@ -247,7 +247,7 @@ def test_a_long_row_is_cut_and_a_bad_row_is_marked(llama_server):
     assert np.isnan(result.probs[:, 0]).tolist() == [False, True, False]
 
 
-@pytest.mark.parametrize("status", [400, 500])
+@pytest.mark.parametrize("status", [403, 500])
 def test_a_row_that_the_server_rejects_is_marked(proxy, status):
     served = sk.Classifier(SMOL, LABELS, server=proxy.url, question="Mood?")
     bad = served.reader.prompts[0].encode(FEW[1]).ids

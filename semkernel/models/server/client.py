@@ -50,7 +50,7 @@ class Client:
             raise InputError(f"server is not a valid URL: {error}") from None
         if parts.userinfo or parts.query:
             raise InputError(f"the server's URL must hold no credentials; set {KEY_VARIABLE}")
-        if parts.scheme not in ("http", "https") or not parts.host:
+        if parts.scheme not in ("http", "https") or not parts.host or (parts.port or 0) > 65535:
             raise InputError(f"server must be a URL such as http://localhost:8000, got {url!r}")
         if not timeout > 0:
             raise InputError(f"timeout must be a positive number of seconds, got {timeout}")
@@ -65,11 +65,12 @@ class Client:
             self.bases.reverse()
         self.concurrency, self._timeout = concurrency, min(timeout, 1e6)
         # It follows no redirect, which would take users' texts to a host that they did not name.
-        self._http = httpx2.Client(
-            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
-            timeout=self._timeout,
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=concurrency),
-        )
+        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=concurrency)
+        try:
+            self._http = httpx2.Client(headers=headers, timeout=self._timeout, limits=limits)
+        except (ValueError, httpx2.InvalidURL):  # the message may hold a proxy's password
+            raise InputError("HTTP_PROXY, HTTPS_PROXY or ALL_PROXY is not a proxy's URL") from None
 
     def request(self, url: str, schema: type[Schema], body: Any = None) -> Schema:
         reply = self._with_retries(url, body)
@@ -163,5 +164,9 @@ def _seconds_in(retry_after: str) -> float | None:
         seconds = float(retry_after)
     except ValueError:
         date = email.utils.parsedate_tz(retry_after)
-        return None if date is None else max(0, email.utils.mktime_tz(date) - time.time())
+        return (
+            None
+            if date is None or date[0] > 9999
+            else max(0, email.utils.mktime_tz(date) - time.time())
+        )
     return None if math.isnan(seconds) else max(0, seconds)

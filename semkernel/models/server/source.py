@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
 from typing import Any
 
 import torch
@@ -25,7 +26,6 @@ from semkernel.scoring.trie import Tokens
 
 _UNSEEN = math.log(0.02)  # a guess at a token that is not shown, against the last that is
 _RESERVED = 8  # tokens of its context that a server keeps back; SGLang keeps 6
-_ABOUT_NO_ROW = (401, 403, 404, 429)
 
 
 class ServedModel:
@@ -72,7 +72,7 @@ class ServedModel:
         try:
             return torch.cat([row(each, max(dialects.DEEP_K, self.max_k)) for each in prompts])
         except Refusal as error:  # many allow only a few; any other fault shows again
-            if error.status in _ABOUT_NO_ROW:
+            if error.status == HTTPStatus.TOO_MANY_REQUESTS:
                 raise
             return torch.cat([row(each, self.max_k) for each in prompts])
 
@@ -97,8 +97,8 @@ class ServedModel:
         try:
             return Batch([row], self._evidence(prompt, spellings, prune))
         except ServerError as error:
-            is_refusal = isinstance(error, Refusal) and error.status in _ABOUT_NO_ROW
-            if is_refusal or isinstance(error, identity.Mismatch):
+            is_busy = isinstance(error, Refusal) and error.status == HTTPStatus.TOO_MANY_REQUESTS
+            if is_busy or isinstance(error, identity.Mismatch):
                 raise
             self._check_health()
             warnings.warn(f"a row has no result: {error}", SemkernelWarning, stacklevel=1)
