@@ -69,7 +69,9 @@ def packable_length(model: Any) -> float:
     """The longest sequence for which nothing that the model declares rules packing out."""
     if not (attends_by_mask_alone(model) and accepts(model, "logits_to_keep")):
         return 0
-    if position_offset(model):
+    # An activated LoRA looks for its tokens in the whole sequence.
+    adapter = getattr(model, "active_peft_config", None)
+    if position_offset(model) or getattr(adapter, "alora_invocation_tokens", None):
         return 0
     config = model.config.get_text_config()
     windows = (getattr(config, name, None) or math.inf for name in _WINDOWS)

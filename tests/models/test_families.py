@@ -99,6 +99,19 @@ def test_a_model_that_drops_an_input_unannounced_is_not_packed(ignored):
     assert not routes.is_proven(model, "packed")
 
 
+def test_an_activated_lora_does_not_see_its_neighbours():
+    import peft
+
+    options = {
+        "alora_invocation_tokens": tiny.tokenizer().encode(" it"),
+        "init_lora_weights": False,
+    }
+    adapter = peft.LoraConfig(task_type="CAUSAL_LM", **options)
+    clf = classifier(peft.get_peft_model(model_of.__wrapped__("qwen3"), adapter))
+    alone = np.concatenate([clf.predict_proba([text]) for text in TEXTS])
+    np.testing.assert_allclose(clf.predict_proba(TEXTS), alone, rtol=2e-4)
+
+
 class LargestTensor(TorchDispatchMode):
     size = 0
 
