@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import torch
 import transformers
-from safetensors import SafetensorError
 
 from semkernel._utils import extras
 from semkernel.errors import InputError
@@ -142,11 +141,14 @@ def context_length(source: Source, wanted: int | None) -> int:
 
 @contextlib.contextmanager
 def reporting_failure(what: str) -> Iterator[None]:
+    """Around a library's loader alone, for which a damaged file may raise anything."""
     try:
         yield
-    except (OSError, ValueError, SafetensorError) as error:
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:
         cause = str(error).strip().partition("\n")[0][:300]
-        raise InputError(f"cannot load {what}: {cause}") from error
+        raise InputError(f"cannot load {what}: {type(error).__name__}: {cause}") from error
 
 
 def _checked_device(device: Any) -> torch.device:
