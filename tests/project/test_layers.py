@@ -24,7 +24,8 @@ LAYERS = [
     "ops",
     "backends",
     "reference",
-    "errors _utils",
+    "_utils",
+    "errors",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 
