@@ -1,6 +1,7 @@
 """What `Classifier.fit` is told of the texts: their answers, or how common each label is."""
 
 from collections.abc import Iterable, Mapping
+from itertools import compress
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from semkernel._utils.arrays import Ints
 from semkernel.errors import InputError
-from semkernel.scoring.labels import LabelSet, plain
+from semkernel.scoring.labels import LabelSet, name_of, plain
 
 
 class Answers(NamedTuple):
@@ -20,13 +21,17 @@ def checked_answers(answers: Iterable[Any], labels: LabelSet, n: int, multi_labe
     if isinstance(answers, (str, bytes, Mapping, set)) or not isinstance(answers, Iterable):
         kind = type(answers).__name__
         raise TypeError(f"answers must be a list with an entry for each text, got a {kind}")
-    if hasattr(answers, "columns"):
-        raise TypeError("answers must be one column, got a table")
     given = list(answers)
+    if (columns := getattr(answers, "columns", None)) is not None:
+        if not multi_label or sorted(map(labels.index, columns)) != list(range(len(labels.names))):
+            raise TypeError("answers must be one column, or with multi_label one for each label")
+        given = list(np.asarray(answers)[:, np.argsort([labels.index(each) for each in columns])])
     if len(given) != n:
         raise InputError(f"there are {n} texts but {len(given)} answers")
-    if multi_label and all(_are_indicators(each, len(labels.names)) for each in given):
-        return Answers(np.array([list(each) for each in given], dtype=np.int64), set())
+    if multi_label:
+        given = [_listed(each) for each in given]
+        if all(_are_indicators(each, len(labels.names)) for each in given):
+            given = [_marked(each, labels) for each in given]
 
     y, missing = np.zeros((n, len(labels.names)) if multi_label else n, dtype=np.int64), set()
     for row, answer in enumerate(given):
@@ -51,7 +56,7 @@ def checked_shares(shares: Any, labels: LabelSet, multi_label: bool) -> list[flo
         if multi_label:
             raise InputError("with multi_label, fit needs answers or each label's class_shares")
         return None
-    if hasattr(shares, "items") and not _has_default_index(shares):
+    if not _is_by_place(shares, labels):
         by_index = {labels.index(name): share for name, share in shares.items()}
         shares = [by_index[index] for index in sorted(by_index)]
     if len(shares) != len(labels.names):
@@ -61,24 +66,34 @@ def checked_shares(shares: Any, labels: LabelSet, multi_label: bool) -> list[flo
     return [float(share) for share in shares]
 
 
-def _indicators(answer: Any, labels: LabelSet) -> list[bool] | None:
+def _listed(answer: Any) -> list[Any]:
+    answer = plain(answer)
+    is_list = isinstance(answer, (list, tuple, set, frozenset)) or getattr(answer, "ndim", 0) > 0
+    return list(map(plain, answer)) if is_list else [answer]
+
+
+def _indicators(answer: list[Any], labels: LabelSet) -> list[bool] | None:
     """An empty list says that no label fits; a missing answer says nothing."""
-    found = [labels.find(each) for each in (answer if _is_list(answer) else [answer])]
-    if set(found) == {None}:
-        return None
-    return [index in found for index in range(len(labels.names))]
+    found = list(map(labels.find, answer))
+    return None if set(found) == {None} else [i in found for i in range(len(labels.names))]
 
 
-def _are_indicators(answer: Any, n_labels: int) -> bool:
-    """A row of 0 and 1, as scikit-learn's `MultiLabelBinarizer` gives it."""
-    is_row = _is_list(answer) and not isinstance(answer, set) and len(answer) == n_labels
-    return is_row and all(isinstance(x, Number) and x in (0, 1) for x in map(plain, answer))
+def _are_indicators(answer: list[Any], n_labels: int) -> bool:
+    """A row of 0 and 1, as scikit-learn's `MultiLabelBinarizer` gives it; or a missing one."""
+    known = [each for each in answer if name_of(each) is not None]
+    is_row = len(answer) == n_labels or (len(answer) == 1 and not known)
+    return is_row and all(isinstance(each, Number) and each in (0, 1) for each in known)
 
 
-def _is_list(answer: Any) -> bool:
-    return isinstance(answer, (list, tuple, set, frozenset)) or getattr(answer, "ndim", 0) > 0
+def _marked(indicators: list[Any], labels: LabelSet) -> list[str | None]:
+    if None in map(name_of, indicators):
+        return [None]
+    return list(compress(labels.names, indicators))
 
 
-def _has_default_index(shares: Any) -> bool:
-    """A pandas Series counts by its index, as from `value_counts`, unless it was given none."""
-    return type(getattr(shares, "index", None)).__name__ == "RangeIndex"
+def _is_by_place(shares: Any, labels: LabelSet) -> bool:
+    """A pandas Series counts by its index, unless that is the default and holds no labels."""
+    if type(getattr(shares, "index", None)).__name__ != "RangeIndex":
+        return not hasattr(shares, "items")
+    known = {*labels.names, *(getattr(each, "value", each) for each in labels.values)}
+    return not all(n in known or str(n) in known for n in shares.index)

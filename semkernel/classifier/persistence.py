@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import warnings
+from enum import Enum
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -15,7 +16,7 @@ from semkernel.classifier.prompt import Wording
 from semkernel.classifier.reader import Reader
 from semkernel.classifier.saved import Saved
 from semkernel.errors import InputError, SemkernelWarning
-from semkernel.scoring.labels import name_of
+from semkernel.scoring.labels import NamedNumber, name_of
 from semkernel.scoring.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ class Opened:
                 f"{name} holds a probe, which reads hidden states, and a server gives none; run "
                 "the model here, or fit again with probe=False (--no-probe)"
             )
-        options["labels"] = dict(zip(saved.values, saved.labels.values(), strict=True))
+        options["labels"] = saved.given_labels()
         options |= {field: getattr(saved, field) for field in _PASSED_ON}
         self.model = saved.model if model is None else model
         self.options: dict[str, Any] = options | {"k": self.recipe.k} | overrides
@@ -135,5 +136,8 @@ def _as_dict(fields: Any) -> Any:
 
 
 def _as_json(label: Any) -> Any:
-    """An enum, or a number that JSON lacks, is saved as its name."""
+    """What JSON has no type for is saved as its name."""
+    number = label.value if isinstance(label, Enum) else label
+    if isinstance(label, (Enum, NamedNumber)) and isinstance(number, int):
+        return int(number)
     return label if type(label) in (bool, int, float) else name_of(label)

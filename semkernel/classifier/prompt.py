@@ -102,6 +102,8 @@ def checked_examples(examples: Any, labels: LabelSet, multi_label: bool) -> list
         raise InputError("examples do not go with multi_label; write them into the template")
     if not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in pairs):
         raise TypeError("examples must be pairs of a text and its label")
+    if wrong := [text for text, _ in pairs if not isinstance(text, str)]:
+        raise TypeError(f"an example's text must be a string, got {wrong[0]!r}")
     first_words = [each[0] for each in labels.words.values()]
 
     def word_for(label: Any) -> str:

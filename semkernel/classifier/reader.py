@@ -15,7 +15,7 @@ from semkernel.classifier.open_prompt import OpenPrompt
 from semkernel.classifier.prompt import Prompt, Wording, shown_labels
 from semkernel.models.source import Batch, Source
 from semkernel.scoring.evidence import Evidence
-from semkernel.scoring.labels import LabelSet
+from semkernel.scoring.labels import LabelSet, plain
 from semkernel.scoring.paths import NO_PATHS
 from semkernel.scoring.recipe import Recipe
 from semkernel.scoring.scorer import Scorer
@@ -224,6 +224,7 @@ def checked_texts(texts: Iterable[str | None]) -> list[str]:
         raise TypeError("texts must be one column of strings, got a table")
     result = []
     for position, text in enumerate(texts):
+        text = plain(text)
         is_nan = isinstance(text, float) and math.isnan(text)
         if text is None or is_nan or type(text).__name__ == "NAType":
             text = ""

@@ -14,6 +14,7 @@ from typing_extensions import TypedDict
 from semkernel._utils.atomic import replacing
 from semkernel._utils.schema import first_fault
 from semkernel.errors import InputError
+from semkernel.scoring.labels import NamedNumber, name_of, plain
 
 FORMAT, VERSION = "semkernel classifier", 3
 
@@ -116,9 +117,21 @@ class Saved:
             if len(entries) != len(self.labels):
                 raise InputError(f"{name} needs an entry for each of {len(self.labels)} labels")
 
+        for value, name in zip(self.values, self.labels, strict=True):
+            if type(value) is not int and name_of(value) != name:
+                raise InputError(f"values has {value!r} where labels has {name!r}")
+        if self.tau not in (None, self.recipe["tau"]):
+            raise InputError("tau is not the recipe's; fit a new classifier to change it")
+
+    def given_labels(self) -> dict[Any, list[str]]:
+        return {
+            value if name_of(value) == name else NamedNumber.of(int(value), name): words
+            for value, (name, words) in zip(self.values, self.labels.items(), strict=True)
+        }
+
     def write(self, path: str | os.PathLike[str]) -> None:
         content = {"format": FORMAT, "version": VERSION} | dataclasses.asdict(self)
-        text = json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False)
+        text = json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False, default=plain)
         with replacing(Path(path)) as file:
             file.write(text.encode() + b"\n")
 
@@ -138,6 +151,9 @@ class Saved:
             )
         for migrate in (_from_version_1, _from_version_2)[int(content["version"]) - 1 :]:
             content = migrate(content)
+        known = {"format", "version", *(field.name for field in dataclasses.fields(cls))}
+        if version == VERSION and (unknown := content.keys() - known):
+            raise InputError(f"{path} is damaged: it has an unknown key {min(unknown)!r}")
         try:
             saved = TypeAdapter(cls).validate_json(json.dumps(content), strict=True)
         except ValidationError as error:

@@ -14,6 +14,7 @@ from semkernel.cli.options import AnswerColumn, ClassifierOptions, File, FileOpt
 from semkernel.cli.setup import Setup, check_output
 from semkernel.errors import InputError
 from semkernel.files.answers import read_answers
+from semkernel.scoring.labels import LabelSet
 
 if TYPE_CHECKING:
     from semkernel.evaluation.comparison import Comparison
@@ -64,8 +65,8 @@ def evaluate(
             raise InputError("evaluate takes one label for each text")
         if setup:
             setup.check_templates(table)
-        names = setup.names if setup else list(columns)
-        rows, texts, y, _ = match_answers(answered, names, table.n_rows)
+        labels = setup.labels if setup else LabelSet(columns.keys())
+        rows, texts, y, _ = match_answers(answered, labels, table.n_rows)
         shares = scores.rater_shares(table, share_column, rows)
         given = scores.numbers(table, list(columns.values()), rows)
 
@@ -86,7 +87,9 @@ def evaluate(
         )
     title = Path(table.name).name + (f", {setup.model}" if setup else "")
     shown = texts if setup else None
-    comparison = Comparison(title, names, scored, shown, shares, bins=bins, resamples=resamples)
+    comparison = Comparison(
+        title, labels.names, scored, shown, shares, bins=bins, resamples=resamples
+    )
 
     figures = json.dumps(comparison.to_dict(), indent=1, allow_nan=False)
     print(figures) if to_stdout else _show(comparison)

@@ -43,7 +43,7 @@ def fit(
             several = saved.multi_label if saved else options.multi_label
             answered = read_answers(table, reading.text_column, label_column, multi_label=several)
             setup = Setup(options, answered.labels(several))
-            _, texts, answers, _ = match_answers(answered, setup.names, table.n_rows, several)
+            _, texts, answers, _ = match_answers(answered, setup.labels, table.n_rows, several)
             answers = answers if several else [setup.names[index] for index in answers]
         else:
             if not (no_answers or shares):

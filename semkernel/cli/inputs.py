@@ -9,6 +9,7 @@ from semkernel.errors import InputError
 from semkernel.files import decoding, formats
 from semkernel.files.answers import Answered, Matched
 from semkernel.files.table import ReadOptions, Table, chosen
+from semkernel.scoring.labels import LabelSet
 
 
 @contextlib.contextmanager
@@ -19,9 +20,9 @@ def open_table(path: Path, options: ReadOptions) -> Iterator[Table]:
 
 
 def match_answers(
-    answered: Answered, names: Sequence[str], n_rows: int, multi_label: bool = False
+    answered: Answered, labels: LabelSet, n_rows: int, multi_label: bool = False
 ) -> Matched:
-    matched = answered.matched(names, multi_label)
+    matched = answered.matched(labels, multi_label)
     if left_out := n_rows - len(matched.rows):
         markers = ", ".join(f"{answer!r} in {n:,}" for answer, n in matched.gaps.items())
         hint = f" ({markers}; if that is a label, give it in --labels)" * bool(markers)

@@ -11,7 +11,7 @@ import yaml
 
 from semkernel.cli.inputs import read_lines
 from semkernel.errors import InputError
-from semkernel.scoring.labels import LabelSet
+from semkernel.scoring.labels import LabelSet, fold
 
 
 class GivenLabels(NamedTuple):
@@ -34,15 +34,24 @@ def given_labels(listed: str | None, path: Path | None) -> GivenLabels:
     except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
         raise InputError(f"cannot read {path}: {error}") from error
     items = [line.strip() for line in lines if line.strip()]
-    if suffix in (".csv", ".tsv") and items and all(re.search("[,;\t]", item) for item in items):
-        raise InputError(f"{path} has several columns; give a label on each line, YAML or JSON")
+    if suffix in (".csv", ".tsv") and items:
+        items = _column(items, path)
     return GivenLabels(_with_words(items), {})
 
 
 def split_list(text: str) -> list[str]:
     """At commas, except within double quotes."""
-    items = next(csv.reader([text.replace("\n", ",")], skipinitialspace=True), [])
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    items = next(csv.reader([re.sub("[\r\n]", ",", text)], skipinitialspace=True), [])
     return [item.strip() for item in items if item.strip()]
+
+
+def _column(lines: list[str], path: Path) -> list[str]:
+    """Without its quotes or its header."""
+    if all(re.search("[,;\t]", re.sub('"[^"]*"', "", line)) for line in lines):
+        raise InputError(f"{path} has several columns; give a label on each line, YAML or JSON")
+    items = [split_list(line)[0] if re.fullmatch(r'"[^"]*\w.*"', line) else line for line in lines]
+    return items[fold(items[0]) in ("label", "labels") :]
 
 
 def _with_words(items: Iterable[str]) -> dict[str, list[str]]:
@@ -54,8 +63,11 @@ def _with_words(items: Iterable[str]) -> dict[str, list[str]]:
 def _from_yaml(text: str) -> GivenLabels:
     """From its nodes, so that `no` and `1.10` stay as written, and a repeated name is seen."""
     root = yaml.compose(text, yaml.BaseLoader)
-    if isinstance(root, yaml.MappingNode) and [key.value for key, _ in root.value] == ["labels"]:
-        root = root.value[0][1]
+    for key, value in root.value if isinstance(root, yaml.MappingNode) else ():
+        if key.value == "labels" and not isinstance(value, yaml.ScalarNode):
+            if len(root.value) > 1:
+                raise InputError("it has other keys beside `labels`, which would not be used")
+            root = value
     given = _once_each(_entries(root))
     if not given:
         raise InputError("it holds no labels")
@@ -73,7 +85,15 @@ def _entries(root: yaml.Node | None) -> Iterator[tuple[str, str | list[str]]]:
             continue
         for name, value in item.value:
             is_list = isinstance(value, yaml.SequenceNode)
-            yield _text(name), list(map(_text, value.value)) if is_list else _text(value)
+            is_null = (
+                isinstance(value, yaml.ScalarNode)
+                and not value.style
+                and value.value in ("~", "null")
+            )
+            yield (
+                _text(name),
+                list(map(_text, value.value)) if is_list else _text(value) * (not is_null),
+            )
 
 
 def _text(node: yaml.Node) -> str:

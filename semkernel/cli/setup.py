@@ -34,7 +34,9 @@ class Setup:
         if not (labels := words or (self.saved.labels if self.saved else labels_seen)):
             raise InputError("give the labels, as in --labels joy,anger,fear")
         self.labels = LabelSet(labels)
-        given["labels"] = self.labels.words
+        if self.saved and list(self.labels.words.items()) == list(self.saved.labels.items()):
+            self.labels = LabelSet(self.saved.given_labels())
+        given["labels"] = dict(zip(self.labels.values, self.labels.words.values(), strict=True))
         given |= {"descriptions": descriptions} if descriptions else {}
         self.names = self.labels.names
         self.multi_label = self.saved.multi_label if self.saved else options.multi_label
@@ -42,7 +44,7 @@ class Setup:
             if options.server and not options.model:
                 raise InputError("--server needs --model, to name the model that it runs")
             given.setdefault("model", DEFAULT_MODEL)
-        elif list(given["labels"].items()) != list(self.saved.labels.items()):
+        elif list(self.labels.words.items()) != list(self.saved.labels.items()):
             saved = ", ".join(self.saved.labels)
             raise InputError(f"{options.classifier} was saved with other labels: {saved}")
         if options.examples:
@@ -91,7 +93,7 @@ class Setup:
         folder = Path(self.model)
         files = sorted(folder.glob("*.safetensors")) + sorted(folder.glob("*config.json"))
         return found | {
-            "labels": list(self.arguments["labels"].items()),
+            "labels": list(self.labels.words.items()),
             "descriptions": self.arguments.get("descriptions"),
             "server": bool(found["server"]),  # it may come back on another port
             "classifier": self.saved and dataclasses.asdict(self.saved),

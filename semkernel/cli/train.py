@@ -23,6 +23,7 @@ from semkernel.files import writing
 from semkernel.files.answers import read_answers
 from semkernel.files.journal import digest_of_file
 from semkernel.files.table import Table
+from semkernel.scoring.labels import LabelSet
 
 if TYPE_CHECKING:
     from semkernel.training.finetuning import FineTuning
@@ -64,7 +65,7 @@ def train(
     batch_size: Annotated[int, typer.Option(min=1)] = 32,
     learning_rate: Annotated[float, typer.Option(min=0)] = 5e-5,
     max_length: Annotated[int, typer.Option(help="Texts are cut to so many tokens.", min=8)] = 128,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1)] = 0,
     trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last epoch.")] = False,
     overwrite: Annotated[
@@ -80,7 +81,7 @@ def train(
         table = stack.enter_context(open_table(file, reading.for_reading()))
         answered = read_answers(table, reading.text_column, label_column)
         names = split_list(labels) if labels else answered.labels()
-        _, texts, y, _ = match_answers(answered, names, table.n_rows)
+        _, texts, y, _ = match_answers(answered, LabelSet(names), table.n_rows)
         test_table = test and stack.enter_context(open_table(test, reading.for_reading()))
         test_column = test_table.text_columns(reading.text_column) if test_table else []
 

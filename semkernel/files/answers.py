@@ -1,6 +1,7 @@
 """Texts with their true labels, for fitting, evaluating and training."""
 
 import functools
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from semkernel.files.table import Table, as_text
 from semkernel.scoring.labels import MAX_LABELS, LabelSet, names_among
 
 ANSWER_COLUMNS = ("label", "labels", "answer", "class", "category", "target", "gold")
+_ITEM = r"""'[^']*'|"[^"]*"|-?\d[\d.]*"""
 
 
 class Matched(NamedTuple):
@@ -31,11 +33,9 @@ class Answered(NamedTuple):
             raise InputError(f"the answers have over {MAX_LABELS} values; check --label-column")
         return names
 
-    def matched(self, names: Sequence[str], multi_label: bool = False) -> "Matched":
-        """A marker such as `NA` is a missing answer, unless it is among `names`."""
-        if not names:
-            raise InputError(f"every answer is a missing value, such as {self.answers[0]!r}")
-        find, found = functools.cache(LabelSet(names).find), Matched([], [], [], Counter())
+    def matched(self, labels: LabelSet, multi_label: bool = False) -> "Matched":
+        """A marker such as `NA` is a missing answer, unless it is among `labels`."""
+        find, found = functools.cache(labels.find), Matched([], [], [], Counter())
         for row, text, answer in zip(*self, strict=True):
             try:
                 indices = list(map(find, split_answer(answer) if multi_label else [answer]))
@@ -46,7 +46,9 @@ class Answered(NamedTuple):
                 continue
             found.rows.append(row)
             found.texts.append(text)
-            found.y.append([i in indices for i in range(len(names))] if multi_label else indices[0])
+            found.y.append(
+                [i in indices for i in range(len(labels.names))] if multi_label else indices[0]
+            )
         return found
 
 
@@ -64,7 +66,7 @@ def read_answers(
     found = Answered([], [], [])
     for number, (cells, problem) in enumerate(table.rows()):
         cell = cells[answer_at]
-        answer = "|".join(map(as_text, cell)) if isinstance(cell, list) else as_text(cell).strip()
+        answer = "|".join(map(_as_answer, cell if isinstance(cell, list) else [cell]))
         text = f"row {number}" if text_at is None else table.text(cells, text_at)
         if not problem and text.strip() and (answer or multi_label):
             for column, value in zip(found, (number, text, answer), strict=True):
@@ -75,4 +77,13 @@ def read_answers(
 
 
 def split_answer(answer: str) -> list[str]:
+    """At | or ;, or as pandas writes a list: `['joy', 'fear']`."""
+    if re.fullmatch(rf"\[\s*(({_ITEM})(,\s*|\s+|(?=\])))*\]", answer):
+        return [item[1:-1] if item[0] in "'\"" else item for item in re.findall(_ITEM, answer)]
     return [part.strip() for part in re.split(r"[|;]", answer) if part.strip()]
+
+
+def _as_answer(cell: Any) -> str:
+    """A float32 in Parquet arrives widened, as 0.10000000149."""
+    is_fraction = isinstance(cell, float) and math.isfinite(cell) and not cell.is_integer()
+    return f"{cell:.7g}" if is_fraction else as_text(cell).strip()

@@ -20,9 +20,26 @@ _GAPS = {"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"}
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)(\.0+)?")
 
 
+class NamedNumber(int):
+    """A member of an enum of integers, as a saved classifier gives it back."""
+
+    name: str
+
+    @classmethod
+    def of(cls, number: int, name: str) -> "NamedNumber":
+        found = cls(number)
+        found.name = name
+        return found
+
+    def __str__(self) -> str:
+        return self.name
+
+
 def name_of(given: Any) -> str | None:
     """The text of a label or an answer; None if it is missing. 1, 1.0 and `np.int8(1)` give "1"."""
     value = plain(given)
+    if isinstance(value, NamedNumber):
+        return value.name
     if isinstance(value, Enum):
         return value.value if isinstance(value.value, str) else value.name
     if isinstance(value, str):
@@ -35,7 +52,9 @@ def name_of(given: Any) -> str | None:
 
 
 def plain(value: Any) -> Any:
-    """A scalar of NumPy or torch as Python's own."""
+    """A scalar of NumPy, torch or Arrow as Python's own."""
+    if hasattr(value, "as_py"):
+        return value.as_py()
     if getattr(value, "ndim", None) != 0 or type(value).__name__ == "MaskedConstant":
         return value
     item = value.item()
@@ -83,6 +102,11 @@ class LabelSet:
         self._alike: dict[str, list[int]] = defaultdict(list)
         for index, name in enumerate(self.names):
             self._alike[_key(name)].append(index)
+        self._numbers = {
+            _key(str(int(number) if isinstance(number, int) else number)): index
+            for index, label in enumerate(self.values)
+            if isinstance(number := getattr(label, "value", label), Number)
+        }
 
     def find(self, answer: Any, by_number: bool = False) -> int | None:
         """An answer's place among the labels; None if it is missing.
@@ -97,10 +121,12 @@ class LabelSet:
             return index
         if len(alike) == 1:
             return alike[0]
+        if _key(name) in self._numbers:  # as 1 for True, or for a member of an enum
+            return self._numbers[_key(name)]
         if not alike and (is_gap(name) or fold(name) == "none"):
             return None
         is_place = by_number and isinstance(answer, Number) and name.isdecimal()
-        if is_place and int(name) < len(self.names) and not self._has_numbers():
+        if is_place and int(name) < len(self.names) and not self.has_numbers:
             return int(name)
         raise self._unknown(answer)
 
@@ -109,13 +135,9 @@ class LabelSet:
             raise self._unknown(label)
         return index
 
-    def with_values(self) -> dict[Any, list[str]]:
-        """As `labels` may be given."""
-        return dict(zip(self.values, self.words.values(), strict=True))
-
-    def _has_numbers(self) -> bool:
-        pairs = zip(self.values, self.names, strict=True)
-        return any(isinstance(v, Number) or _WHOLE_NUMBER.fullmatch(name) for v, name in pairs)
+    @property
+    def has_numbers(self) -> bool:
+        return bool(self._numbers) or any(map(_WHOLE_NUMBER.fullmatch, self.names))
 
     def _unknown(self, answer: Any) -> InputError:
         return InputError(f"{answer!r} is not one of the labels: {', '.join(self.names)}")

@@ -1,8 +1,11 @@
 """Tokenising users' text so that it stays text."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
+
+from semkernel.errors import InputError
 
 
 class Span(NamedTuple):
@@ -76,6 +79,9 @@ class TextEncoder:
         ]
 
     def with_offsets(self, string: str) -> Tokenised:
+        if half := re.search("[\ud800-\udfff]", string):  # as bytes of another encoding arrive
+            near = string[max(0, half.start() - 20) : half.end()]
+            raise InputError(f"a label or the prompt is not valid Unicode, at {near!a}")
         encoding = self.tokenizer(
             string, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )

@@ -220,7 +220,7 @@ def test_a_row_with_no_label_mass_is_named_even_in_a_good_batch():
     classifier = make(GPT2, template="{text}", answer_start="")
     texts = ["joy, anger, fear, joy, anger,", "", "The capital of France is"]
     for call in (classifier.predict, classifier.classify):
-        with pytest.warns(sk.SemkernelWarning, match=r"put only 0.0% .* 1 of 3 rows \(2\)"):
+        with pytest.warns(sk.SemkernelWarning, match=r"put only 0.00[1-9]% .* 1 of 3 rows \(2\)"):
             call(texts)
     with warnings.catch_warnings(action="error"):
         notes = classifier.classify(texts, warn=False).notes

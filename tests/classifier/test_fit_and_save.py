@@ -100,7 +100,7 @@ def test_a_version_1_file_gives_the_probabilities_that_it_gave_also_once_saved_a
     expected = json.loads(path.with_suffix(".probs.json").read_text())
     opened = sk.Classifier.load(path)
     opened.save(again := tmp_path / "c.json")
-    assert json.loads(again.read_text())["version"] == 2
+    assert json.loads(again.read_text())["version"] == 3
     for classifier in (opened, sk.Classifier.load(again, model=load_model(T5)[0])):
         probs = classifier.predict_proba(list(expected))
         np.testing.assert_allclose(probs, list(expected.values()), atol=1e-3)

@@ -1,6 +1,7 @@
 """Labels of any type, descriptions, added tokens and reasoning models' templates."""
 
 import copy
+import enum
 import json
 
 import numpy as np
@@ -10,7 +11,6 @@ import pytest
 import semkernel as sk
 from tests.generation import tiny
 from tests.models.families import model_of
-from tests.scoring.test_labels import Size
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model put only")
 TEXTS = [f"what joy {i}" for i in range(14)]
@@ -55,10 +55,19 @@ def test_labels_come_back_as_given(labels, tmp_path):
     assert repr(processor.labels) == repr(labels)
 
 
-def test_an_enum_is_saved_by_its_names(tmp_path):
-    clf = classifier(Size)
-    assert isinstance(clf.predict(TEXTS)[0], Size)
-    assert reopened(clf, tmp_path / "c.json").classes_.tolist() == ["small", "large"]
+@pytest.mark.parametrize("kind", [enum.Enum, enum.IntEnum])
+def test_an_enums_numbers_are_never_places(tmp_path, kind):
+    clf = classifier(labels := kind("Mood", {"joy": 1, "fear": 0}))
+    assert isinstance(clf.predict(TEXTS)[0], labels)
+    loaded = reopened(reopened(clf, tmp_path / "c.json"), tmp_path / "c.json")
+    assert (loaded.classes_.tolist(), loaded.prompts("x")) == ([1, 0], clf.prompts("x"))
+    for each in clf, loaded:
+        assert [each.reader.labels.find(x, True) for x in (1, 0.0, "1", "joy")] == [0, 1, 0, 0]
+
+
+def test_options_from_numpy_are_saved(tmp_path):
+    options = {"min_confidence": np.float32(0.5), "max_length": np.int64(200)}
+    assert reopened(classifier(tiny.WORDS, **options), tmp_path / "c.json").min_confidence == 0.5
 
 
 def test_a_fit_leaves_rows_without_an_answer_out():
@@ -143,6 +152,7 @@ def test_any_damage_to_a_saved_file_is_one_clear_error(tmp_path):
 
     texts = [json.dumps(c) for wrong in ([[{}]], float("nan")) for c in damaged(whole, wrong)]
     texts += [json.dumps(whole | {"min_confidence": "0.7"}), "[" * 2000 + "]" * 2000]
+    texts += [json.dumps(whole | edit) for edit in ({"min_confidnce": 0.7}, {"tau": 0.9})]
     assert len(texts) > 100
     for text in texts:
         path.write_text(text)

@@ -36,7 +36,7 @@ def test_an_internal_error_is_called_one(cli, monkeypatch, place):
         ["explain", "Hi", "-l", "a" * 200_000],
         ["fit", *TASK, "-o", "c.json", "--class-shares", "a=1,c=2"],
         ["train", EXAMPLE_FILE, "-o", "model", "--calibration", "magic"],
-        ["train", EXAMPLE_FILE, "-o", "model", "--seed", "-1"],
+        ["classify", *TASK, "--server", "http://127.0.0.1:99999"],
     ],
     ids=lambda arguments: " ".join(map(str, arguments[-2:]))[:30],
 )

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,29 @@ def test_a_marker_is_a_label_if_it_is_given_as_one(cli, model):
     assert "Fitted on 12 texts with answers" in said
 
 
+def test_lists_as_pandas_writes_them(cli, model):
+    file = answered(["\"['joy', 'fear']\"", "['joy' 'anger']", "[]", "['fear']"] * 3)
+    cli("fit", file, "-m", model, "-o", "c.json", "--multi-label")
+    assert sk.Classifier.load("c.json").classes_.tolist() == ["anger", "fear", "joy"]
+
+
+def test_a_saved_classifiers_labels_keep_their_type(cli, model):
+    sk.Classifier(model, [True, False]).save("a.json")
+    cli("fit", answered([1, 0] * 6), "-c", "a.json", "-o", "b.json")
+    assert repr(sk.Classifier.load("b.json").classes_.tolist()) == "[True, False]"
+
+
+def test_a_column_of_labels(tmp_path):
+    (path := tmp_path / "l.csv").write_text('Label\n"joy, mostly"\nfear\n')
+    assert list(given_labels(None, path).words) == ["joy, mostly", "fear"]
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "tokenizer.json"])
+def test_a_damaged_model_is_one_line(cli, model, file):
+    Path(shutil.copytree(model, "copy"), file).write_text("{}")
+    assert "error: cannot load" in cli("explain", "Hi", "-l", "a,b", "-m", "copy", code=1).err
+
+
 def test_answers_in_another_column_are_pointed_to(cli, model):
     command = "fit", answered(["a", "b"] * 6, "team"), "-m", model, "-o", "c.json"
     assert "--label-column" in cli(*command, code=1).err
@@ -44,7 +68,7 @@ def test_answers_in_another_column_are_pointed_to(cli, model):
 
 
 def test_a_yaml_file_gives_descriptions(cli, model):
-    Path("labels.yaml").write_text("fraud: Lost or stolen cards\nno: [nope, never]\n1.10:\n")
+    Path("labels.yaml").write_text("fraud: Lost or stolen cards\nno: [nope, never]\n1.10: null\n")
     shown = cli("explain", "Hi", "--labels-file", "labels.yaml", "-m", model, "--show-prompt").out
     assert "fraud (Lost or stolen cards), nope, 1.10." in shown
 
@@ -63,6 +87,7 @@ def test_other_ways_to_write_yaml(tmp_path, text):
         ("l.yaml", "a: x\na: y\n", "'a' is given twice"),
         ("l.json", '{"a": "x", "a": "y"}', "'a' is given twice"),
         ("l.yaml", "a:\n  b: x\n", "line 2: expected `name: description`"),
+        ("l.yaml", "labels: [a, b]\nversion: 1\n", "other keys"),
         ("l.yaml", "a: [x\n", "cannot read l.yaml"),
         ("l.json", "[" * 2000, "cannot read l.json"),
         ("l.csv", "name,description\na,First\n", "several columns"),

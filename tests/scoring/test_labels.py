@@ -3,6 +3,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given, settings
@@ -27,6 +28,7 @@ MISSING += [Decimal("nan"), torch.tensor(np.nan), "", " ", "nan", "NA", "None", 
         (torch.tensor([3, 4]), [3, 4], ["3", "4"]),
         (pd.Series([2, 1, 2], dtype="Int64").unique(), [2, 1], ["2", "1"]),
         (pd.Series(["b", "a"], dtype="category"), ["b", "a"], ["b", "a"]),
+        (pa.array(["a", "b"]), ["a", "b"], ["a", "b"]),
         (Tone, list(Tone), ["calm", "rude"]),
         (Size, list(Size), ["small", "large"]),
         ({0: "no", 1: ["yes", 1]}, [0, 1], ["0", "1"]),
@@ -95,6 +97,11 @@ def test_class_numbers_indicators_and_shares():
     counted = pd.Series(["b", "b", "b", "a"]).value_counts(normalize=True)
     assert checked_shares(counted, words, False) == [0.25, 0.75]
     assert checked_shares(pd.Series([0.4, 0.6]), words, False) == [0.4, 0.6]
-    for table in pd.DataFrame({"a": [0, 1], "b": [1, 0]}), {"a": 0, "b": 1}:
+    assert checked_shares(pd.Series({0: 0.9, 1: 0.1}), LabelSet([1, 0]), False) == [0.1, 0.9]
+    y, missing = checked_answers([[1, 0, 0], None, [0, np.nan, 1]], LabelSet(range(3)), 3, True)
+    assert (y[0].tolist(), missing) == ([1, 0, 0], {1, 2})
+    frame = pd.DataFrame({"b": [True, False], "a": [False, False]})
+    assert checked_answers(frame, words, 2, True).y.tolist() == [[0, 1], [0, 0]]
+    for table in frame, {"a": 0, "b": 1}:
         with pytest.raises(TypeError, match="answers must be"):
             checked_answers(table, words, 2, False)

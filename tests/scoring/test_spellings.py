@@ -66,7 +66,7 @@ def test_labels_that_differ_in_case_keep_their_own_spelling():
         (SMOL, {"a": []}, ValueError, "'a' has no words"),
         (SMOL, [], ValueError, "got 0"),
         (SMOL, "joy", TypeError, "list of names"),
-        (SMOL, [1, 2], TypeError, "strings"),
+        (SMOL, [b"a", b"b"], TypeError, "a string"),
     ],
 )
 def test_labels_that_cannot_work_are_named(name, labels, error, message):
