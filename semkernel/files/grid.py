@@ -37,8 +37,15 @@ def find_header(top: dict[int, list[str]], options: ReadOptions) -> int:
     naming = [n for n in top if options.names_the_text(names[n])]
 
     def is_title_or_remark(n: int) -> bool:
-        is_title = n == first and len(names[n]) == 1 and n not in naming
-        return is_title or (len(names[n]) <= 2 and bool(_REMARK.search("\t".join(names[n]))))
+        spans_columns = len(names[n]) == 1 or not all(top[n][1 : filled_width(top[n])])
+        is_remark = len(names[n]) <= 2 and _REMARK.search("\t".join(names[n]))
+        return bool(is_remark) or (n == first and n not in naming and spans_columns)
+
+    def could_be_one(n: int) -> bool:
+        below = top.get(n + 1, [])
+        is_split_prose = n in naming and any(cell.startswith(" ") for cell in below[1:])
+        is_narrow = len(names[n]) > 1 and bool(below) and not top[n][0].startswith("# ")
+        return n in full or is_narrow or is_split_prose
 
     for n in naming:
         above = [m for m in top if m < n]
@@ -47,17 +54,11 @@ def find_header(top: dict[int, list[str]], options: ReadOptions) -> int:
         if n - 1 not in top and n + 1 in top and 2 * len(above) <= len(top):  # set apart by a blank
             rivals = [m for m in above if m in full and m in naming]
         else:
-            rivals = [
-                m for m in above if m in full or (m in naming and all(top[m][:2]) and names[m][1:])
-            ]
+            narrow = [m for m in naming if len(names[m]) == filled_width(top[m]) > 1]
+            rivals = [m for m in above if m in full or m in narrow]
         if all(map(is_title_or_remark, rivals)):
             return n
-    # The earlier, the fewer rows can be lost.
-    return next(
-        n
-        for n in top
-        if n in full or (len(names[n]) > 1 and n + 1 in top and top[n][0][:2] != "# ")
-    )
+    return next(filter(could_be_one, top))  # the earlier, the fewer rows can be lost
 
 
 def read(

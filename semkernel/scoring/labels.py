@@ -17,6 +17,7 @@ MAX_LABELS = 1024
 MAX_WORD_LENGTH = 200
 # How pandas, R, Excel and SQL write a gap. "None" is left out, as it is a common label.
 _GAPS = {"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"}
+_GAPS |= {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)(\.0+)?")
 
 

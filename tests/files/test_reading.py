@@ -156,6 +156,7 @@ def test_a_json_array_survives_nan_and_a_damaged_row(tmp_path):
         ("a.txt", "text\n\n=1, 2\n\n\n", ["text", "", "=1, 2"]),
         ("a.json", '["a", null, 7]', ["a", "", "7"]),
         ("a.csv", "id,text\n", []),
+        ("a.csv", "text\nOh, yes\nOh, no\n", ["Oh, yes", "Oh, no"]),
         ("a.csv", "A title\n\ntext\na\nb\n", ["a", "b"]),
         ("a.json", '{"text": "Great service", "tags": [{"text": "service"}]}', ["Great service"]),
     ],
@@ -250,6 +251,7 @@ def test_a_cell_that_reads_like_a_columns_name_is_data(name, content, tmp_path):
     [
         ("a.csv", "Customer,,Review,\nid,name,stars,text\n1,A,5,a\n2,B,1,b\n", None),
         ("a.csv", "Report,May\nType,Review\nBy,Ann\n\nid,text,stars\n1,a,5\n2,b,1\n", None),
+        ("a.csv", "Details,,Values\nid,text,stars\n1,a,5\n2,b,1\n", None),
         ("a.csv", "Feedback for May\ntext\na\nb\n", None),
         ("a.csv", "Name:,Your feedback\nAnn,a\nBob,b\n", ["2"]),
         ("a.csv", "id,Feedback 2024-01-05\n1,a\n2,b\n", ["2"]),

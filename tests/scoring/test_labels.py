@@ -68,7 +68,7 @@ def test_a_missing_answer_however_spelled(missing):
 def test_a_label_may_look_like_a_gap():
     labels = LabelSet(["NA", "None", "nan"])
     assert list(map(labels.find, ["na", "none", "nan", None, np.nan])) == [0, 1, 2, None, None]
-    assert names_among(["NA", "none", "Low", "low.", "null"]) == ["Low", "none"]
+    assert names_among(["NA", "none", "Low", "low.", "null", "#REF!"]) == ["Low", "none"]
     assert names_among(["2.0", "1", "1.0"]) == ["1", "2"]
     assert names_among(["2.0", "1.5"]) == ["1.5", "2.0"]
 
