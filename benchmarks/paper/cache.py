@@ -29,7 +29,7 @@ class CachedModel:
     def __init__(self, model: Source, name: str, folder: Path) -> None:
         self._model, self._name, self._folder = model, name, folder
         self.config, self.batch_size, self.max_k = model.config, model.batch_size, model.max_k
-        self.check_labels, self.first_tokens = model.check_labels, model.first_tokens
+        self.context, self.first_tokens = model.context, model.first_tokens
         folder.mkdir(parents=True, exist_ok=True)
 
     def output_embeddings(self) -> Tensor:
@@ -47,7 +47,8 @@ class CachedModel:
         paths = [self._folder / hashlib.sha256(key.encode()).hexdigest()[:24] for key in keys]
         missing = [row for row, path in enumerate(paths) if not path.exists()]
         unseen = [prompts[row] for row in missing]
-        for rows, found, hidden in self._model.evidence(unseen, spellings, prune, True, template):
+        batches = self._model.evidence(unseen, spellings, prune, True, template)
+        for rows, found, hidden, _ in batches:
             for position, row in enumerate(rows):
                 path = paths[missing[row]]
                 parts = [part[position].cpu().clone() for part in (*found[:2], hidden)]

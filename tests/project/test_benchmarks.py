@@ -5,9 +5,12 @@ import sys
 
 import pytest
 
+import semkernel as sk
 from benchmarks import gpu_check
 from benchmarks.gpu_check import Stage
 from benchmarks.kernel import cases, contenders
+from benchmarks.paper.cache import cached
+from tests.generation import tiny
 
 
 def test_gpu_check_runs_its_stages_and_writes_one_file(tmp_path):
@@ -36,3 +39,13 @@ def test_a_contender_that_disagrees_is_not_timed(name):
     entered = {"best PyTorch": built["best PyTorch"], name: lambda z: built[name](z * 1.1)}
     with pytest.raises(AssertionError, match=f"{name} disagrees"):
         contenders.check_agreement(case, inputs, entered)
+
+
+@pytest.mark.filterwarnings("ignore:the model put only")
+def test_cached_evidence_gives_the_models_probabilities(tmp_path):
+    classifier = sk.Classifier(tiny.model(), tiny.TANGLED, tokenizer=tiny.tokenizer())
+    expected = classifier.predict_proba(tiny.TEXTS)
+    assert cached(classifier, tmp_path).predict_proba(tiny.TEXTS) == pytest.approx(
+        expected, abs=1e-5
+    )
+    assert any(tmp_path.iterdir())
