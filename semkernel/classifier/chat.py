@@ -19,12 +19,12 @@ def generation_prompt(tokenizer: Any, content: str) -> str:
         raise InputError(f"the tokenizer's chat template fails: {error}") from error
 
 
-def lead_to_answer(tokenizer: Any, content: str, answer_start: str) -> str:
-    """What a reasoning model writes between the generation prompt and its answer.
+def lead_to_answer(tokenizer: Any, content: str, prompt: str, answer_start: str) -> str:
+    """What a reasoning model writes between the generation `prompt` and its answer.
 
     For gpt-oss that opens the final channel, and for DeepSeek-R1 it closes `<think>`.
     """
-    prompt, lead = generation_prompt(tokenizer, content), ""
+    lead = ""
     turns = [{"role": "user", "content": content}, {"role": "assistant", "content": _ANSWER}]
     try:
         before, has_answer, _ = _render(tokenizer, turns, False).partition(_ANSWER)

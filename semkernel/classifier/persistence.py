@@ -45,7 +45,7 @@ def describe(classifier: "Classifier") -> Saved:
         labels=reader.labels.words,
         values=[_as_json(value) for value in reader.labels.values],
         descriptions=reader.descriptions,
-        wordings=[_as_dict(prompt.wording) for prompt in reader.prompts],
+        wordings=cast(Any, [dataclasses.asdict(prompt.wording) for prompt in reader.prompts]),
         open_prompt=open_prompt,
         follows_markup=reader.follows_markup,
         multi_label=reader.multi_label,
@@ -53,7 +53,7 @@ def describe(classifier: "Classifier") -> Saved:
         prune=reader.prune,
         method=classifier.method,
         tau=None if classifier.tau is None else classifier.recipe.tau,
-        recipe=_as_dict(classifier.recipe),
+        recipe=cast(Any, dataclasses.asdict(classifier.recipe)),
         min_confidence=classifier.min_confidence,
         chains=chains,
         probe=cast(Any, correction.probe and correction.probe.to_dict()),
@@ -129,10 +129,6 @@ def _correction_of(saved: Saved, name: object) -> Correction:
         weights, biases = np.array(probe["weights"]), np.array(probe["biases"])
         correction.probe = Probe(probe["scale"], weights, biases)
     return correction
-
-
-def _as_dict(fields: Any) -> Any:
-    return dataclasses.asdict(fields)
 
 
 def _as_json(label: Any) -> Any:

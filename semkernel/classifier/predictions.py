@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -146,8 +147,9 @@ def with_warnings(result: Predictions) -> Predictions:
         Note.FAILED: "got no answer from the server, and are NaN",
         Note.NO_VOTES: "got no vote for any label, and are NaN",
     }
+    counts = Counter(note for notes in result.notes for note in notes)
     for note, meaning in advice.items():
-        if count := sum(note in notes for notes in result.notes):
+        if count := counts[note]:
             message = f"{count} of {len(result.probs)} texts {meaning}; `classify` tells which"
             warnings.warn(message, SemkernelWarning, stacklevel=3)
     return result

@@ -191,9 +191,9 @@ class Prompt:
         self._before: list[int] = []
         self._after: list[int] = []
         if wording.chat:  # the template brings its own BOS
-            start = wording.answer_start
-            lead = chat.lead_to_answer(tokenizer, content, start) if follows_markup else ""
-            content = chat.generation_prompt(tokenizer, content) + lead + start
+            asked, start = chat.generation_prompt(tokenizer, content), wording.answer_start
+            lead = chat.lead_to_answer(tokenizer, content, asked, start) if follows_markup else ""
+            content = asked + lead + start
         else:
             self._before, after = _special_tokens_around(tokenizer)
             if encoder_decoder:

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from semkernel.classifier.saved import Saved
 from semkernel.cli import terminal
 from semkernel.cli.inputs import match_answers, open_table
 from semkernel.cli.label_options import split_list
@@ -39,10 +38,10 @@ def fit(
     with open_table(file, reading.for_reading()) as table:
         has_answers = label_column or table.matching(None, ANSWER_COLUMNS)
         if has_answers and not (no_answers or shares):
-            saved = options.classifier and Saved.read(options.classifier)
-            several = saved.multi_label if saved else options.multi_label
+            saved = Setup(options) if options.classifier else None  # it needs no labels from here
+            several = (saved or options).multi_label
             answered = read_answers(table, reading.text_column, label_column, multi_label=several)
-            setup = Setup(options, answered.labels(several))
+            setup = saved or Setup(options, answered.labels(several))
             _, texts, answers, _ = match_answers(answered, setup.labels, table.n_rows, several)
             answers = answers if several else [setup.names[index] for index in answers]
         else:

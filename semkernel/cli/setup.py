@@ -34,7 +34,10 @@ class Setup:
         if not (labels := words or (self.saved.labels if self.saved else labels_seen)):
             raise InputError("give the labels, as in --labels joy,anger,fear")
         self.labels = LabelSet(labels)
-        if self.saved and list(self.labels.words.items()) == list(self.saved.labels.items()):
+        if self.saved:
+            if list(self.labels.words.items()) != list(self.saved.labels.items()):
+                saved = ", ".join(self.saved.labels)
+                raise InputError(f"{options.classifier} was saved with other labels: {saved}")
             self.labels = LabelSet(self.saved.given_labels())
         given["labels"] = dict(zip(self.labels.values, self.labels.words.values(), strict=True))
         given |= {"descriptions": descriptions} if descriptions else {}
@@ -44,9 +47,6 @@ class Setup:
             if options.server and not options.model:
                 raise InputError("--server needs --model, to name the model that it runs")
             given.setdefault("model", DEFAULT_MODEL)
-        elif list(self.labels.words.items()) != list(self.saved.labels.items()):
-            saved = ", ".join(self.saved.labels)
-            raise InputError(f"{options.classifier} was saved with other labels: {saved}")
         if options.examples:
             with open_table(options.examples, ReadOptions()) as table:
                 answered = read_answers(table, None, None)

@@ -35,6 +35,7 @@ def find_header(top: dict[int, list[str]], options: ReadOptions) -> int:
     names = {n: [cell for cell in cells if cell.strip()] for n, cells in top.items()}
     full = [n for n in top if filled_width(top[n]) >= usual]
     naming = [n for n in top if options.names_the_text(names[n])]
+    gapless = [n for n in naming if len(names[n]) == filled_width(top[n]) > 1]
 
     def is_title_or_remark(n: int) -> bool:
         spans_columns = len(names[n]) == 1 or not all(top[n][1 : filled_width(top[n])])
@@ -54,8 +55,7 @@ def find_header(top: dict[int, list[str]], options: ReadOptions) -> int:
         if n - 1 not in top and n + 1 in top and 2 * len(above) <= len(top):  # set apart by a blank
             rivals = [m for m in above if m in full and m in naming]
         else:
-            narrow = [m for m in naming if len(names[m]) == filled_width(top[m]) > 1]
-            rivals = [m for m in above if m in full or m in narrow]
+            rivals = [m for m in above if m in full or m in gapless]
         if all(map(is_title_or_remark, rivals)):
             return n
     return next(filter(could_be_one, top))  # the earlier, the fewer rows can be lost

@@ -79,10 +79,10 @@ def read_json(path: Path, stated: str | None, encoding: str, options: ReadOption
 
 
 def _number(text: str) -> float | Numeral:
-    value = float(text)
+    if repr(value := float(text)) == text:
+        return value
     held = map(Decimal, (repr(value), f"{value:.17g}"))  # as Python writes it, and as C does
-    is_held = repr(value) == text or Decimal(text, Context(traps=[])) in held
-    return value if is_held else Numeral(text)
+    return value if Decimal(text, Context(traps=[])) in held else Numeral(text)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -93,7 +93,7 @@ class Client:
         """Our POSTs change nothing, so any may be sent again. Pauses add up to the time-out."""
         time_outs, patience = 0, self._timeout
         for attempt in itertools.count():
-            asked, failure = None, ServerError()
+            asked = None
             try:
                 reply = self._within_the_time_out(url, body)
             except (TimeoutError, httpx2.TimeoutException):

@@ -65,10 +65,8 @@ class OpenAI:
 
     def _tokens(self, prompt: list[int], k: int, options: dict[str, Any]) -> list[Token]:
         body = {"model": self._listed.id, "prompt": prompt, "max_tokens": 1, "logprobs": k}
-        body |= {
-            "post_sampling_probs": False,
-            "return_tokens_as_token_ids": True,
-        }  # llama.cpp, vLLM
+        body["post_sampling_probs"] = False  # llama.cpp
+        body["return_tokens_as_token_ids"] = True  # vLLM
         try:
             url = f"{self._base}/completions"
             reply = self._client.request(url, Completion, body | _NEUTRAL | options)

@@ -102,8 +102,9 @@ class ServedModel:
                 raise
             self._check_health()
             warnings.warn(f"a row has no result: {error}", SemkernelWarning, stacklevel=1)
-        nothing = (torch.full((1, n), math.nan) for n in (spellings.vocab, len(spellings.names)))
-        return Batch([row], Evidence(next(nothing), next(nothing), True), has_failed=True)
+        log_probs = torch.full((1, spellings.vocab), math.nan)
+        log_paths = torch.full((1, len(spellings.names)), math.nan)
+        return Batch([row], Evidence(log_probs, log_paths, True), has_failed=True)
 
     def _check_health(self) -> None:
         """A failure was the row's own if a plain prompt gets its answer. If not, this raises."""
