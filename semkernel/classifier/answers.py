@@ -1,6 +1,7 @@
 """What `Classifier.fit` is told of the texts: their answers, or how common each label is."""
 
 from collections.abc import Iterable, Mapping
+from enum import Enum
 from itertools import compress
 from numbers import Number
 from typing import Any, NamedTuple
@@ -68,8 +69,8 @@ def checked_shares(shares: Any, labels: LabelSet, multi_label: bool) -> list[flo
 
 def _listed(answer: Any) -> list[Any]:
     answer = plain(answer)
-    is_list = isinstance(answer, (list, tuple, set, frozenset)) or getattr(answer, "ndim", 0) > 0
-    return list(map(plain, answer)) if is_list else [answer]
+    is_one = isinstance(answer, (str, bytes, Enum)) or getattr(answer, "ndim", 1) == 0
+    return list(map(plain, answer)) if isinstance(answer, Iterable) and not is_one else [answer]
 
 
 def _indicators(answer: list[Any], labels: LabelSet) -> list[bool] | None:

@@ -105,3 +105,9 @@ def test_class_numbers_indicators_and_shares():
     for table in frame, {"a": 0, "b": 1}:
         with pytest.raises(TypeError, match="answers must be"):
             checked_answers(table, words, 2, False)
+
+
+def test_any_iterable_lists_a_rows_labels():
+    answers = [{"b": 1}.keys(), map(str.lower, "A"), {"a": 1, "b": 1}]
+    y, _ = checked_answers(answers, LabelSet(["a", "b"]), 3, True)
+    assert y.tolist() == [[0, 1], [1, 0], [1, 1]]
