@@ -44,10 +44,10 @@ class _CurveCalibrator(Calibrator):
             columns = [curves.apply(*pair) for pair in zip(self.curves_, probs.T, strict=True)]
             result = np.stack(columns, 1).clip(min=_FLOOR)
             return result / result.sum(1, keepdims=True)
-        return _with_top(probs, curves.apply(self.curves_[0], probs.max(1))[:, None])
+        return with_top(probs, curves.apply(self.curves_[0], probs.max(1))[:, None])
 
 
-def _with_top(probs: Floats, top: Floats) -> Floats:
+def with_top(probs: Floats, top: Floats) -> Floats:
     """The other labels share what `top` leaves, flattened as far as needed to stay below it."""
     n = probs.shape[1]
     top = top.clip(1 / n + _FLOOR, 1 - _FLOOR)

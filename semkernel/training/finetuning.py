@@ -13,10 +13,10 @@ from sklearn.model_selection import train_test_split
 from transformers.trainer_callback import PrinterCallback
 
 from semkernel._utils.arrays import Floats
-from semkernel.calibration import Temperature
 from semkernel.errors import InputError
 from semkernel.models import architecture, loading
-from semkernel.training.loss import CalibrationLoss
+from semkernel.training import held_out
+from semkernel.training.loss import PINNED, CalibrationLoss
 from semkernel.training.trainer import CalibratedTrainer
 
 MIN_ROWS, MIN_ROWS_PER_CLASS = 20, 5
@@ -53,9 +53,12 @@ def check_classes(y: Sequence[int], names: Sequence[str]) -> None:
         )
 
 
-def hold_out(texts: Sequence[str], y: Sequence[int], seed: int) -> Split:
-    """Splits off a fifth of the rows, at most 1,000, to fit a temperature on."""
-    size = max(min(len(y) // 5, 1000), len(set(y)))
+def hold_out(texts: Sequence[str], y: Sequence[int], calibration: str, seed: int) -> Split:
+    """Splits off the rows that this calibration needs, if any, with each class's share of them."""
+    sizes = {PINNED: held_out.size_for(len(y)), "temperature": min(len(y) // 5, 1000)}
+    if calibration not in sizes:
+        return Split(list(texts), [], list(y), [])
+    size = max(sizes[calibration], len(set(y)))
     return Split(*train_test_split(texts, y, test_size=size, stratify=y, random_state=seed))
 
 
@@ -88,8 +91,7 @@ class FineTuning:
 
     def trainer(
         self,
-        texts: Sequence[str],
-        y: Sequence[int],
+        split: Split,
         loss: CalibrationLoss,
         folder: Path,
         **arguments: Any,
@@ -114,9 +116,8 @@ class FineTuning:
         trainer = CalibratedTrainer(
             self.model,
             transformers.TrainingArguments(str(folder), **defaults | arguments),
-            train_dataset=[
-                row | {"labels": label} for row, label in zip(self._encode(texts), y, strict=True)
-            ],
+            train_dataset=self._labelled(split.texts, split.y),
+            held_out_dataset=self._labelled(split.held_texts, split.held_y) or None,
             processing_class=self.tokenizer,
             calibration=loss,
         )
@@ -136,19 +137,14 @@ class FineTuning:
             probs[chosen] = logits.cpu().double().softmax(-1).numpy()
         return probs
 
-    @torch.no_grad()
-    def scale_temperature(self, texts: Sequence[str], y: Sequence[int]) -> float:
-        """Fit a temperature on held-out rows, and fold it into the last layer."""
-        probs = self.predict_proba(texts)
-        temperature = Temperature().fit(probs, y).temperature_
-        if (probs.argmax(1) == y).all():  # the fit would then sharpen without end
-            temperature = 1.0
-        last = [layer for layer in self.model.modules() if isinstance(layer, torch.nn.Linear)][-1]
-        if last.out_features != self.model.config.num_labels:
-            raise InputError("cannot find this model's last layer, to fold a temperature into it")
-        for parameter in last.parameters():
-            parameter.div_(temperature)
-        return temperature
+    def collapsed_to(self, texts: Sequence[str], y: Sequence[int]) -> int | None:
+        """The class that nearly every row gets, if there is one; judged on at most 1,000 rows."""
+        chosen = np.random.default_rng(0).permutation(len(y))[:1000]
+        probs = self.predict_proba([texts[i] for i in chosen])
+        return held_out.collapsed_to(probs, np.take(y, chosen))
+
+    def _labelled(self, texts: Sequence[str], y: Sequence[int]) -> list[dict[str, Any]]:
+        return [row | {"labels": label} for row, label in zip(self._encode(texts), y, strict=True)]
 
     def _encode(self, texts: Sequence[str]) -> list[dict[str, Any]]:
         # A "[SEP]" in a text stays text.

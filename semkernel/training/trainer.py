@@ -1,10 +1,12 @@
 """A transformers `Trainer` with the calibration loss."""
 
 import itertools
-from collections.abc import Callable, Sized
+import warnings
+from collections.abc import Callable, Iterable, Sized
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from accelerate.utils import gather_object
 from torch import Tensor
@@ -12,13 +14,15 @@ from transformers import Trainer, TrainerCallback
 
 from semkernel._utils.iteration import chunks
 from semkernel._utils.private.transformers import TrainerInternals
-from semkernel.training.loss import CalibrationLoss, Method
+from semkernel.errors import InputError, SemkernelWarning
+from semkernel.training import held_out
+from semkernel.training.loss import IGNORE_INDEX, PINNED, CalibrationLoss, Method
+from semkernel.training.numbering import ROW, KeepingNumbers, NumberedRows
 
 STATE_FILE = "calibration_loss.pt"
 
 
 class _Scored(NamedTuple):
-    number: int  # of the batch, which puts the processes' shares back in order
     logits: Tensor
     labels: Tensor
 
@@ -31,10 +35,18 @@ class CalibratedTrainer(TrainerInternals, Trainer):
 
     Args:
         args, kwargs: `Trainer`'s.
-        calibration: a `CalibrationLoss`, or the name of its method.
+        calibration: a `CalibrationLoss`, or the name of its method. Choose
+            `"platt_binning_pinned"`; the default is the paper's form.
+        held_out_dataset: rows that are not trained on. Pinned targets are calibrated on them, and
+            with any method so is a temperature, which `train` folds into the model's last layer as
+            it ends. Without them the pinned method holds out about a tenth of `train_dataset`.
+
+    Attributes:
+        temperature: the one folded in, or None.
 
     Raises:
-        ValueError: the data set is a stream, and `refresh_rows` or `refresh_every` is not set.
+        ValueError: the data set is a stream, and the method is the pinned one, or `refresh_rows`
+            or `refresh_every` is not set.
 
     Example:
         >>> import transformers as hf
@@ -48,17 +60,25 @@ class CalibratedTrainer(TrainerInternals, Trainer):
     model: Any
 
     def __init__(
-        self, *args: Any, calibration: Method | CalibrationLoss = "platt_binning", **kwargs: Any
+        self,
+        *args: Any,
+        calibration: Method | CalibrationLoss = "platt_binning",
+        held_out_dataset: Any = None,
+        **kwargs: Any,
     ) -> None:
         if not isinstance(calibration, CalibrationLoss):
             calibration = CalibrationLoss(calibration)
-        self.calibration = calibration
+        self.calibration, self.held_out_dataset = calibration, held_out_dataset
+        self.temperature: float | None = None
         super().__init__(*args, **kwargs)
         # Classifiers take **kwargs yet return a mean, which `Trainer` would then not divide by the
         # accumulation steps.
         self.model_accepts_loss_kwargs = False
-        is_stream = self.train_dataset is not None and not isinstance(self.train_dataset, Sized)
-        if is_stream and None in (self.calibration.refresh_rows, self.calibration.refresh_every):
+        dataset = self.train_dataset
+        if dataset is not None and _is_stream(dataset) and calibration.method == PINNED:
+            raise ValueError(f"{PINNED} keeps a target for each row, so it cannot take a stream")
+        is_endless = dataset is not None and not isinstance(dataset, Sized)
+        if is_endless and None in (self.calibration.refresh_rows, self.calibration.refresh_every):
             raise ValueError("for a streamed train_dataset, set refresh_rows and refresh_every")
         self.add_callback(_BeforeEachStep(self._refresh_if_due))
 
@@ -88,14 +108,14 @@ class CalibratedTrainer(TrainerInternals, Trainer):
             >>> trainer.compute_loss(model, batch).shape
             torch.Size([])
         """
-        labels = inputs.get("labels")
+        labels, rows = inputs.get("labels"), inputs.pop(ROW, None)
         loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
         if model.training:
             if labels is None or labels.dim() != 1 or labels.is_floating_point():
                 raise ValueError(
                     "CalibratedTrainer needs `labels` with one class number for each row"
                 )
-            penalty = self.calibration.penalty(_logits_of(outputs), labels)
+            penalty = self.calibration.penalty(_logits_of(outputs), labels, rows)
             if self.compute_loss_func is not None:  # that loss comes already divided
                 penalty = penalty / self.current_gradient_accumulation_steps
             loss = loss + penalty
@@ -103,41 +123,80 @@ class CalibratedTrainer(TrainerInternals, Trainer):
 
     def _refresh_if_due(self) -> None:
         """Before a step, not after: a run resumed from any checkpoint then does the same."""
-        if not self.calibration.is_due(self.state.global_step, self.state.epoch or 0):
+        loss = self.calibration
+        if not loss.is_due(self.state.global_step, self.state.epoch or 0):
             return
-        batches = list(self._refresh_batches())
-        rank, n_ranks = self.args.process_index, self.args.world_size
+        if loss.method != PINNED:
+            loss.refresh(*self._score(self._rows_to_refresh()))
+        else:
+            loss.refresh(*self._score(self.held_out_dataset))
+            if loss.is_overconfident:
+                loss.pin(self._score(self.train_dataset).logits)
+        self.model.train()
+
+    def _rows_to_refresh(self) -> Iterable[Any]:
+        dataset: Any = self.train_dataset
+        if _is_stream(dataset):
+            return itertools.islice(dataset, self.calibration.refresh_rows)
+        chosen = self.calibration.rows_to_refresh(len(dataset), self.args.seed)
+        return torch.utils.data.Subset(dataset, chosen)  # type: ignore[return-value]
+
+    def _score(self, dataset: Any) -> _Scored:
+        """Every process gets all of it. The model is left in eval mode."""
+        is_stream = _is_stream(dataset)
+        size = self.args.per_device_eval_batch_size
+        batches = chunks(dataset if is_stream else range(len(dataset)), size)
         # Sharded weights need every process to run every batch.
         shared_out = not (self.is_fsdp_enabled or self.is_deepspeed_enabled)
         self.model.eval()
         with torch.random.fork_rng(devices=[]):
             own = [
-                self._score(i, b)
-                for i, b in enumerate(batches)
-                if i % n_ranks == rank or not shared_out
+                (number, self._score_batch(batch if is_stream else [dataset[i] for i in batch]))
+                for number, batch in enumerate(batches)
+                if number % self.args.world_size == self.args.process_index or not shared_out
             ]
-        self.model.train()
-        scored = sorted(gather_object(own) if shared_out else own, key=lambda each: each.number)
-        logits, labels = [each.logits for each in scored], [each.labels for each in scored]
-        self.calibration.refresh(torch.cat(logits), torch.cat(labels))
-
-    def _refresh_batches(self) -> Any:
-        """Lists of row numbers, or for a stream of the rows themselves."""
-        dataset: Any = self.train_dataset
-        if isinstance(dataset, torch.utils.data.IterableDataset) or not isinstance(dataset, Sized):
-            rows: Any = itertools.islice(dataset, self.calibration.refresh_rows)
-        else:
-            rows = self.calibration.rows_to_refresh(len(dataset), self.args.seed)
-        return chunks(rows, self.args.per_device_eval_batch_size)
+        in_order = [scored for _, scored in sorted(gather_object(own) if shared_out else own)]
+        logits, labels = map(torch.cat, zip(*in_order, strict=True))
+        if logits.isnan().any():
+            raise InputError("training diverged, as the logits are NaN; lower the learning rate")
+        return _Scored(logits, labels)
 
     @torch.no_grad()
-    def _score(self, number: int, batch: list[Any]) -> _Scored:
-        dataset: Any = self.train_dataset
-        rows = [dataset[row] if isinstance(row, int) else row for row in batch]
+    def _score_batch(self, rows: list[Any]) -> _Scored:
         inputs = self._inputs_for(rows)
+        inputs.pop(ROW, None)
         with self.compute_loss_context_manager():
             logits = _logits_of(self.model(**inputs))
-        return _Scored(number, logits.float().cpu(), inputs["labels"].cpu())
+        return _Scored(logits.float().cpu(), inputs["labels"].cpu())
+
+    def _hold_out_and_number(self) -> None:
+        dataset: Any = self.train_dataset
+        kept = list(range(len(dataset)))
+        if self.held_out_dataset is None:
+            shuffled = np.random.default_rng(self.args.seed).permutation(kept).tolist()
+            size = held_out.size_for(len(dataset))
+            self.held_out_dataset = torch.utils.data.Subset(dataset, shuffled[:size])
+            kept = sorted(shuffled[size:])
+        self.train_dataset = NumberedRows(dataset, kept)
+
+    def _scale_temperature(self) -> None:
+        logits, labels = self._score(self.held_out_dataset)
+        counted = labels != IGNORE_INDEX
+        probs, y = logits[counted].double().softmax(-1).numpy(), labels[counted].numpy()
+        temperature = held_out.fit_temperature(probs, y)
+        few = list(itertools.islice(self.held_out_dataset, min(len(labels), 8)))
+        if held_out.fold_temperature(self.model, temperature, lambda: self._score(few).logits):
+            self.temperature = temperature
+        else:
+            warnings.warn(
+                "this model's logits do not come from its last linear layer, so no temperature was "
+                f"folded in; divide them by {temperature:.3g}",
+                SemkernelWarning,
+                stacklevel=3,
+            )
+
+    def _wrap_collator(self, collate: Any) -> Any:
+        return KeepingNumbers(collate) if self.calibration.method == PINNED else collate
 
     def _save_own_state(self, checkpoint: Path) -> None:
         if self.args.should_save:
@@ -146,15 +205,24 @@ class CalibratedTrainer(TrainerInternals, Trainer):
     def _load_own_state(self, checkpoint: Path) -> None:
         if (path := checkpoint / STATE_FILE).exists():
             self.calibration.load_state_dict(torch.load(path, "cpu", weights_only=True))
+        pinned, dataset = self.calibration.pinned, self.train_dataset
+        if pinned is not None and isinstance(dataset, Sized) and len(pinned) != len(dataset):
+            raise ValueError(f"{checkpoint} has targets for {len(pinned)} rows, not {len(dataset)}")
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         """Train, with no targets but those of a checkpoint that is resumed.
+
+        If rows are held out, a temperature is then folded into the model. Checkpoints lack it, so
+        save the model afterwards.
 
         Args:
             args, kwargs: as for `Trainer.train`, such as `resume_from_checkpoint`.
 
         Returns:
             `Trainer`'s `TrainOutput`.
+
+        Raises:
+            ValueError: there are no rows to hold out, or training has diverged.
 
         Example:
             >>> import transformers as hf
@@ -169,7 +237,20 @@ class CalibratedTrainer(TrainerInternals, Trainer):
             2
         """
         self.calibration.reset()  # targets from an earlier run are of another model
-        return super().train(*args, **kwargs)
+        self.temperature, given = None, (self.train_dataset, self.held_out_dataset)
+        try:
+            if self.calibration.method == PINNED and self.train_dataset is not None:
+                self._hold_out_and_number()
+            if isinstance(self.held_out_dataset, Sized) and not len(self.held_out_dataset):
+                raise ValueError(
+                    "no rows to hold out: train on 5 or more, or give held_out_dataset"
+                )
+            output = super().train(*args, **kwargs)
+            if self.held_out_dataset is not None:
+                self._scale_temperature()
+            return output
+        finally:
+            self.train_dataset, self.held_out_dataset = given
 
 
 class _BeforeEachStep(TrainerCallback):
@@ -180,6 +261,10 @@ class _BeforeEachStep(TrainerCallback):
 
     def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
         self._action()
+
+
+def _is_stream(dataset: Any) -> bool:
+    return isinstance(dataset, torch.utils.data.IterableDataset) or not isinstance(dataset, Sized)
 
 
 def _logits_of(outputs: Any) -> Tensor:

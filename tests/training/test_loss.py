@@ -84,7 +84,14 @@ def test_schedule_and_sample():
 
 
 @pytest.mark.parametrize(
-    "options", [{"method": "pb"}, {"weight": -1}, {"bins": 0}, {"distance": "l1"}]
+    "options",
+    [
+        {"method": "pb"},
+        {"weight": -1},
+        {"bins": 0},
+        {"distance": "l1"},
+        {"refresh_rows": 5, "method": "platt_binning_pinned"},
+    ],
 )
 def test_bad_options(options):
     with pytest.raises(ValueError, match=next(iter(options))):

@@ -8,12 +8,7 @@ from transformers import Trainer
 
 from semkernel.training import CalibrationLoss
 from semkernel.training.loss import METHODS
-from tests.training.tiny import ROWS, frozen_targets, make_trainer
-
-
-def weights(trainer, checkpoint=None):
-    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-    return torch.nn.utils.parameters_to_vector(trainer.model.parameters()).detach()
+from tests.training.tiny import ROWS, frozen_targets, make_trainer, weights
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -78,5 +73,6 @@ def test_two_processes_fit_the_same_targets_as_one(tmp_path):
     assert [process.wait(600) for process in processes] == [0, 0]
     alone = frozen_targets(tmp_path)[0]
     assert alone["values"].shape == (3, 10)
+    assert alone["pinned"].shape == (100, 3)
     for rank in "01":
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone)

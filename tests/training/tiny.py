@@ -7,9 +7,17 @@ import torch
 from transformers import BertConfig, BertForSequenceClassification, TrainingArguments
 
 from semkernel.training import CalibratedTrainer
+from semkernel.training.loss import PINNED
 
 _TOKENS = torch.randint(30, (100, 6), generator=torch.Generator().manual_seed(0))
 ROWS = [{"input_ids": ids, "labels": int(ids[1]) % 3, "note": "unused"} for ids in _TOKENS]
+# Any model is overconfident on these, once it has learned a little.
+NOISY = [row | {"labels": number % 3} for number, row in enumerate(ROWS)]
+
+
+def weights(trainer, checkpoint=None):
+    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    return torch.nn.utils.parameters_to_vector(trainer.model.parameters()).detach()
 
 
 def make_trainer(folder, kind=CalibratedTrainer, dropout=0.1, arguments=None, **options):
@@ -36,15 +44,22 @@ def make_trainer(folder, kind=CalibratedTrainer, dropout=0.1, arguments=None, **
         "disable_tqdm": True,
     }
     chosen = TrainingArguments(str(folder), **defaults | (arguments or {}))
-    return kind(BertForSequenceClassification(config), chosen, train_dataset=ROWS, **options)
+    options = {"train_dataset": ROWS} | options
+    return kind(BertForSequenceClassification(config), chosen, **options)
 
 
 def frozen_targets(folder, **arguments):
-    trainer = make_trainer(
-        folder, arguments={"learning_rate": 0, "num_train_epochs": 2} | arguments
-    )
-    trainer.train()
-    return trainer.calibration.state_dict()["_extra_state"]["curves"], trainer.args.process_index
+    """Those of the paper's method, and the pinned ones with their temperature."""
+    arguments |= {"learning_rate": 0}
+    paper = make_trainer(folder, arguments=arguments | {"num_train_epochs": 2})
+    paper.train()
+    pinning = make_trainer(folder, arguments=arguments, calibration=PINNED, held_out_dataset=NOISY)
+    model = pinning.model.eval()
+    model.classifier.bias.data -= model(_TOKENS).logits.mean(0)  # or it would answer one class
+    pinning.train()
+    curves = paper.calibration.state_dict()["_extra_state"]["curves"]
+    pinned = {"pinned": pinning.calibration.pinned, "last": pinning.model.classifier.weight.data}
+    return curves | pinned, paper.args.process_index
 
 
 if __name__ == "__main__":

@@ -95,6 +95,13 @@ class TrainerInternals:
     def _load_own_state(self, checkpoint: Path) -> None:
         raise NotImplementedError
 
+    def _wrap_collator(self, collate: Any) -> Any:
+        """Given the collator of any plain data set, with the removal of unused columns in it."""
+        raise NotImplementedError
+
+    def _get_collator_with_removed_columns(self, *args: Any, **kwargs: Any) -> Any:
+        return self._wrap_collator(super()._get_collator_with_removed_columns(*args, **kwargs))  # type: ignore[misc]
+
     def _inputs_for(self: Any, rows: list[Any]) -> Any:
         """A batch as a training step would get it: collated, and on the model's device."""
         collate = self._get_collator_with_removed_columns(self.data_collator, "calibration")

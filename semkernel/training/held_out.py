@@ -1,0 +1,55 @@
+"""What rows that a model has not trained on tell of it."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from semkernel._utils.arrays import Floats, Ints
+from semkernel.calibration import Temperature
+
+
+def size_for(n_rows: int) -> int:
+    """A tenth of the rows, or up to a fifth to reach 100, and at most 1,000."""
+    return min(max(n_rows // 10, 100), n_rows // 5, 1000)
+
+
+def is_overconfident(probs: Floats, y: Ints) -> bool:
+    """Whether confidence exceeds accuracy by a standard error."""
+    excess = probs.max(1) - (probs.argmax(1) == y)
+    return bool(excess.mean() > excess.std() / np.sqrt(len(y)))
+
+
+def collapsed_to(probs: Floats, y: Ints) -> int | None:
+    """The favourite class, if all others together are predicted under a fifth of their due."""
+    predicted = probs.argmax(1)
+    favourite = int(np.bincount(predicted).argmax())
+    return favourite if 5 * (predicted != favourite).sum() < (y != favourite).sum() else None
+
+
+def fit_temperature(probs: Floats, y: Ints) -> float:
+    if (probs.argmax(1) == y).all():
+        # The fit would sharpen without end. As in Laplace's rule, suppose one mistake.
+        least_sure = probs[probs.max(1).argmin()]
+        probs, y = np.vstack([probs, least_sure]), np.append(y, least_sure.argsort()[-2])
+    return Temperature().fit(probs, y).temperature_
+
+
+@torch.no_grad()
+def fold_temperature(
+    model: torch.nn.Module, temperature: float, logits: Callable[[], Tensor]
+) -> bool:
+    """Divide the last linear layer by it. If `logits` do not follow, undo that and say False."""
+    before = logits()
+    layers = [each for each in model.modules() if isinstance(each, torch.nn.Linear)]
+    heads = [each for each in layers if each.out_features == before.shape[1]]
+    originals = {parameter: parameter.clone() for h in heads[-1:] for parameter in h.parameters()}
+    for parameter in originals:
+        parameter.div_(temperature)
+    # Loose enough for bfloat16.
+    if (logits() * temperature - before).abs().max() <= 0.05 * before.abs().max():
+        return True
+    for parameter, original in originals.items():
+        parameter.copy_(original)
+    return False
