@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from semkernel.training import CalibrationLoss
-from semkernel.training.finetuning import FineTuning, Schedule
+from semkernel.training.finetuning import FineTuning, Schedule, Split
 from semkernel.training.loss import METHODS
 
 
@@ -24,7 +24,7 @@ def measure(
         for method in METHODS:
             loss = CalibrationLoss(method)
             loss.refresh(torch.randn(1000, 3), torch.randint(3, (1000,)))
-            trainers[method] = tuning.trainer([], [], loss, Path(folder))
+            trainers[method] = tuning.trainer(Split([], [], [], []), loss, Path(folder))
         trainers["plain"] = Trainer(tuning.model, trainers[method].args)
     optimizer = torch.optim.AdamW(tuning.model.parameters(), lr=1e-6, fused=True)
     batch = {"input_ids": torch.randint(1000, (32, 32)), "labels": torch.randint(3, (32,))}

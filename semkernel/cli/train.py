@@ -27,9 +27,12 @@ from semkernel.files.texts import Texts
 from semkernel.scoring.labels import LabelSet
 
 if TYPE_CHECKING:
-    from semkernel.training.finetuning import FineTuning
+    from semkernel.training.finetuning import FineTuning, Schedule
+    from semkernel.training.loss import CalibrationLoss
 
 PREDICTIONS = "test_predictions.csv"
+DEFAULT, FORMER_DEFAULT = "platt_binning_pinned", "platt_binning_top"
+CALIBRATIONS = (DEFAULT, "temperature", "none", "platt_binning", "platt_binning_top", "poscal")
 
 
 def train(
@@ -50,17 +53,24 @@ def train(
         str | None, typer.Option("--labels", "-l", help="By default, those among the answers.")
     ] = None,
     calibration: Annotated[
-        str,
-        typer.Option(help="platt_binning, platt_binning_top, poscal, temperature or none."),
-    ] = "platt_binning_top",
+        str | None,
+        typer.Option(
+            help=f"{', '.join(CALIBRATIONS[:-1])} or {CALIBRATIONS[-1]}.",
+            show_default=DEFAULT,
+        ),
+    ] = None,
     weight: Annotated[float, typer.Option(help="Of the calibration term.", min=0)] = 1.0,
     bins: Annotated[int, typer.Option(min=1)] = 10,
-    distance: Annotated[str, typer.Option(help="squared or kl.")] = "squared",
+    distance: Annotated[
+        str | None,
+        typer.Option(help="squared or kl, for the papers' methods.", show_default="squared"),
+    ] = None,
     refresh_every: Annotated[
         int | None, typer.Option(help="In steps.", min=1, show_default="each epoch")
     ] = None,
     refresh_rows: Annotated[
-        int | None, typer.Option(help="Scored by a refresh.", min=1, show_default="all")
+        int | None,
+        typer.Option(help="Scored by a refresh of the papers' methods.", min=1, show_default="all"),
     ] = None,
     epochs: Annotated[float, typer.Option(min=0.001)] = 3,
     batch_size: Annotated[int, typer.Option(min=1)] = 32,
@@ -75,6 +85,10 @@ def train(
     reading: FileOptions,
 ) -> None:
     """Fine-tune a classifier, with calibration as part of its loss."""
+    if calibration not in (None, *CALIBRATIONS):
+        raise InputError(f"--calibration must be one of {CALIBRATIONS}, got {calibration!r}")
+    if calibration == DEFAULT and distance not in (None, "kl"):
+        raise InputError(f"{DEFAULT} always takes the KL distance; leave out --distance")
     extras.require("train", "training")
     checkpoints = output / "checkpoints"
     _check_folder(output, checkpoints, [file, test], resume, overwrite)
@@ -91,40 +105,72 @@ def train(
         from semkernel.training.loss import CalibrationLoss
 
         finetuning.check_classes(y, names)
-        options: dict[str, Any] = {"weight": weight, "bins": bins, "distance": distance}
+        options: dict[str, Any] = {"weight": weight, "bins": bins}
+        options |= {"distance": distance or "squared"}
         options |= {"refresh_every": refresh_every, "refresh_rows": refresh_rows}
+        schedule = finetuning.Schedule(epochs, batch_size, learning_rate, max_length, seed)
+        digest = digest_of_file(table.path)
+
+        def run_with(method: str) -> str:
+            settings = model, method, options, schedule, reading.as_recorded(), label_column
+            return json.dumps([digest, repr(settings), *filter(None, [labels])])
+
+        if calibration is None:
+            # Commands and unfinished runs that date from the former default keep it.
+            was_begun = resume and _recorded_run(checkpoints) == run_with(FORMER_DEFAULT)
+            calibration = DEFAULT
+            if was_begun or distance or refresh_every or refresh_rows:
+                calibration = FORMER_DEFAULT
+                terminal.say(f"Training with {calibration}; {DEFAULT} calibrates better")
         loss = CalibrationLoss(weight=0)
         if calibration not in ("none", "temperature"):
             loss = CalibrationLoss(calibration, **options)  # type: ignore[arg-type]
-        if loss.weight and epochs <= 1 and refresh_every is None:
+        if loss.weight and calibration != DEFAULT and epochs <= 1 and refresh_every is None:
             terminal.say("warning: the loss acts only after the first epoch; set --refresh-every")
-        schedule = finetuning.Schedule(epochs, batch_size, learning_rate, max_length, seed)
-        settings = model, calibration, options, schedule, reading.as_recorded(), label_column
-        run = json.dumps([digest_of_file(table.path), repr(settings), *filter(None, [labels])])
-        split = finetuning.Split(texts, [], y, [])
-        if calibration == "temperature":
-            split = finetuning.hold_out(texts, y, seed)
+        split = finetuning.hold_out(texts, y, calibration, seed)
 
         load_config(model, trust_remote_code)
         hide_weight_bars()
         tuning = finetuning.FineTuning(model, names, schedule, trust_remote_code)
-        last = _last_checkpoint(checkpoints, run, resume)
+        last = _last_checkpoint(checkpoints, run_with(calibration), resume)
         saving: dict[str, Any] = {"save_strategy": "epoch", "save_total_limit": 2}
-        trainer = tuning.trainer(split.texts, split.y, loss, checkpoints, **saving)
+        trainer = tuning.trainer(split, loss, checkpoints, **saving)
         with terminal.progress(round(epochs * len(split.y))) as advance:
             trainer.add_callback(_reporting_to(advance, len(split.y)))
             trainer.train(resume_from_checkpoint=last)
         if not trainer.is_world_process_zero():
             return
-        if split.held_texts:
-            temperature = tuning.scale_temperature(split.held_texts, split.held_y)
-            terminal.say(f"Temperature {temperature:.2f}, from {len(split.held_y):,} held-out rows")
+        if loss.pinned is not None:
+            terminal.say("The model grew overconfident, and trained on with pinned targets")
+        if trainer.temperature is not None:
+            n_held = len(split.held_y)
+            terminal.say(f"Temperature {trainer.temperature:.2f}, from {n_held:,} held-out rows")
         tuning.model.save_pretrained(output)
         tuning.tokenizer.save_pretrained(output)
         terminal.say(f"Saved the model in {output}")
+        if (favourite := tuning.collapsed_to(texts, y)) is not None:
+            terminal.say(
+                f"warning: the model has collapsed to one class: it answers {names[favourite]!r} "
+                f"for nearly every row. {_remedy(loss, schedule)}"
+            )
         if test_table:
             _write_predictions(tuning, names, test_table, test_texts, output / PREDICTIONS)
         shutil.rmtree(checkpoints)
+
+
+def _remedy(loss: "CalibrationLoss", schedule: "Schedule") -> str:
+    """For a collapse, by its likeliest cause."""
+    if schedule.learning_rate > 3e-4:
+        return f"Lower --learning-rate from {schedule.learning_rate:g}, say to 5e-5"
+    if loss.pinned is not None and loss.weight > 1:
+        return f"Lower --weight from {loss.weight:g} to 1"
+    has_acted = loss.weight and (schedule.epochs > 1 or loss.refresh_every)
+    if loss.method != DEFAULT and has_acted and (loss.distance == "kl" or loss.weight > 1):
+        return f"Lower --weight from {loss.weight:g}, or use --calibration {DEFAULT}"
+    return (
+        f"It may have had too few steps: raise --epochs from {schedule.epochs:g}, "
+        f"or --learning-rate from {schedule.learning_rate:g}"
+    )
 
 
 def _check_folder(
@@ -142,18 +188,22 @@ def _check_folder(
         raise InputError(f"{output} is not empty; {hint}--overwrite writes over it")
 
 
+def _recorded_run(folder: Path) -> str | None:
+    record = folder / "run.json"
+    return record.read_text() if record.exists() else None
+
+
 def _last_checkpoint(folder: Path, run: str, resume: bool) -> str | None:
     """The last one that was written to its end. A new run's folder is made ready."""
-    record = folder / "run.json"
-    if resume and record.exists():
-        if record.read_text() != run:
+    if resume and (recorded := _recorded_run(folder)) is not None:
+        if recorded != run:
             raise InputError("cannot resume, as the file or the options have changed")
         whole = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json")]
         return str(max(whole, key=lambda path: int(path.name.split("-")[1]))) if whole else None
     for stale in folder.glob("checkpoint-*"):
         shutil.rmtree(stale)
     folder.mkdir(parents=True, exist_ok=True)
-    record.write_text(run)
+    (folder / "run.json").write_text(run)
     return None
 
 

@@ -1,6 +1,7 @@
 import copy
 import json
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import transformers
@@ -14,12 +15,8 @@ OPTIONS = ["-o", "model", "--epochs", "3", "--batch-size", "8", "--learning-rate
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("calibration", ["platt_binning", "temperature"])
-def test_an_interrupted_training_ends_in_a_model_that_a_pipeline_opens(
-    cli, monkeypatch, calibration
-):
+def test_an_interrupted_training_ends_in_a_model_that_a_pipeline_opens(cli, monkeypatch):
     command = ["train", answered_file(Path("in.csv")), *OPTIONS, "--test", EXAMPLE_FILE]
-    command += ["--calibration", calibration]
     step = CalibratedTrainer.training_step
 
     def stop_in_the_second_epoch(self, *arguments):
@@ -32,7 +29,9 @@ def test_an_interrupted_training_ends_in_a_model_that_a_pipeline_opens(
         cli(*command, code=130)
     assert "--resume goes on" in cli(*command, code=1).err
     assert "have changed" in cli(*command, "--resume", "--seed", "1", code=1).err
-    cli(*command, "--resume")
+    said = cli(*command, "--resume").err
+    assert "held-out rows" in said
+    assert "warning" not in said
 
     pipeline = transformers.pipeline("text-classification", "model", device="cpu")
     rows = read_csv(Path("model/test_predictions.csv"))
@@ -60,6 +59,80 @@ def test_too_little_to_train_on(cli, answers, message):
     write_csv(Path("in.csv"), [["text", "label"], *zip(TEXTS, answers, strict=False)])
     assert message in cli("train", "in.csv", *OPTIONS, code=1).err
     assert not Path("model").exists()
+
+
+@pytest.fixture
+def train_tiny(cli):
+    """Trains a small random model on 200 rows with one text, so it can only collapse."""
+    tokenizer = tiny.tokenizer()
+    sizes = {"hidden_size": 12, "intermediate_size": 8, "num_hidden_layers": 1}
+    transformers.BertModel(
+        transformers.BertConfig(vocab_size=len(tokenizer), **sizes)
+    ).save_pretrained("base")
+    tokenizer.save_pretrained("base")
+    write_csv(
+        Path("in.csv"),
+        [["text", "label"], *[["joy", "a"], ["joy", "a"], ["joy", "b"], ["joy", "a"]] * 50],
+    )
+    return lambda *options, **how: (
+        cli("train", "in.csv", "-m", "base", "-o", "model", *options, **how).err
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "method", "distance", "n_held"),
+    [
+        ("", "platt_binning_pinned", "kl", 40),
+        ("--weight 0.5 --bins 5", "platt_binning_pinned", "kl", 40),
+        ("--calibration platt_binning_top", "platt_binning_top", "squared", 0),
+        ("--calibration poscal --distance kl", "poscal", "kl", 0),
+        ("--distance squared", "platt_binning_top", "squared", 0),
+        ("--refresh-every 3", "platt_binning_top", "squared", 0),
+        ("--refresh-rows 50", "platt_binning_top", "squared", 0),
+        ("--calibration temperature", None, None, 40),
+        ("--calibration none", None, None, 0),
+    ],
+)
+def test_what_the_options_choose(train_tiny, options, method, distance, n_held):
+    with mock.patch.object(
+        CalibratedTrainer, "train", autospec=True, side_effect=CalibratedTrainer.train
+    ) as train:
+        said = train_tiny("--epochs", "0.2", *options.split())
+    trainer = train.call_args.args[0]
+    loss = trainer.calibration
+    assert ((loss.method, loss.distance) if loss.weight else (None, None)) == (method, distance)
+    assert (len(trainer.train_dataset), len(trainer.held_out_dataset or ())) == (
+        200 - n_held,
+        n_held,
+    )
+    assert ("Temperature" in said) == bool(n_held)
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ("", "raise --epochs from 3"),
+        ("--learning-rate 0.01", "Lower --learning-rate from 0.01"),
+        ("--calibration platt_binning --distance kl", "Lower --weight from 1"),
+    ],
+)
+def test_a_collapse_is_named_with_the_setting_to_change(train_tiny, options, remedy):
+    said = train_tiny(*options.split())
+    assert "collapsed to one class" in said
+    assert remedy in said
+    assert Path("model/model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--calibration platt_binning_pinned --distance squared", "leave out --distance"),
+        ("--calibration platt_binning_pinned --refresh-rows 9", "takes no refresh_rows"),
+        ("--learning-rate 1e30", "training diverged"),
+    ],
+)
+def test_options_that_cannot_work(train_tiny, options, message):
+    assert message in train_tiny(*options.split(), code=1)
 
 
 @pytest.mark.parametrize("family", ["gemma3", "qwen3_5"])

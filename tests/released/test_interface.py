@@ -33,7 +33,10 @@ def test_names_and_arguments():
 
 
 def test_flags_and_their_defaults():
-    assert json.loads((RELEASE / "flags.json").read_text()).items() <= interface.flags().items()
+    then = json.loads((RELEASE / "flags.json").read_text())
+    # The command tells whether these two were given; tests/cli/test_train.py has what follows.
+    then |= {"train --calibration": "None", "train --distance": "None"}
+    assert then.items() <= interface.flags().items()
 
 
 @pytest.mark.parametrize(

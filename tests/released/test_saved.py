@@ -54,4 +54,6 @@ def test_the_command_recognises_its_unfinished_run(cli):  # noqa: F811
     answered_file(Path("in.csv"))
     Path("model/checkpoints").mkdir(parents=True)
     shutil.copy(RELEASE / "run.json", "model/checkpoints")
-    assert "Saved the model" in cli(*TRAIN, "--resume").err
+    said = cli(*TRAIN, "--resume").err
+    assert "Training with platt_binning_top" in said
+    assert "Saved the model" in said
