@@ -29,10 +29,10 @@ def collapsed_to(probs: Floats, y: Ints) -> int | None:
 
 
 def fit_temperature(probs: Floats, y: Ints) -> float:
-    if (probs.argmax(1) == y).all():
-        # The fit would sharpen without end. As in Laplace's rule, suppose one mistake.
-        least_sure = probs[probs.max(1).argmin()]
-        probs, y = np.vstack([probs, least_sure]), np.append(y, least_sure.argsort()[-2])
+    if len(y) < 50 or (probs.argmax(1) == y).all():
+        # Without a confident mistake the fit sharpens without end. As in Laplace's rule, add one.
+        typical = probs[probs.max(1).argsort()[len(y) // 2]]
+        probs, y = np.vstack([probs, typical]), np.append(y, typical.argsort()[-2])
     return Temperature().fit(probs, y).temperature_
 
 

@@ -46,3 +46,8 @@ def test_a_model_that_knows_only_the_majority_is_not_yet_overconfident():
 def test_rows_that_are_all_right_earn_the_confidence_that_their_number_allows(n_rows):
     temperature = held_out.fit_temperature(np.tile([0.4, 0.6], (n_rows, 1)), np.ones(n_rows, int))
     assert 1.5 ** (1 / temperature) == pytest.approx(n_rows, rel=1e-3)  # the odds
+
+
+def test_a_few_rows_with_one_narrow_miss_earn_no_certainty():
+    probs = np.array([[0.4, 0.6]] * 11 + [[0.5001, 0.4999]])
+    assert 1.5 ** (1 / held_out.fit_temperature(probs, np.ones(12, int))) == pytest.approx(11, 0.01)

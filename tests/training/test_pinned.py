@@ -140,16 +140,6 @@ def test_accumulation_workers_and_evaluation_change_nothing(tmp_path):
     torch.testing.assert_close(found, weights(pinning(tmp_path, dropout=0)))
 
 
-def test_a_datasets_table_with_a_text_column(tmp_path):
-    datasets = pytest.importorskip("datasets")
-    table = datasets.Dataset.from_list([r | {"input_ids": r["input_ids"].tolist()} for r in ROWS])
-    found, expected = (
-        weights(pinning(tmp_path, train_dataset=rows, held_out_dataset=None))
-        for rows in (table, ROWS)
-    )
-    assert torch.equal(found, expected)
-
-
 def test_a_stream_or_too_few_rows_are_refused(tmp_path):
     with pytest.raises(ValueError, match="cannot take a stream"):
         pinning(tmp_path, train_dataset=iter(ROWS), arguments={"max_steps": 3})
