@@ -1,16 +1,20 @@
 """The benchmarks' logic at tiny sizes. No timing is asserted."""
 
+import copy
 import json
 import sys
 
 import pytest
+import torch
 
 import semkernel as sk
 from benchmarks import gpu_check
 from benchmarks.gpu_check import Stage
 from benchmarks.kernel import cases, contenders
 from benchmarks.paper.cache import cached
+from benchmarks.training.unpadded import unpad
 from tests.generation import tiny
+from tests.training.tiny import ROWS, make_trainer
 
 
 def test_gpu_check_runs_its_stages_and_writes_one_file(tmp_path):
@@ -39,6 +43,27 @@ def test_a_contender_that_disagrees_is_not_timed(name):
     entered = {"best PyTorch": built["best PyTorch"], name: lambda z: built[name](z * 1.1)}
     with pytest.raises(AssertionError, match=f"{name} disagrees"):
         contenders.check_agreement(case, inputs, entered)
+
+
+def test_the_unpadded_bert_has_the_models_loss_and_gradients(tmp_path):
+    model = make_trainer(tmp_path, dropout=0).model.double()
+    ids = torch.stack([row["input_ids"] for row in ROWS[:6]])
+    batch = {"input_ids": ids.clamp(min=1), "attention_mask": torch.ones(6, 6).tril()}
+    batch["labels"] = torch.arange(6) % 3
+    unpad(unpadded := copy.deepcopy(model), set(batch["input_ids"].flatten().tolist()))
+    for each in (model, unpadded):
+        each(**batch).loss.backward()
+    expected, found = ({n: p.grad for n, p in m.named_parameters()} for m in (model, unpadded))
+    words = "bert.embeddings.word_embeddings.weight"
+    expected[words] = expected[words][unpadded.vocabulary]
+    torch.testing.assert_close(found, expected, atol=1e-6, rtol=1e-5)
+
+
+def test_the_unpadded_berts_dropout_keeps_its_share(tmp_path):
+    unpad(model := make_trainer(tmp_path, dropout=0.25).model.train(), {0})
+    dropped = model.dropout(torch.ones(99_999))
+    assert dropped.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert dropped.mean() == pytest.approx(1, abs=0.01)
 
 
 @pytest.mark.filterwarnings("ignore:the model put only")
