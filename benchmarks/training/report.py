@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.special import softmax
 
 from benchmarks.machine import markdown_table
 from benchmarks.training.runs import Run
-from semkernel import calibration, metrics
+from semkernel import metrics
+from semkernel.training.held_out import collapsed_to
 
-NAMES = {"plain": "plain", "poscal": "PosCal", "platt_binning": "PB", "platt_binning_top": "PBtop"}
-_AFTERWARDS = {"plain + Platt": calibration.Platt, "plain + temperature": calibration.Temperature}
 _MEASURES = {
     "Accuracy": metrics.accuracy,
     "Macro-F1": metrics.macro_f1,
@@ -23,39 +23,45 @@ _MEASURES = {
 Results = dict[tuple[str, str], list[tuple[Any, Any]]]  # by task and method: each seed's probs, y
 
 
-def collect(runs: list[Run], cache: Path, with_settings: bool = False) -> Results:
+def collect(runs: list[tuple[str, Run]], cache: Path) -> Results:
     results: Results = defaultdict(list)
-    for run in runs:
+    for name, run in runs:
         saved = np.load(run.path(cache))
-        name = NAMES[run.method] + f", {run.distance}" * (run.method != "plain")
-        name += f", {run.bins} bins, λ {run.weight:g}" * with_settings
         results[run.task, name].append((saved["test"], saved["test_y"]))
-        for name, kind in _AFTERWARDS.items() if run.method == "plain" else ():
-            probs = kind().fit(saved["dev"], saved["dev_y"]).transform(saved["test"])
-            results[run.task, name].append((probs, saved["test_y"]))
+        if name == "pinned":
+            unscaled = softmax(np.log(saved["test"]) * saved["temperature"], 1)
+            results[run.task, "pinned, before its temperature"].append((unscaled, saved["test_y"]))
     return results
 
 
 def scores(results: Results) -> str:
     rows = [
-        [*key, *(_spread([100 * f(*seed) for seed in seeds]) for f in _MEASURES.values())]
+        [
+            *key,
+            *(_spread([100 * f(*seed) for seed in seeds]) for f in _MEASURES.values()),
+            str(sum(collapsed_to(*seed) is not None for seed in seeds)),
+        ]
         for key, seeds in results.items()
     ]
-    return markdown_table(["Task", "Method", *_MEASURES], rows)
+    return markdown_table(["Task", "Method", *_MEASURES, "Collapsed"], rows)
 
 
-def disagreements(results: Results) -> str:
+def means(results: Results) -> str:
+    by_method = defaultdict(list)
+    for (_, method), seeds in results.items():
+        by_method[method] += [[100 * f(*seed) for f in _MEASURES.values()] for seed in seeds]
+    rows = [[name, *(f"{x:.1f}" for x in np.mean(runs, 0))] for name, runs in by_method.items()]
+    return markdown_table(["Method", *_MEASURES], rows)
+
+
+def differences(results: Results, method: str, baseline: str) -> str:
+    """In Brier score, seed by seed."""
     rows = []
-    for task, method in (key for key in results if key[1].startswith("PB,")):
-        counts = []
-        for (plain, y), (pb, _) in zip(results[task, "plain"], results[task, method], strict=True):
-            a, b = plain.argmax(1), pb.argmax(1)
-            counts.append(
-                [(a != b).sum(), ((b == y) & (a != y)).sum(), ((a == y) & (b != y)).sum()]
-            )
-        rows.append([task, method, str(len(y)), *map(_spread, np.transpose(counts))])
-    header = ["Task", "Method", "Test rows", "Disagree", "Only PB right", "Only plain right"]
-    return markdown_table(header, rows)
+    for task in dict.fromkeys(task for task, _ in results):
+        pairs = zip(results[task, method], results[task, baseline], strict=True)
+        gaps = [100 * (metrics.brier(*ours) - metrics.brier(*theirs)) for ours, theirs in pairs]
+        rows.append([task, ", ".join(f"{gap:+.2f}" for gap in gaps), f"{np.mean(gaps):+.2f}"])
+    return markdown_table(["Task", "Each seed", "Mean"], rows)
 
 
 def plot(results: Results, path: Path) -> None:

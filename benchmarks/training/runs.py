@@ -8,14 +8,29 @@ import random
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 
+from benchmarks.training.unpadded import unpad
 from semkernel.training import CalibrationLoss
-from semkernel.training.finetuning import FineTuning, Schedule
+from semkernel.training.finetuning import FineTuning, Schedule, hold_out
+from semkernel.training.loss import METHODS, PINNED
 
 TASKS = ("hate_offensive", "sst2", "stanford_politeness")
-N_DEV, N_TEST = 500, 2000
+N_SPARE, N_TEST = 500, 2000  # the spare rows calibrated the baselines of results/training-kl.md
+SETTINGS: dict[str, dict[str, Any]] = {
+    "plain": {},
+    "label smoothing": {"method": "label_smoothing"},
+    "temperature": {"method": PINNED, "weight": 0.0},  # so on the same rows as the next
+    "pinned": {"method": PINNED},
+    "temperature on a fifth": {"method": "temperature"},
+    "PB": {"method": "platt_binning"},
+    "PBtop": {"method": "platt_binning_top"},
+    "PosCal": {"method": "poscal"},
+}
+SETTINGS |= {f"{n}, kl": SETTINGS[n] | {"distance": "kl"} for n in ("PB", "PBtop", "PosCal")}
 
 
 @dataclass(frozen=True)
@@ -27,7 +42,7 @@ class Run:
     method: str = "plain"
     bins: int = 10
     weight: float = 1.0
-    distance: str = "kl"
+    distance: str = "squared"
 
     def path(self, cache: Path) -> Path:
         key = dataclasses.replace(self, model=Path(self.model).name)
@@ -35,28 +50,44 @@ class Run:
 
 
 def split(data: Path, task: str, rows: int) -> list[list[tuple[str, str]]]:
-    """Training, held-out and test rows: the same for every method and seed."""
-    if task == "sst2":
-        train, dev, test = (_shuffled(data / task / f"{n}.csv") for n in ("train", "dev", "test"))
+    """Training and test rows: the same for every method and seed."""
+    if (data / task / "train.csv").exists():
+        train, test = (_shuffled(data / task / f"{name}.csv") for name in ("train", "test"))
     else:
         every = _shuffled(data / task / "all.csv")
-        test, dev, train = every[:N_TEST], every[N_TEST:][:N_DEV], every[N_TEST + N_DEV :]
-    return [train[: rows or None], dev[:N_DEV], test[:N_TEST]]
+        test, train = every[:N_TEST], every[N_TEST + N_SPARE :]
+    return [train[: rows or None], test[:N_TEST]]
 
 
 def perform(run: Run, data: Path, cache: Path) -> None:
+    """Trains as `semkernel train` does, and saves the probabilities of the test rows."""
     parts = split(data, run.task, run.rows)
     names = sorted({label for _, label in parts[0]})
-    texts = [[text for text, _ in part] for part in parts]
-    y = [[names.index(label) for _, label in part] for part in parts]
-    loss = CalibrationLoss(weight=0)
-    if run.method != "plain":
+    texts, test_texts = ([text for text, _ in part] for part in parts)
+    y, test_y = ([names.index(label) for _, label in part] for part in parts)
+    rows = hold_out(texts, y, run.method, run.schedule.seed)
+    loss, arguments = CalibrationLoss(weight=0), {"bf16": True}
+    if run.method in (PINNED, *METHODS):
         loss = CalibrationLoss(run.method, bins=run.bins, weight=run.weight, distance=run.distance)
+    if run.method == "label_smoothing":
+        arguments["label_smoothing_factor"] = 0.1
+
     tuning = FineTuning(run.model, names, run.schedule)
+    if not torch.cuda.is_available():
+        arguments["use_cpu"] = True
+        if tuning.model.config.model_type == "bert":
+            read = tuning.tokenizer(texts + test_texts, split_special_tokens=True, verbose=False)
+            unpad(tuning.model, {token for row in read.input_ids for token in row})
     with tempfile.TemporaryDirectory(dir=cache) as folder:
-        tuning.trainer(texts[0], y[0], loss, Path(folder)).train()
-        dev, test = (tuning.predict_proba(each).astype(np.float32) for each in texts[1:])
-        np.savez_compressed(Path(folder, "run"), dev=dev, dev_y=y[1], test=test, test_y=y[2])
+        trainer = tuning.trainer(rows, loss, Path(folder), **arguments)
+        trainer.train()
+        np.savez(
+            Path(folder, "run"),
+            test=tuning.predict_proba(test_texts),
+            test_y=test_y,
+            temperature=trainer.temperature or 1,
+            pinned=loss.pinned is not None,
+        )
         os.replace(Path(folder, "run.npz"), run.path(cache))
 
 
