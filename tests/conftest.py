@@ -45,12 +45,16 @@ def digest_of(files, *others):
 
 
 @pytest.fixture
-def quick_compiler(tmp_path_factory, monkeypatch):
-    """The real one without optimisation, for tests that only want to see a build."""
+def quick_build(tmp_path, tmp_path_factory):
+    """Variables for a child process: the real compiler without optimisation, and an empty cache.
+
+    Never set them in this process. A library is cached and kept whatever compiler built it, so
+    later tests and benchmarks would get the slow one.
+    """
     script = tmp_path_factory.mktemp("compiler") / "g++"
     script.write_text(f'#!/bin/sh\nexec {shutil.which("g++")} "$@" -O0\n')
     script.chmod(0o755)
-    monkeypatch.setenv("CXX", str(script))
+    return {"CXX": str(script), "TORCH_EXTENSIONS_DIR": str(tmp_path / "cache")}
 
 
 @functools.cache

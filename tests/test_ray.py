@@ -197,16 +197,14 @@ def test_a_workers_warning_reaches_the_user(stand_in):
         list(label_in_order(NUMBERS[:2], {}, 1))
 
 
-@pytest.mark.usefixtures("local_ray", "quick_compiler")
-def test_a_killed_worker_loses_and_doubles_no_row(model, tmp_path):
+@pytest.mark.usefixtures("local_ray")
+def test_a_killed_worker_loses_and_doubles_no_row(model, tmp_path, quick_build):
     classifier = sk.Classifier(model, LABELS).fit(TEXTS[:12])
     classifier.save(tmp_path / "c.json")
-    # With an empty cache, so that both workers build.
-    environment = {"CXX": os.environ["CXX"], "TORCH_EXTENSIONS_DIR": str(tmp_path / "cache")}
 
     class DiesOnce(ClassifierStage):
         def __init__(self, **options):
-            os.environ.update(environment)
+            os.environ.update(quick_build)  # so that both workers build
             super().__init__(**options)
             assert self.classifier.backend_in_use() == "cpu"
             (tmp_path / f"loaded-{os.getpid()}").touch(exist_ok=False)

@@ -8,7 +8,6 @@ import time
 
 import pytest
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
 PROGRAM = """
 import torch, semkernel as sk
 prepared = sk.SemanticSoftmax(torch.eye(4), [0, 1])
@@ -17,10 +16,10 @@ print(prepared.backend_in_use())
 """
 
 
-def start(cache, **environment):
+def start(build, **environment):
     return subprocess.Popen(
         [sys.executable, "-W", "always::UserWarning", "-c", PROGRAM],
-        env=os.environ | {"TORCH_EXTENSIONS_DIR": str(cache)} | environment,
+        env=os.environ | build | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -37,27 +36,29 @@ def finish(process):
 @pytest.mark.parametrize(
     ("compiler", "cause"), [("no-such-compiler", "no C++ compiler"), ("false", "failed")]
 )
-def test_without_a_working_compiler_pytorch_takes_over_with_one_warning(tmp_path, compiler, cause):
-    backend, errors = finish(start(tmp_path, CXX=compiler))
+def test_without_a_working_compiler_pytorch_takes_over_with_one_warning(
+    quick_build, compiler, cause
+):
+    backend, errors = finish(start(quick_build, CXX=compiler))
     assert backend == "torch"
     assert errors.count("SemkernelWarning") == 1
     assert cause in errors
 
 
-def test_two_builds_at_once_after_a_killed_one(tmp_path):
-    victim = start(tmp_path)
+def test_two_builds_at_once_after_a_killed_one(tmp_path, quick_build):
+    victim = start(quick_build)
     while not list(tmp_path.rglob("build.ninja")):
         assert victim.poll() is None
         time.sleep(0.05)
     os.killpg(victim.pid, signal.SIGKILL)
     victim.communicate()
 
-    rivals = [start(tmp_path), start(tmp_path)]
+    rivals = [start(quick_build), start(quick_build)]
     assert [finish(process)[0] for process in rivals] == ["cpu", "cpu"]
-    assert len(list(tmp_path.glob("semkernel/*.so"))) == 1
-    assert finish(start(tmp_path, CXX="no-such-compiler"))[0] == "cpu"  # from the cache
+    assert len(list(tmp_path.glob("cache/semkernel/*.so"))) == 1
+    assert finish(start(quick_build, CXX="no-such-compiler"))[0] == "cpu"  # from the cache
 
 
-def test_an_unwritable_cache_and_an_environment_that_is_not_activated(tmp_path):
-    (tmp_path / "file").touch()  # not even root can make a folder in here
-    assert finish(start(tmp_path / "file" / "cache", PATH=os.defpath))[0] == "cpu"
+def test_an_unwritable_cache_and_an_environment_that_is_not_activated(tmp_path, quick_build):
+    (tmp_path / "cache").touch()  # not even root can make a folder in here
+    assert finish(start(quick_build, PATH=os.defpath))[0] == "cpu"

@@ -21,13 +21,9 @@ for name in ("py.typed", "evaluation/report.html", "csrc/cuda/binding.cu"):
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
-@pytest.mark.usefixtures("quick_compiler")
-def test_install(route, tmp_path):
+def test_install(route, tmp_path, quick_build):
     require_program("git")
-    environment = os.environ | {
-        "TORCH_EXTENSIONS_DIR": str(tmp_path / "cache"),
-        "PYTHON": sys.executable,
-    }
+    environment = os.environ | quick_build | {"PYTHON": sys.executable}
 
     def run(*command):
         done = subprocess.run(
