@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks import machine
 from benchmarks.training import report
-from benchmarks.training.runs import SETTINGS, TASKS, Run, perform
+from benchmarks.training.runs import COMPARED, SETTINGS, TASKS, Run, perform
 from semkernel.training.finetuning import Schedule
 
 SWEEP = [(5, 1.0), (10, 1.0), (30, 1.0), (100, 1.0), (10, 0.3), (10, 3.0), (10, 10.0)]
@@ -20,7 +20,7 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks.training", descripti
 parser.add_argument("--data", type=Path, required=True, help="a folder for each task")
 parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
 parser.add_argument("--tasks", nargs="+", default=TASKS)
-parser.add_argument("--methods", nargs="+", choices=SETTINGS, default=list(SETTINGS)[:7])
+parser.add_argument("--methods", nargs="+", choices=SETTINGS, default=list(COMPARED))
 parser.add_argument("--rows", type=int, default=2000, help="for training; 0 for all")
 parser.add_argument("--epochs", type=int, default=5)
 parser.add_argument("--learning-rate", type=float, default=1e-4)

@@ -20,7 +20,7 @@ from semkernel.training.loss import METHODS, PINNED
 
 TASKS = ("hate_offensive", "sst2", "stanford_politeness")
 N_SPARE, N_TEST = 500, 2000  # the spare rows calibrated the baselines of results/training-kl.md
-SETTINGS: dict[str, dict[str, Any]] = {
+COMPARED: dict[str, dict[str, Any]] = {
     "plain": {},
     "label smoothing": {"method": "label_smoothing"},
     "temperature": {"method": PINNED, "weight": 0.0},  # so on the same rows as the next
@@ -28,8 +28,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "temperature on a fifth": {"method": "temperature"},
     "PB": {"method": "platt_binning"},
     "PBtop": {"method": "platt_binning_top"},
-    "PosCal": {"method": "poscal"},
 }
+SETTINGS = COMPARED | {"PosCal": {"method": "poscal"}}
 SETTINGS |= {f"{n}, kl": SETTINGS[n] | {"distance": "kl"} for n in ("PB", "PBtop", "PosCal")}
 
 
@@ -86,7 +86,6 @@ def perform(run: Run, data: Path, cache: Path) -> None:
             test=tuning.predict_proba(test_texts),
             test_y=test_y,
             temperature=trainer.temperature or 1,
-            pinned=loss.pinned is not None,
         )
         os.replace(Path(folder, "run.npz"), run.path(cache))
 
