@@ -1,5 +1,6 @@
 """A small BERT and its data. As a program, it trains and saves each process's targets."""
 
+import gc
 import os
 import sys
 
@@ -69,3 +70,7 @@ if __name__ == "__main__":
     )
     targets, rank = frozen_targets(sys.argv[1], ddp_backend="gloo")
     torch.save(targets, f"{sys.argv[1]}/{rank}.pt")
+    # A Gloo thread that outlives the interpreter can abort the process. The threads end with the
+    # group, which the trainers hold until they are collected.
+    gc.collect()
+    torch.distributed.destroy_process_group()
