@@ -19,7 +19,7 @@ from semkernel.generation.padding import mixes_regimes, padded_rows
 from semkernel.generation.prompts import Inputs, Prompts
 from semkernel.generation.replay import Replay
 from semkernel.models.architecture import position_offset
-from semkernel.models.forward import without_dropout
+from semkernel.models.forward import evaluating
 from semkernel.scoring.paths import follow_paths
 from semkernel.scoring.scorer import Reading, Scored
 
@@ -46,7 +46,7 @@ def of_generation(guide: Guide, output: Any, inputs: Inputs | None, prune: float
     for field, (ballot, steps) in enumerate(zip(guide.ballots, starts.T, strict=True)):
         longest = ballot.scorer.spellings.longest
         replay = Replay(history.model, generation, steps.clamp(min=0).tolist(), longest)
-        with without_dropout(history.model):
+        with evaluating(history.model):
             heard = _kept(history, generation, ballot, field, steps) or ballot.hear(replay.first)
             scored.append(_score(ballot, _without(heard, steps < 0), replay, prune))
     return scored
@@ -78,7 +78,7 @@ def of_forward_pass(
 
     generation = Generation(decoded, decoded.shape[1], 1, prompts)
     replay = Replay(model, generation, [0] * len(logits), ballot.scorer.spellings.longest)
-    with without_dropout(model):
+    with evaluating(model):
         return _score(ballot, ballot.hear(replay.first if last is None else last), replay, prune)
 
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import inspect
+import threading
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ from semkernel._utils.private.torch import uncompiled
 # Relative errors. On SmolLM2 and GPT-2 rounding gives up to 0.03 in bfloat16 and 0.01 in float16,
 # and a mask or position ids that are ignored give 0.09 and more.
 _ROUNDING = {torch.bfloat16: 0.05, torch.float16: 0.02}
+_LOCKS: weakref.WeakKeyDictionary[Any, threading.RLock] = weakref.WeakKeyDictionary()
 
 
 class LayerCache(NamedTuple):
@@ -46,15 +49,21 @@ def call(model: Any, with_hidden: bool, **inputs: Any) -> Output:
 
 
 @contextlib.contextmanager
-def without_dropout(model: Any) -> Iterator[None]:
-    training = [module for module in model.modules() if module.training]
-    for module in training:
-        module.training = False
-    try:
-        yield
-    finally:
+def evaluating(model: Any) -> Iterator[None]:
+    """Gives this thread the model, without dropout or gradients, and restores its mode after.
+
+    Threads take turns, since the mode is shared, and so are the frequencies that dynamic RoPE
+    rewrites at each pass. One pass already fills the cores or the GPU.
+    """
+    with _LOCKS.setdefault(uncompiled(model), threading.RLock()), torch.no_grad():
+        training = [module for module in model.modules() if module.training]
         for module in training:
-            module.training = True
+            module.training = False
+        try:
+            yield
+        finally:
+            for module in training:
+                module.training = True
 
 
 def agree(logits: Tensor, expected: Tensor, model: Any) -> bool:

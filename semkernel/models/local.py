@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from semkernel.models import architecture, output_head, routes
-from semkernel.models.forward import is_out_of_memory, without_dropout
+from semkernel.models.forward import evaluating, is_out_of_memory
 from semkernel.models.packing import PrefixCache, tokens_held
 from semkernel.models.runs import Run
 from semkernel.models.source import Batch
@@ -92,7 +92,7 @@ class LocalModel:
             rows = waiting[: max(size, 1)]
             batch = [prompts[row] for row in rows]
             try:
-                with torch.no_grad(), without_dropout(self.model):
+                with evaluating(self.model):
                     # The run has no name here, so that its cache is freed with the batch.
                     found = gather(
                         rows, routes.start_run(self.model, batch, longest_path, prefix, with_hidden)

@@ -60,8 +60,8 @@ class BranchingRun:
         common = common_start([prompt[:-1] for prompt in prompts])
         shared = len(common_start([known, common]))
         if (len(common) - shared) * (len(prompts) - 1) >= _WORTH_A_PASS:
-            BranchingRun(model, [common], prefix)
-            shared, layers = len(common), prefix.entry.layers
+            # From that run itself: by now the cache may hold another caller's prompt.
+            shared, layers = len(common), BranchingRun(model, [common], prefix).first_prompt.layers
         if len(prompts) == 1 and len(prompts[0]) - shared > LONGEST_MASKED:
             shared = 0
         packs = _assign([length - shared for length in self._lengths])
@@ -90,7 +90,7 @@ class BranchingRun:
             pack, own = self._pack_of[0], self._seen_by(owners.new_ones(len(packs), 1))
             kept = own[pack, 0].nonzero()[:, 0].tolist()
             first = [LayerCache(*(x[pack, None][:, :, kept] for x in layer)) for layer in first]
-        prefix.entry = Prefix(prompts[0], first)
+        prefix.entry = self.first_prompt = Prefix(prompts[0], first)
 
     def first(self) -> Output:
         return self._first

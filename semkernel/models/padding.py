@@ -6,14 +6,13 @@ import torch
 from torch import Tensor
 
 from semkernel.models.architecture import attends_by_mask_alone, virtual_tokens
-from semkernel.models.forward import accepts, agree, without_dropout
+from semkernel.models.forward import accepts, agree, evaluating
 from semkernel.models.output_head import input_device
 
 Place = Literal["left", "inside"]
 _MASKS = {"left": [0] * 24 + [1] * 8, "inside": [1] * 6 + [0] * 24 + [1] * 2}
 
 
-@torch.no_grad()
 def hides_padding(model: Any, place: Place, with_positions: bool) -> bool:
     """Found by trying: BART counts padding among the positions, and a recurrence runs over it.
 
@@ -35,7 +34,7 @@ def hides_padding(model: Any, place: Place, with_positions: bool) -> bool:
 
     mask = torch.tensor([_MASKS[place]], device=input_device(model))
     ids = mask.cumsum(1) * mask + 10  # any ordinary tokens
-    with without_dropout(model):
+    with evaluating(model):
         padded, alone = (
             last_logits(ids, mask),
             last_logits(ids[mask > 0][None], mask[mask > 0][None]),

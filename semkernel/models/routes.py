@@ -15,7 +15,7 @@ from torch import Tensor
 from semkernel._utils.iteration import common_start
 from semkernel._utils.private.torch import uncompiled
 from semkernel.models.architecture import decoder_start, packable_length
-from semkernel.models.forward import agree, is_out_of_memory, without_dropout
+from semkernel.models.forward import agree, evaluating, is_out_of_memory
 from semkernel.models.output_head import input_device
 from semkernel.models.packing import LONGEST_MASKED, BranchingRun, PrefixCache
 from semkernel.models.runs import EncoderDecoderRun, PlainRun, Run, SplitRun
@@ -85,7 +85,6 @@ def is_proven(model: Any, route: Route) -> bool:
     return verdicts[key]
 
 
-@torch.no_grad()
 def _matches_plain_passes(model: Any, route: Route) -> bool:
     prompts, leads = _PROMPTS, list[Tensor]()
     if model.config.is_encoder_decoder:
@@ -101,7 +100,7 @@ def _matches_plain_passes(model: Any, route: Route) -> bool:
     def answers(run: Run) -> Tensor:
         return torch.cat([run.first().logits, run.extend(_REQUESTS)])
 
-    with without_dropout(model):
+    with evaluating(model):
         expected = answers(PlainRun(model, prompts, leads))
         try:
             return agree(answers(starts[route]()), expected, model)
