@@ -25,14 +25,12 @@ def members(kind):
 
 
 def python_interface():
-    """Each name, under its module and under the one that defines it, with its parameters."""
+    """Each name in the API reference, with its parameters."""
     found = {}
     for module in map(import_module, MODULES):
         for name, value in exported(module).items():
             described = parameters(value) if inspect.isfunction(value) else None
             found[f"{module.__name__}:{name}"] = described
-            if not inspect.ismodule(value):
-                found[f"{value.__module__}:{name}"] = described
             for member in members(value) if inspect.isclass(value) else ():
                 attribute = getattr(value, member)
                 described = parameters(attribute) if inspect.isroutine(attribute) else None

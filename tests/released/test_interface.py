@@ -1,4 +1,4 @@
-"""A program written against a release keeps working."""
+"""A program that follows the last release's manual keeps working."""
 
 import json
 import pkgutil
@@ -8,7 +8,7 @@ import pytest
 
 from tests.released import interface
 
-RELEASE = Path(__file__).with_name("0fcafdb")
+RELEASE = Path(__file__).with_name("0fc9a41")
 NAMES = json.loads((RELEASE / "names.json").read_text())
 
 
@@ -34,8 +34,6 @@ def test_names_and_arguments():
 
 def test_flags_and_their_defaults():
     then = json.loads((RELEASE / "flags.json").read_text())
-    # The command tells whether these two were given; tests/cli/test_train.py has what follows.
-    then |= {"train --calibration": "None", "train --distance": "None"}
     assert then.items() <= interface.flags().items()
 
 
