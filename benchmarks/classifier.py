@@ -14,7 +14,7 @@ import semkernel as sk
 from benchmarks.machine import markdown_table
 from benchmarks.paper.tasks import TASKS
 from semkernel._utils.iteration import chunks
-from semkernel.classifier.wording import DEFAULT_QUESTION
+from semkernel.engine.wording import DEFAULT_QUESTION
 from semkernel.models.loading import load_model
 
 BATCH = 16

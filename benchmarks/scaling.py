@@ -14,7 +14,7 @@ import transformers
 
 from benchmarks.machine import markdown_table
 from benchmarks.memory import peak_ray_bytes
-from semkernel.classifier.wording import DEFAULT_QUESTION
+from semkernel.engine.wording import DEFAULT_QUESTION
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "messages.csv"
 CLASSIFY = [sys.executable, "-m", "semkernel", "classify", "-l", "joy,anger,fear", "--overwrite"]

@@ -9,12 +9,12 @@ if TYPE_CHECKING:
     from semkernel import calibration, metrics, reference
     from semkernel.classifier.core import Classifier
     from semkernel.classifier.explanation import Explanation
-    from semkernel.classifier.judge import Judge
-    from semkernel.classifier.predictions import Predictions
+    from semkernel.engine.predictions import Predictions
     from semkernel.generation.fields import SemanticFieldsProcessor
     from semkernel.generation.monitor import SemanticMonitor, Trace
     from semkernel.generation.processor import SemanticLogitsProcessor
     from semkernel.head import SemanticSoftmax, Vote
+    from semkernel.judge import Judge
     from semkernel.linear import LinearSemanticSoftmax
     from semkernel.ops import semantic_softmax
 
@@ -45,9 +45,9 @@ _SUBMODULES = {"calibration", "metrics", "ray", "reference", "sklearn", "trainin
 _HOME_OF = {
     "Classifier": "classifier.core",
     "Explanation": "classifier.explanation",
-    "Judge": "classifier.judge",
+    "Judge": "judge",
     "LinearSemanticSoftmax": "linear",
-    "Predictions": "classifier.predictions",
+    "Predictions": "engine.predictions",
     "SemanticFieldsProcessor": "generation.fields",
     "SemanticLogitsProcessor": "generation.processor",
     "SemanticMonitor": "generation.monitor",

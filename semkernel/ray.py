@@ -1,7 +1,6 @@
 """The classifier as a stage of a Ray Data pipeline."""
 
 import os
-from importlib import import_module
 from typing import Any
 
 from semkernel._utils import extras
@@ -11,8 +10,8 @@ extras.require("ray", "Ray Data")
 import pyarrow as pa
 
 from semkernel.classifier.core import Classifier
-from semkernel.classifier.predictions import result_columns
 from semkernel.classifier.saved import Saved
+from semkernel.engine.predictions import result_columns
 from semkernel.files.parquet import as_arrays
 
 
@@ -80,7 +79,7 @@ class ClassifierStage:
         return batch | added if isinstance(batch, dict) else batch.assign(**added)
 
     def _texts(self, batch: Any, names: list[str]) -> Any:
-        layout = self.classifier.reader.layout
+        layout = self.classifier.question.layout
         wanted = [*layout.named, *layout.if_present, *(layout.columns or ())]
         fields = {name: batch[name] for name in wanted if name in names and name != "text"}
         if layout.has_text and (not layout.columns or "text" in layout.columns):
@@ -92,10 +91,3 @@ class ClassifierStage:
         if not fields:
             raise ValueError(f"the prompt takes the columns {wanted}, and there are only {names}")
         return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
-
-
-def __getattr__(name: str) -> Any:
-    """The driver behind `--ray` was released in this module, so its names still resolve."""
-    if name not in ("connected", "label_in_order"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("semkernel.cli.ray_driver"), name)

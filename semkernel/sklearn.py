@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from semkernel._utils.arrays import Floats
 from semkernel.classifier.core import Classifier
-from semkernel.classifier.records import Texts
-from semkernel.classifier.wording import OneOrMore
+from semkernel.engine.records import Texts
+from semkernel.engine.wording import OneOrMore
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.models import loading
 from semkernel.scoring.labels import Labels, LabelSet
@@ -112,7 +112,7 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
         classes = _classes(labels, order, y)
         places = None if y is None else np.searchsorted(classes, y)
 
-        options["labels"] = dict(zip(labels.values, labels.words.values(), strict=True))
+        options["labels"] = labels.as_mapping()
         classifier = Classifier(**self._shared().in_place_of_names(options))
         if calibrate:
             answers = None if places is None else classifier.classes_[order][places]

@@ -1,3 +1,4 @@
+import copy
 import functools
 import hashlib
 import os
@@ -55,6 +56,17 @@ def quick_build(tmp_path, tmp_path_factory):
     script.write_text(f'#!/bin/sh\nexec {shutil.which("g++")} "$@" -O0\n')
     script.chmod(0o755)
     return {"CXX": str(script), "TORCH_EXTENSIONS_DIR": str(tmp_path / "cache")}
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    """A random model to load by name. Only such a one keeps what it computed from call to call."""
+    from tests.generation import tiny
+
+    folder = tmp_path_factory.mktemp("model")
+    copy.deepcopy(tiny.model()).save_pretrained(folder)  # saving changes its configuration
+    tiny.tokenizer().save_pretrained(folder)
+    return str(folder)
 
 
 @functools.cache

@@ -1,7 +1,6 @@
 """On a real local Ray."""
 
 import contextlib
-import copy
 import functools
 import json
 import os
@@ -13,6 +12,7 @@ from operator import length_hint
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,11 +21,11 @@ import ray
 
 import semkernel as sk
 from semkernel.cli import ray_driver
+from semkernel.cli.labellers import ByLabels
 from semkernel.cli.ray_driver import connected, label_in_order
 from semkernel.ray import ClassifierStage
 from tests.cli.conftest import cli  # noqa: F401
 from tests.cli.test_classify import PROGRAM
-from tests.generation import tiny
 from tests.samples import EXAMPLE_FILE, LABELS, TEXTS, answered_file, read_csv, write_csv
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -39,14 +39,6 @@ def local_ray():
         yield
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("model")
-    copy.deepcopy(tiny.model()).save_pretrained(folder)  # saving changes its configuration
-    tiny.tokenizer().save_pretrained(folder)
-    return str(folder)
-
-
 @pytest.fixture
 def ray_cli(local_ray, cli, monkeypatch):  # noqa: F811
     """Runs `classify --ray` on the Ray that these tests share."""
@@ -55,19 +47,21 @@ def ray_cli(local_ray, cli, monkeypatch):  # noqa: F811
 
 
 @pytest.fixture
-def stand_in(local_ray, monkeypatch):
+def echo(local_ray, monkeypatch):
     """Gives the driver's workers a classifier that predicts the text itself, and needs no torch."""
 
     def use(on_load=lambda: None, on_texts=lambda texts: None):
-        def classify(texts, warn):
-            on_texts(texts)
+        def classify(texts, **_):
+            if texts:
+                on_texts(texts)
             return SimpleNamespace(records=lambda: [[t, 1.0, 1.0, 1.0, 0.0, None] for t in texts])
 
-        def load(options):
+        def load():
             on_load()
             return SimpleNamespace(classify=classify)
 
-        monkeypatch.setattr(ray_driver, "_load", load)
+        use.labeller = ByLabels(load, ["a", "b"])
+        monkeypatch.setattr("semkernel.cli.setup.Setup.labeller", lambda _: use.labeller)
 
     return use
 
@@ -76,18 +70,18 @@ def predictions(blocks):
     return [record[0] for block in blocks for record in block]
 
 
-def test_the_driver_reads_a_bounded_distance_ahead(stand_in):
-    stand_in()
+def test_the_driver_reads_a_bounded_distance_ahead(echo):
+    echo()
     texts = [*NUMBERS, "half an emoji: \ud83d"]
     unread, found, leads = iter(texts), [], []
-    for block in label_in_order(unread, {}, 1):
+    for block in label_in_order(unread, echo.labeller, 1):
         leads.append(len(texts) - length_hint(unread) - len(found))
         found += predictions([block])
     assert found == texts
     assert max(leads) == 4 * 128
 
 
-def test_rows_keep_their_order_past_a_slow_and_a_killed_worker(stand_in, tmp_path, capfd):
+def test_rows_keep_their_order_past_a_slow_and_a_killed_worker(echo, tmp_path, capfd):
     def on_texts(texts):
         while "0" in texts and not (tmp_path / "overtaken").exists():
             time.sleep(0.01)
@@ -97,8 +91,8 @@ def test_rows_keep_their_order_past_a_slow_and_a_killed_worker(stand_in, tmp_pat
         if "400" in texts:
             (tmp_path / "overtaken").touch()
 
-    stand_in(lambda: (tmp_path / f"loaded-{os.getpid()}").touch(exist_ok=False), on_texts)
-    assert predictions(label_in_order(NUMBERS, {}, 2)) == NUMBERS
+    echo(lambda: (tmp_path / f"loaded-{os.getpid()}").touch(exist_ok=False), on_texts)
+    assert predictions(label_in_order(NUMBERS, echo.labeller, 2)) == NUMBERS
     assert len(list(tmp_path.glob("loaded-*"))) == 3
     assert capfd.readouterr().out == ""  # Ray announces the death, and this may be a pipe of rows
 
@@ -111,9 +105,7 @@ def ctrl_c_works():
 
 
 @pytest.mark.usefixtures("ctrl_c_works")
-def test_a_run_resumes_after_ctrl_c_and_after_a_worker_that_keeps_dying(
-    stand_in, ray_cli, tmp_path
-):
+def test_a_run_resumes_after_ctrl_c_and_after_a_worker_that_keeps_dying(echo, ray_cli, tmp_path):
     write_csv(tmp_path / "in.csv", [["text"], *zip(NUMBERS)])
     command, driver = ["in.csv", "-o", "out.csv", "--resume"], os.getpid()
 
@@ -124,53 +116,42 @@ def test_a_run_resumes_after_ctrl_c_and_after_a_worker_that_keeps_dying(
             os.kill(driver, signal.SIGINT)
             signal.pause()  # the driver must not wait for this block
 
-    stand_in(on_texts=interrupt)
+    echo(on_texts=interrupt)
     assert "add --resume to go on" in ray_cli(*command, code=130).err
 
-    stand_in(on_texts=lambda texts: "1300" in texts and os.kill(os.getpid(), signal.SIGKILL))
+    echo(on_texts=lambda texts: "1300" in texts and os.kill(os.getpid(), signal.SIGKILL))
     errors = ray_cli(*command, code=1).err
     assert "Resuming after 256 of 3,000 rows" in errors
     assert "error: a Ray worker failed: it died 3 times on the same rows" in errors
     assert not (tmp_path / "out.csv").exists()
 
-    stand_in()
+    echo()
     assert "Resuming after 1,280 of 3,000 rows" in ray_cli(*command).err
     assert [row["prediction"] for row in read_csv(tmp_path / "out.csv")] == NUMBERS
 
 
-def test_an_input_that_fails_part_way_is_not_taken_for_its_end(stand_in):
+def test_an_input_that_fails_part_way_is_not_taken_for_its_end(echo):
     def texts():
         yield from NUMBERS[:1000]
         raise OSError("the disk has gone")
 
-    stand_in()
+    echo()
     found = []
     with pytest.raises(OSError, match=r"^the disk has gone$"):
-        found.extend(label_in_order(texts(), {}, 1))
+        found.extend(label_in_order(texts(), echo.labeller, 1))
     assert predictions(found) == NUMBERS[:512]
 
 
 @pytest.mark.usefixtures("local_ray")
 def test_too_many_workers_are_refused():
     with pytest.raises(ValueError, match="9999 workers asked for, but the cluster has room for"):
-        next(label_in_order(NUMBERS, {}, 9999))
+        next(label_in_order(NUMBERS, None, 9999))
 
 
-def test_without_a_ray_the_driver_starts_one_on_loopback_if_there_are_texts(monkeypatch):
-    def refuse(address):
-        raise ConnectionError(address)
-
-    monkeypatch.setattr(ray, "is_initialized", lambda: False)
-    monkeypatch.setattr(ray_driver, "connected", refuse)
-    assert list(label_in_order([], {}, 1)) == []
-    with pytest.raises(ConnectionError, match=r"^local$"):
-        next(label_in_order(NUMBERS, {}, 1))
-
-
-def test_a_worker_that_keeps_dying_as_it_loads_ends_the_run(stand_in):
-    stand_in(on_load=lambda: os.kill(os.getpid(), signal.SIGKILL))
+def test_a_worker_that_keeps_dying_as_it_loads_ends_the_run(echo):
+    echo(on_load=lambda: os.kill(os.getpid(), signal.SIGKILL))
     with pytest.raises(ChildProcessError, match="died 3 times while loading"):
-        list(label_in_order(NUMBERS, {}, 1))
+        list(label_in_order(NUMBERS, echo.labeller, 1))
 
 
 @pytest.mark.parametrize(
@@ -180,26 +161,26 @@ def test_a_worker_that_keeps_dying_as_it_loads_ends_the_run(stand_in):
         (TypeError, RuntimeError, "an internal error in a Ray worker"),
     ],
 )
-def test_a_workers_error_names_its_cause(stand_in, raised, seen, message):
+def test_a_workers_error_names_its_cause(echo, raised, seen, message):
     def fail(texts):
         raise raised("oops")
 
-    stand_in(on_texts=fail)
+    echo(on_texts=fail)
     with pytest.raises(seen) as caught:
-        list(label_in_order(NUMBERS, {}, 1))
+        list(label_in_order(NUMBERS, echo.labeller, 1))
     assert (caught.type, str(caught.value)) == (seen, message)
     assert "oops" in str(caught.value.__cause__ or caught.value)
 
 
-def test_a_workers_warning_reaches_the_user(stand_in):
-    stand_in(on_texts=lambda texts: warnings.warn("careful", sk.SemkernelWarning, stacklevel=1))
+def test_a_workers_warning_reaches_the_user(echo):
+    echo(on_texts=lambda texts: warnings.warn("careful", sk.SemkernelWarning, stacklevel=1))
     with pytest.warns(sk.SemkernelWarning, match="careful"):
-        list(label_in_order(NUMBERS[:2], {}, 1))
+        list(label_in_order(NUMBERS[:2], echo.labeller, 1))
 
 
 @pytest.mark.usefixtures("local_ray")
-def test_a_killed_worker_loses_and_doubles_no_row(model, tmp_path, quick_build):
-    classifier = sk.Classifier(model, LABELS).fit(TEXTS[:12])
+def test_a_killed_worker_loses_and_doubles_no_row(tiny_folder, tmp_path, quick_build):
+    classifier = sk.Classifier(tiny_folder, LABELS).fit(TEXTS[:12])
     classifier.save(tmp_path / "c.json")
 
     class DiesOnce(ClassifierStage):
@@ -232,15 +213,13 @@ def test_a_killed_worker_loses_and_doubles_no_row(model, tmp_path, quick_build):
 
 
 @pytest.mark.parametrize("asked", [{"template": "{b}, {a}:"}, {"columns": ["b", "a"]}])
-def test_a_stage_takes_records(model, asked):
-    stage, batch = ClassifierStage(model, LABELS, **asked), {"a": ["x"], "b": ["y"], "id": [1]}
+def test_a_stage_takes_records(tiny_folder, asked):
+    stage, batch = (
+        ClassifierStage(tiny_folder, LABELS, **asked),
+        {"a": ["x"], "b": ["y"], "id": [1]},
+    )
     expected = stage.classifier.predict_proba([{"a": "x", "b": "y"}])[0]
     np.testing.assert_allclose([stage(batch)[name][0] for name in COLUMNS], expected, atol=1e-5)
-
-
-@pytest.mark.usefixtures("local_ray")
-def test_a_callers_own_pipeline_keeps_its_order():
-    assert ray.data.DataContext.get_current().execution_options.preserve_order
 
 
 @pytest.mark.usefixtures("local_ray")
@@ -258,7 +237,7 @@ def test_a_local_ray_stays_on_loopback():
     assert programs & {"raylet", "dashboard.py"} == {"raylet"}
 
 
-def test_the_command_line_labels_a_folder(model, tmp_path):
+def test_the_command_line_labels_a_folder(tiny_folder, tmp_path):
     (tmp_path / "in").mkdir()
     answered_file(tmp_path / "in" / "a.csv")
     (tmp_path / "in/b.jsonl").write_text('{"text": "Before"}\n{"text": broken\n{"text": "After"}\n')
@@ -266,14 +245,16 @@ def test_the_command_line_labels_a_folder(model, tmp_path):
         pa.table({"id": ["007"] * 120, "text": TEXTS[::-1] * 2}), tmp_path / "in/c.parquet"
     )
     command = [*PROGRAM, "classify", "--ray", "in", "-o", "out", "-l", ",".join(LABELS)]
-    done = subprocess.run([*command, "-m", model], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        [*command, "-m", tiny_folder], cwd=tmp_path, capture_output=True, text=True
+    )
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
 
     before, broken, after = map(json.loads, (tmp_path / "out/b.jsonl").read_text().splitlines())
     assert (broken["prediction"], broken["prediction_note"][:10]) == (None, "unreadable")
     rows = [*read_csv(tmp_path / "out/a.csv"), before, after]
     rows += pq.read_table(tmp_path / "out/c.parquet").to_pylist()
-    expected = sk.Classifier(model, LABELS).predict_proba([row["text"] for row in rows])
+    expected = sk.Classifier(tiny_folder, LABELS).predict_proba([row["text"] for row in rows])
     np.testing.assert_allclose(
         [[float(row[n]) for n in COLUMNS] for row in rows], expected, atol=1e-4
     )
@@ -282,12 +263,21 @@ def test_the_command_line_labels_a_folder(model, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["pyarrow", "pandas"])
-def test_other_batch_formats(model, format):
+def test_other_batch_formats(tiny_folder, format):
     table = pa.table({"body": ["I am furious"], "prediction": ["mine"]})
-    stage = ClassifierStage(model, LABELS, text_column="body")
+    stage = ClassifierStage(tiny_folder, LABELS, text_column="body")
     result = pa.table(stage(table if format == "pyarrow" else table.to_pandas())).to_pylist()[0]
     [expected] = stage.classifier.predict(["I am furious"])
     assert (result["prediction"], result["sk_prediction"]) == ("mine", expected)
+
+
+@pytest.mark.filterwarnings("ignore:the model put only")
+def test_questions_are_asked_as_in_one_process(ray_cli, cli, tiny_folder):  # noqa: F811
+    command = "classify", EXAMPLE_FILE, "--task", EXAMPLE_FILE.with_name("triage.yaml")
+    command += "--text-column", "text", "-m", tiny_folder
+    cli(*command, "-o", "here.csv")
+    cli(*command, "-o", "there.csv", "--ray", "--workers", "1")
+    pd.testing.assert_frame_equal(pd.read_csv("there.csv"), pd.read_csv("here.csv"), atol=1e-4)
 
 
 def test_a_failure_to_load_is_one_line(ray_cli, tmp_path):

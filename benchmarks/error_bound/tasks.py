@@ -11,7 +11,7 @@ import numpy as np
 import semkernel as sk
 from semkernel._utils.arrays import Floats, Ints
 from semkernel.classifier.fitting import digest
-from semkernel.classifier.records import as_text
+from semkernel.engine.records import as_text
 
 PRUNE = 0.1  # 77 labels of several words would otherwise take many passes
 _ROWS_AT_ONCE = 100
@@ -61,8 +61,8 @@ def read(name: str, data: Path, cache: Path) -> Rows:
         path = cache / f"{name}-{digest(repr([model, labels, PRUNE, block]))}.npz"
         if not path.exists():
             print(name, start, flush=True)
-            reader, recipes = classifier().reader, classifier().candidate_recipes()
-            found = reader.read(block, reader.scorers(recipes), with_hidden=True)
+            question, recipes = classifier().question, classifier().candidate_recipes()
+            found = classifier().engine.compare(block, question, recipes, with_hidden=True)
             np.savez(partial := path.with_suffix(".part.npz"), found.probs, found.hidden)
             partial.replace(path)
         with np.load(path) as saved:

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks import machine
 from benchmarks.judge import suite
-from semkernel.classifier.questions import Answer
+from semkernel.engine.system_one import Answer
 
 DIMENSIONS, TYPES = ["REP", "BAT", "MEA", "LOG", "CHO"], ["noul", "choice", "score"]
 

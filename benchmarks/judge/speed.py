@@ -12,7 +12,7 @@ from jevbench.suites import load_suite
 
 from benchmarks import machine
 from semkernel import Judge
-from semkernel.classifier.questions import Question
+from semkernel.engine.system_one import TypedQuestion
 
 STATE_TOKENS, QWEN3_HEAD = 500, (151_936, 2048)
 
@@ -25,7 +25,7 @@ def seconds(work: Callable[..., Any], *arguments: Any) -> float:
 
 def ratios(judge: Judge, n_cases: int) -> list[list[str]]:
     """Each question also goes alone, so that "one" is the mean of the very same eight."""
-    cases, tokenizer = load_suite().cases, judge._tokenizer
+    cases, tokenizer = load_suite().cases, judge.engine.tokenizer
     numbers, times = itertools.count(), {}
 
     def state() -> str:  # a new one each time, or it would be in the cache
@@ -34,7 +34,7 @@ def ratios(judge: Judge, n_cases: int) -> list[list[str]]:
 
     def timed(questions: dict[str, Any], are_new: bool) -> float:
         if are_new:
-            judge._known.clear()
+            judge._cache.clear()
         return seconds(judge.ask, state(), questions)
 
     for case in cases[:: len(cases) // n_cases][:n_cases]:
@@ -61,11 +61,11 @@ def ratios(judge: Judge, n_cases: int) -> list[list[str]]:
 
 def preparation(judge: Judge) -> list[list[str]]:
     """On a random head of Qwen3-1.7B's shape, with the model's own tokenizer."""
-    judge._embeddings, times = torch.randn(QWEN3_HEAD, dtype=torch.bfloat16), {}
+    head, times = torch.randn(QWEN3_HEAD, dtype=torch.bfloat16), {}
+    judge.engine.source.output_embeddings = lambda: head
     for case in load_suite().cases:
         for question in case.questions.values():
-            judge._known.clear()
-            spent = seconds(lambda given: judge._prepared(Question.of(given)), question)
+            spent = seconds(lambda given: judge._question(TypedQuestion.of(given)), question)
             times.setdefault(question["type"], []).append(1000 * spent)
     return [
         [

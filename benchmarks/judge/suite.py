@@ -16,7 +16,7 @@ from jevbench.suites import load_suite
 from benchmarks.judge.letters import Letters
 from semkernel import Judge
 from semkernel.classifier.fitting import digest
-from semkernel.classifier.questions import Answer, Question
+from semkernel.engine.system_one import Answer, TypedQuestion
 
 SUITE = "jevbench-mini"
 METHODS = {"judge": Judge, "letters": Letters}
@@ -34,7 +34,7 @@ def coherence(ask: Ask, domains: list[str]) -> jevbench.Report:
 
 
 def uniform(state: str, question: dict[str, Any]) -> Answer:
-    n_options = len((read := Question.of(question)).options)
+    n_options = len((read := TypedQuestion.of(question)).options)
     return read.answer([1 / n_options] * n_options)
 
 

@@ -2,29 +2,28 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from semkernel import Classifier
-from semkernel.models.source import Batch, Source
+from semkernel.models.source import Batch, Prefill, Source
 from semkernel.scoring.evidence import Evidence
-from semkernel.scoring.spellings import Spellings
 
 FOLDER = Path(".benchmarks/evidence")
 _ROWS_AT_ONCE = 200
 
 
 def cached(classifier: Classifier, folder: Path) -> Classifier:
-    name = str(classifier.model_name)
-    classifier.reader.source = CachedModel(classifier.reader.source, name, folder)
+    engine = classifier.engine
+    engine.source = CachedModel(engine.source, str(engine.model_name), folder)
     return classifier
 
 
 class CachedModel:
-    reveals_hidden = True
+    reveals_hidden = is_fixed = True
 
     def __init__(self, model: Source, name: str, folder: Path) -> None:
         self._model, self._name, self._folder = model, name, folder
@@ -35,20 +34,15 @@ class CachedModel:
     def output_embeddings(self) -> Tensor:
         return self._model.output_embeddings()
 
-    def evidence(
-        self,
-        prompts: Sequence[list[int]],
-        spellings: Spellings,
-        prune: float,
-        with_hidden: bool = False,
-        template: int = 0,
-    ) -> Iterator[Batch]:
+    def evidence(self, prefill: Prefill) -> Iterator[Batch]:
+        """A classifier's prompts all have the same labels."""
+        prompts, spellings, prune = prefill.ids, prefill.spellings[0], prefill.prune
         keys = [json.dumps([self._name, spellings.words, prune, prompt]) for prompt in prompts]
         paths = [self._folder / hashlib.sha256(key.encode()).hexdigest()[:24] for key in keys]
         missing = [row for row, path in enumerate(paths) if not path.exists()]
         unseen = [prompts[row] for row in missing]
-        batches = self._model.evidence(unseen, spellings, prune, True, template)
-        for rows, found, hidden, _ in batches:
+        prefill = Prefill(unseen, [spellings] * len(unseen), prune, True, prefill.prefix_key)
+        for rows, found, hidden, _ in self._model.evidence(prefill):
             for position, row in enumerate(rows):
                 path = paths[missing[row]]
                 parts = [part[position].cpu().clone() for part in (*found[:2], hidden)]

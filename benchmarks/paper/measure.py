@@ -10,7 +10,7 @@ import semkernel as sk
 from benchmarks.paper.cache import cached
 from benchmarks.paper.tasks import Task
 from semkernel import metrics
-from semkernel.evaluation.methods import GRID_K, GRID_TAU, Cell, Scored
+from semkernel.evaluation.methods import GRID_K, GRID_TAU, Candidates, Cell
 from semkernel.scoring.recipe import Recipe
 
 _AUTO = Recipe.resolve("auto", 50, None, default_prompt=True)
@@ -29,20 +29,19 @@ ABLATIONS = {
 }
 
 
-def score(model: Any, task: Task, cache: Path) -> tuple[Scored, float]:
+def score(model: Any, task: Task, cache: Path) -> tuple[Candidates, float]:
     """Probabilities on the reported rows, and the mean label mass. Fits see the other rows only."""
     classifier = cached(sk.Classifier(model, task.labels), cache)
     fit_texts, answers, _ = zip(*task.fit, strict=True)
-    reader = classifier.reader
-    texts = reader.layout.texts(example.text for example in task.report)
+    texts = classifier.question.layout.texts(example.text for example in task.report)
 
     named = UNFITTED | {f"auto{suffix}": recipe for suffix, recipe in ABLATIONS.items()}
     grid = {Cell(k, tau): Recipe(k, tau) for k in GRID_K for tau in GRID_TAU}
-    found = reader.read(texts, reader.scorers([*named.values(), *grid.values()]))
+    found = classifier.engine.compare(texts, classifier.question, [*named.values(), *grid.values()])
     probs = dict(zip(named, found.probs, strict=False))
 
     def fitted(recipe: Recipe, *given: Any, **options: Any) -> Any:
-        classifier._unfitted_recipe, classifier._may_choose_tau = recipe, recipe.tau is not None
+        classifier._unfitted_recipe = recipe
         return classifier.fit(fit_texts, *given, **options).classify(texts, warn=False).probs
 
     for suffix, recipe in ABLATIONS.items():
@@ -53,7 +52,7 @@ def score(model: Any, task: Task, cache: Path) -> tuple[Scored, float]:
 
     truth = np.array([task.labels.index(example.label) for example in task.report])
     cells = dict(zip(grid, found.probs[len(named) :], strict=True))
-    return Scored(np.arange(len(texts)), truth, probs, cells), float(found.label_mass.mean())
+    return Candidates(np.arange(len(texts)), truth, probs, cells), float(found.label_mass.mean())
 
 
 def figures(probs: Any, y: Any) -> dict[str, float]:

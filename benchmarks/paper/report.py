@@ -6,10 +6,10 @@ from benchmarks.machine import markdown_table
 from benchmarks.paper.measure import figures
 from benchmarks.paper.peers import PIPELINE, REGRESSION
 from semkernel._utils.arrays import Floats
-from semkernel.evaluation.methods import GRID_K, GRID_TAU, Scored
+from semkernel.evaluation.methods import GRID_K, GRID_TAU, Candidates
 from semkernel.metrics import accuracy, brier, ece
 
-Pairs = dict[tuple[str, str], Scored]  # by model and task
+Pairs = dict[tuple[str, str], Candidates]  # by model and task
 _COLUMNS = {
     "brier": "Brier",
     "nll": "NLL",

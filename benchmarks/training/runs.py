@@ -66,7 +66,7 @@ def perform(run: Run, data: Path, cache: Path) -> None:
     texts, test_texts = ([text for text, _ in part] for part in parts)
     y, test_y = ([names.index(label) for _, label in part] for part in parts)
     rows = hold_out(texts, y, run.method, run.schedule.seed)
-    loss, arguments = CalibrationLoss(weight=0), {"bf16": True}
+    loss, arguments = CalibrationLoss("platt_binning", weight=0), {"bf16": True}
     if run.method in (PINNED, *METHODS):
         loss = CalibrationLoss(run.method, bins=run.bins, weight=run.weight, distance=run.distance)
     if run.method == "label_smoothing":

@@ -1,5 +1,4 @@
 // The C entry points. They pick the instruction set at run time.
-#include "ballot.h"
 #include "solve.h"
 
 namespace semkernel {
@@ -33,15 +32,6 @@ SEMKERNEL_EXPORT Status semkernel_solve(const Problem* problem, Isa isa,
                                         ThreadPool::ParallelFor parallel_for, int n_threads) {
   try {
     return solver_for(isa)(*problem, {parallel_for, n_threads});
-  } catch (const std::exception&) {
-    return Status::kOutOfMemory;
-  }
-}
-
-SEMKERNEL_EXPORT Status semkernel_cast_ballot(const Ballot* step) {
-  try {
-    ballot::cast(*step);
-    return Status::kDone;
   } catch (const std::exception&) {
     return Status::kOutOfMemory;
   }

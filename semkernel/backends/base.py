@@ -49,7 +49,7 @@ class Cosines(Protocol):
     def lookup(self, label_ids: Tensor) -> Lookup: ...
 
 
-class Table(Protocol):
+class Tiles(Protocol):
     """`ops.table.WeightTable`."""
 
     @property
@@ -97,7 +97,7 @@ def allocator_of(shape: Shape) -> Callable[[], Result]:
 class Operands(NamedTuple):
     """What a launcher takes besides the logits."""
 
-    weights: Any  # `Cosines` or a `Table`
+    weights: Any  # `Cosines` or a `Tiles`
     label_ids: Tensor
     # Of label_ids, log_peak, tile_index, tiles and embeddings, or 0; then the embeddings' stride.
     addresses: tuple[int, ...]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from semkernel._utils.tensors import row_blocks, widest_float
-from semkernel.backends.base import Cosines, Launcher, Lookup, Result, ScaledWeights, Shape, Table
+from semkernel.backends.base import Cosines, Launcher, Lookup, Result, ScaledWeights, Shape, Tiles
 from semkernel.reference import MAX_GAP
 
 _GROUP = 64  # near sqrt(V / k) at the default sizes, as in the kernels
@@ -46,7 +46,7 @@ def fused(logits: Tensor, cosines: Cosines, label_ids: Tensor, k: int, with_tota
     return Result(probs.where(labels_valid, torch.nan), totals)
 
 
-def prepared(logits: Tensor, table: Table, label_ids: Tensor, k: int, with_totals: bool) -> Result:
+def prepared(logits: Tensor, table: Tiles, label_ids: Tensor, k: int, with_totals: bool) -> Result:
     safe_ids = label_ids.clamp(0, logits.shape[1] - 1)
     probs, totals = _vote(logits, table.lookup(safe_ids), safe_ids, k, with_totals)
     return Result(probs.where((safe_ids == label_ids).all(), torch.nan), totals)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from semkernel._utils.arrays import Ints
-from semkernel.classifier.records import Record
+from semkernel.engine.records import Record
 from semkernel.errors import InputError
 from semkernel.scoring.labels import LabelSet, fold, name_of, plain
 

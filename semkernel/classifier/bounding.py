@@ -9,8 +9,9 @@ import numpy as np
 from semkernel._utils.arrays import Floats, Ints
 from semkernel.calibration import error_bound, selection
 from semkernel.calibration.error_bound import ErrorBound
-from semkernel.classifier.fitting import Correction, Fit, check_enough, with_answers
-from semkernel.classifier.predictions import confidence_of
+from semkernel.classifier.fitting import Fit, check_enough, with_answers
+from semkernel.engine.correction import Correction
+from semkernel.engine.predictions import confidence_of
 
 HELD_OUT_SHARE = 0.5
 

@@ -4,48 +4,40 @@ import math
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import torch
 
-from semkernel._utils.arrays import Floats, checked_count
+from semkernel._utils.arrays import Floats
 from semkernel.calibration.error_bound import DEFAULT_CONFIDENCE_LEVEL, ErrorBound, checked_bound
-from semkernel.classifier import bounding, fitting, persistence
+from semkernel.classifier import bounding, explanation, fitting, saved
 from semkernel.classifier.answers import check_not_shown, checked_answers, checked_shares
-from semkernel.classifier.explanation import Explanation, ask_each, merged_votes
-from semkernel.classifier.fitting import Correction
-from semkernel.classifier.predictions import Predictions, with_warnings
-from semkernel.classifier.reader import TEXTS_AT_ONCE, Progress, Reader
-from semkernel.classifier.records import Text, Texts, index_of
+from semkernel.classifier.definition import Definition
+from semkernel.classifier.explanation import Explanation
+from semkernel.classifier.fingerprint import Fingerprint
 from semkernel.classifier.saved import Saved
-from semkernel.classifier.wording import (
-    OneOrMore,
-    Wording,
-    checked_chat,
-    checked_descriptions,
-    checked_examples,
-    checked_system,
-    checked_templates,
-    layout_of,
-)
+from semkernel.engine.core import Engine, Progress
+from semkernel.engine.correction import Correction
+from semkernel.engine.predictions import Predictions, warn_of_notes
+from semkernel.engine.question import Question
+from semkernel.engine.records import Text, Texts, index_of
+from semkernel.engine.wording import OneOrMore
 from semkernel.errors import InputError, SemkernelWarning
-from semkernel.models import loading
-from semkernel.models.source import Source
-from semkernel.ops import validation
-from semkernel.scoring.evidence import checked_prune
+from semkernel.models.options import MODEL_OPTIONS, ModelOptions, lists_model_options
 from semkernel.scoring.label_mass import warn_of_low_mass
-from semkernel.scoring.labels import Labels, LabelSet
+from semkernel.scoring.labels import Labels
 from semkernel.scoring.paths import DEFAULT_PRUNE
 from semkernel.scoring.recipe import Method, Recipe
-from semkernel.scoring.scorer import Scorer
+
+_FIXED_BY_A_FILE = {"method", "k", "tau", "multi_label"}  # its calibrators were fitted to them
 
 
 class Classifier:
     """Zero-shot classification with a causal or encoder-decoder language model.
 
     By default it asks twice: with the labels listed, and openly, for one word. Given `question`,
-    `template`, `answer_start` or `examples`, it asks only as it is told to.
+    `template`, `answer_start` or `examples`, it asks only as it is told to. Threads may share it.
 
     Args:
         model: a name on the Hub, a folder, or a loaded model.
@@ -86,13 +78,13 @@ class Classifier:
         ['positive', 'negative']
     """
 
+    @lists_model_options
     def __init__(
         self,
         model: Any,
         labels: Labels,
         *,
         descriptions: Mapping[Any, str] | None = None,
-        tokenizer: Any = None,
         method: Method = "auto",
         k: int | None = 50,
         tau: float | None = None,
@@ -105,64 +97,21 @@ class Classifier:
         chat: bool | None = None,
         multi_label: bool = False,
         min_confidence: float | None = None,
-        max_length: int | None = None,
         prune: float = DEFAULT_PRUNE,
-        backend: str = "auto",
-        device: str | torch.device | None = None,
-        dtype: str | torch.dtype | None = None,
-        batch_size: int | None = None,
-        trust_remote_code: bool = False,
-        server: str | None = None,
-        server_model: str | None = None,
-        timeout: float = 120.0,
+        **options: Any,
     ) -> None:
-        # Everything that can be checked without the model comes before it loads.
-        self._labels = LabelSet(labels)
-        if len(self._labels.names) < 2 and not multi_label:
-            raise InputError("give at least two labels, or ask yes or no of one with multi_label")
-        if min_confidence is not None and not 0 <= min_confidence <= 1:
-            raise InputError(f"min_confidence must lie in [0, 1], got {min_confidence}")
         examples = list(examples.items() if isinstance(examples, Mapping) else examples)
-        described = checked_descriptions(descriptions, self._labels)
-        given = checked_templates(
-            template, answer_start, question, bool(examples), bool(described), multi_label
-        )
-        layout = layout_of([each.template for each in given], question, columns, multi_label)
-        shown_examples = checked_examples(examples, self._labels, layout, multi_label)
-        system = checked_system(system)
-        is_default = given == [(None, None)] and question is None and not shown_examples
-        recipe, prune = Recipe.resolve(method, k, tau, is_default), checked_prune(prune)
-        validation.check_backend(backend)
-        for name, count in (("batch_size", batch_size), ("max_length", max_length)):
-            checked_count(name, 1 if count is None else count)
-        self.method, self.tau, self.min_confidence = method, tau, min_confidence
-
-        self.model_name = loading.name_of(model)
-        source: Source
-        if server is None:
-            source = loading.local_source(model, device, dtype, batch_size, trust_remote_code)
-        else:
-            connection = loading.Connection(server, server_model, timeout, concurrency=batch_size)
-            source = loading.server_source(model, connection, recipe, trust_remote_code)
-        tokenizer = loading.tokenizer_for(self.model_name, tokenizer, trust_remote_code)
-        chat = checked_chat(chat, tokenizer)
-        wordings = [
-            Wording.choose(each, question, start, shown_examples, chat, multi_label, system)
-            for each, start in given
-        ]
-        max_length = loading.context_length(source, max_length)
-        opened = vars(self).pop("_opened", None)  # from `load`
-        self.reader = Reader(
-            source, tokenizer, self._labels, described, wordings, layout, is_default,
-            multi_label, max_length, prune, backend, not opened or opened.follows_markup,
+        is_default = template is answer_start is question is None and not examples
+        recipe = Recipe.resolve(method, k, tau, is_default)
+        tau = None if tau is None else recipe.tau
+        # Everything that can be checked without the model comes before it loads.
+        given: Any = (
+            labels, descriptions, method, tau, question, template, columns, system, answer_start,
+            examples, chat, multi_label, min_confidence, prune, recipe,
         )  # fmt: skip
-        self._may_choose_tau = tau is None and method != "constrained" and not multi_label
-        correction = Correction()
-        if opened:  # its table is the one to build
-            opened.restore(self.reader)
-            recipe, correction = opened.recipe, opened.correction
-        self._unfitted_recipe = recipe
-        self._adopt(self.reader.scorers([recipe])[0], correction)
+        definition = Definition(*given)
+        self.engine = engine = Engine(model, ModelOptions(**options), recipe.k)
+        self._build(definition.settled(engine).with_open_prompt(engine))
 
     @property
     def classes_(self) -> Any:
@@ -174,7 +123,7 @@ class Classifier:
             >>> clf.classes_.tolist()
             ['positive', 'negative']
         """
-        return np.array(self._labels.values, dtype=object)
+        return np.array(self.question.labels, dtype=object)
 
     @property
     def recipe(self) -> Recipe:
@@ -188,7 +137,7 @@ class Classifier:
             >>> clf.recipe.k
             50
         """
-        return self._scorer.recipe
+        return self.definition.recipe
 
     @property
     def error_bound(self) -> ErrorBound | None:
@@ -199,13 +148,29 @@ class Classifier:
             >>> print(sk.Classifier("google/flan-t5-small", ["positive", "negative"]).error_bound)
             None
         """
-        bound = self.correction.error_bound
-        return bound if bound and bound.min_confidence == self.min_confidence else None
+        return self.definition.error_bound
+
+    @property
+    def min_confidence(self) -> float | None:
+        """Below this confidence, `predict` gives None. It may be set.
+
+        Example:
+            >>> import semkernel as sk
+            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
+            >>> clf.min_confidence = 1.0
+            >>> clf.predict(["A film."]).tolist()
+            [None]
+        """
+        return self.definition.min_confidence
+
+    @min_confidence.setter
+    def min_confidence(self, value: float | None) -> None:
+        self._adopt(replace(self.definition, min_confidence=value), self.question)
 
     def classify(
         self, texts: Texts, *, progress: Progress | None = None, warn: bool = True
     ) -> Predictions:
-        """Everything that is known of each text, with notes on the rows to treat with care.
+        """Classify texts, with notes on the rows to treat with care.
 
         Args:
             texts: N strings, N mappings or a DataFrame. None and NaN count as empty texts.
@@ -227,24 +192,12 @@ class Classifier:
             >>> result.prediction.tolist(), result.notes[1] == ["empty text"]
             (['positive', None], True)
         """
-        reader, correction, blocks = self.reader, self.correction, []
-        index, texts = index_of(texts), reader.layout.texts(texts)
-        # In blocks, so that a probe's hidden states are never all held.
-        for start in range(0, len(texts) or 1, TEXTS_AT_ONCE):
-            block = texts[start : start + TEXTS_AT_ONCE]
-            found = reader.read(block, [self._scorer], progress, bool(correction.probe))
-            probs = correction.apply(found.probs[0], reader.multi_label, found.hidden)
-            blocks.append((probs, found.label_mass, found.empty, found.truncated, found.failed))
-        probs, label_mass, empty, truncated, failed = map(np.concatenate, zip(*blocks, strict=True))
+        question, index = self.question, index_of(texts)
+        texts = question.layout.texts(texts)
+        result = self.engine.ask(texts, {question: range(len(texts))}, progress)[question]
         if warn:
-            warn_of_low_mass(label_mass.tolist())
-        threshold = self.min_confidence or 0
-        if self.error_bound and self.min_confidence is None:
-            threshold = math.inf  # the only one that keeps a bound that is out of reach
-        return Predictions(
-            list(self._labels.values), probs, label_mass, empty, truncated,
-            reader.multi_label, threshold, failed, index,
-        )  # fmt: skip
+            warn_of_low_mass(result.label_mass.tolist())
+        return replace(result, index=index)
 
     def predict_proba(self, texts: Texts) -> Floats:
         """The labels' probabilities. It warns of low label mass, and of texts that were cut.
@@ -266,7 +219,7 @@ class Classifier:
             >>> clf.predict_proba(["A wonderful film."]).round()
             array([[1., 0.]])
         """
-        return with_warnings(self.classify(texts, warn=False)).probs
+        return self._with_warnings(texts).probs
 
     def predict(self, texts: Texts) -> Any:
         """The likeliest label of each text. It warns as `predict_proba` does.
@@ -289,7 +242,7 @@ class Classifier:
             >>> clf.predict(["A dull waste of time.", None]).tolist()
             ['negative', None]
         """
-        return with_warnings(self.classify(texts, warn=False)).prediction
+        return self._with_warnings(texts).prediction
 
     def explain(self, text: Text) -> Explanation:
         """Which tokens voted for which label, after each prompt.
@@ -309,14 +262,10 @@ class Classifier:
             >>> clf.explain("A wonderful film.").votes[0].token
             'positive'
         """
-        if not (text := self.reader.layout.text(text)):
+        question = self.question
+        if not (text := question.layout.text(text)):
             raise InputError("the text is empty")
-        asked, result = ask_each(self.reader, self._scorer, text), self.classify([text])
-        probs = dict(zip(self._labels.values, result.probs[0].tolist(), strict=True))
-        return Explanation(
-            result.prediction[0], probs, float(result.label_mass[0]), merged_votes(asked),
-            asked, str(self.correction) if self.correction.fitted_on else None,
-        )  # fmt: skip
+        return explanation.explain(self.engine, question, text)
 
     def prompt(self, text: Text, *, label: Any = None) -> str:
         """The first prompt that the model gets. `prompts` gives them all.
@@ -362,9 +311,9 @@ class Classifier:
             <BLANKLINE>
             Text: A wonderful film.
         """
-        index = 0 if label is None else self._labels.index(label)
-        text, word = self.reader.layout.text(text), self.reader.shown[index]
-        return [each.render(text, word) for each in self.reader.prompts_for(self.recipe)]
+        index = 0 if label is None else self.definition.labels.index(label)
+        text = self.question.layout.text(text)
+        return [each.encode(text).string for each in self.question.prompts(index)]
 
     def fit(
         self,
@@ -412,8 +361,9 @@ class Classifier:
             >>> clf.predict(["It is dreadful."]).tolist()
             ['negative']
         """
-        labels, multi_label = self._labels, self.reader.multi_label
-        texts, bound = self.reader.layout.texts(texts), None
+        definition, question = self.definition, self.question
+        labels, multi_label = definition.labels, definition.multi_label
+        texts, bound = question.layout.texts(texts), None
         if max_error is not None:
             max_error, confidence_level = checked_bound(max_error, confidence_level)
             if answers is None:
@@ -433,28 +383,31 @@ class Classifier:
             raise InputError("give answers or class_shares, not both: answers show the shares")
         fitting.check_enough(len({text.strip() for text in texts} - {""}))
 
-        probe = probe and answers is not None and self.reader.suits_a_probe(self.method)
-        scorers = self.reader.scorers(recipes)
-        readings = self.reader.read(texts, scorers, progress, probe)
-        warn_of_low_mass(readings.label_mass.tolist())
-        rows = np.flatnonzero(~np.isnan(readings.probs).any((0, 2)))
+        probe = probe and answers is not None and definition.suits_a_probe(self.engine)
+        found = self.engine.compare(texts, question, recipes, progress, probe)
+        warn_of_low_mass(found.label_mass.tolist())
+        rows = np.flatnonzero(~np.isnan(found.probs).any((0, 2)))
         fitting.check_enough(len(rows))
-        variants, digests = readings.probs[:, rows], [fitting.digest(texts[row]) for row in rows]
+        variants, digests = found.probs[:, rows], [fitting.digest(texts[row]) for row in rows]
         if answers is None:
-            is_open = bool(self.reader.open_prompt_for(recipes[0]))
+            is_open = bool(definition.open_prompt and recipes[0].open_weight)
             fit = fitting.Fit(0, fitting.without_answers(variants[0], shares, multi_label, is_open))
         else:
-            hidden = None if readings.hidden is None else readings.hidden[rows]
+            hidden = None if found.hidden is None else found.hidden[rows]
             answered = variants, y[rows], digests, hidden
             if max_error is None:
                 fit = fitting.with_answers(*answered)
             else:
                 fit, bound = bounding.with_error_bound(*answered, max_error, confidence_level)
+        fitted = replace(
+            definition,
+            recipe=recipes[fit.variant],
+            correction=Correction(fit.chains, sorted(set(digests)), fit.probe, bound),
+            columns=question.layout.columns_in(texts),
+        )
         if bound or self.error_bound:  # an earlier bound's threshold goes with its correction
-            self.min_confidence = bound.min_confidence if bound else None
-        correction = Correction(fit.chains, sorted(set(digests)), fit.probe, bound)
-        self._adopt(scorers[fit.variant], correction)
-        self.reader.layout = self.reader.layout.fixed_to(texts)
+            fitted.min_confidence = bound.min_confidence if bound else None
+        self._adopt(fitted, found.questions[fit.variant])
         if bound and bound.min_confidence is None:
             message = f"{bound} No row gets a prediction until a min_confidence is set."
             warnings.warn(message, SemkernelWarning, stacklevel=2)
@@ -474,7 +427,8 @@ class Classifier:
             True
         """
         recipe = self._unfitted_recipe.for_fitting()
-        return recipe.with_other_taus() if self._may_choose_tau else [recipe]
+        is_fixed = self.definition.tau is not None or self.definition.multi_label
+        return [recipe] if is_fixed or recipe.tau is None else recipe.with_other_taus()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the prompts, labels, recipe and correction as JSON. The model is only named.
@@ -492,7 +446,12 @@ class Classifier:
             >>> sk.Classifier.load("reviews.json")
             Classifier('google/flan-t5-small', ['positive', 'negative'], method='auto')
         """
-        persistence.describe(self).write(path)
+        definition = self.definition
+        taken: dict[str, Any] = {
+            "correction": replace(definition.correction, error_bound=definition.error_bound),
+            "fingerprint": Fingerprint.of(self.engine, definition, self.question),
+        }
+        saved.write(Saved(**vars(definition) | taken), path)
 
     @classmethod
     def load(
@@ -527,11 +486,28 @@ class Classifier:
             >>> sk.Classifier.load("reviews.json", min_confidence=0.7).min_confidence
             0.7
         """
-        opened = persistence.Opened(path, model, options, strict)
-        classifier = cls.__new__(cls)
-        vars(classifier)["_opened"] = opened
-        cls.__init__(classifier, opened.model, **opened.options)
-        return classifier
+        stored = path if isinstance(path, Saved) else saved.read(path)
+        name = "the saved classifier" if isinstance(path, Saved) else path
+        if model is None and (model := stored.model) is None:
+            raise InputError(f"{name} was saved from a model without a name: pass model=")
+        if fixed := options.keys() & _FIXED_BY_A_FILE:
+            raise InputError(f"{min(fixed)} is fixed by {name}; fit a new classifier to change it")
+        if stored.correction.probe and options.get("server") is not None:
+            raise InputError(
+                f"{name} holds a probe, which reads hidden states, and a server gives none; run "
+                "the model here, or fit again with probe=False (--no-probe)"
+            )
+        options = {"max_length": stored.max_length} | options
+        running = ModelOptions(**{key: options.pop(key) for key in options.keys() & MODEL_OPTIONS})
+        definition, self = replace(stored, **options), cls.__new__(cls)
+        self.engine = Engine(model, running, definition.recipe.k)
+        self._build(definition.settled(self.engine))
+        now = Fingerprint.of(self.engine, self.definition, self.question)
+        if difference := stored.fingerprint.difference(now, stored.model):
+            if strict:
+                raise InputError(f"{name} does not fit: {difference}; fit it again")
+            warnings.warn(f"{name} may not fit: {difference}", SemkernelWarning, stacklevel=2)
+        return self
 
     def backend_in_use(self) -> str:
         """The backend that counts the votes, found by running one row.
@@ -544,11 +520,31 @@ class Classifier:
             >>> sk.Classifier("google/flan-t5-small", ["yes", "no"], device="cpu").backend_in_use()
             'cpu'
         """
-        return self._scorer.backend_in_use()
+        return self.question.scorer.backend_in_use()
 
     def __repr__(self) -> str:
-        return f"Classifier({self.model_name!r}, {self._labels.values}, method={self.method!r})"
+        known = self.definition
+        return f"Classifier({known.model!r}, {known.labels.values}, method={known.method!r})"
 
-    def _adopt(self, scorer: Scorer, correction: Correction) -> None:
-        self._scorer, self.correction = scorer, correction
-        self.reader.prompts_for(scorer.recipe)  # now, and not at the first text
+    def _build(self, definition: Definition) -> None:
+        self._unfitted_recipe = definition.recipe
+        self._adopt(definition, definition.as_question(self.engine))
+
+    def _adopt(self, definition: Definition, question: Question) -> None:
+        """Replaces the question whole, so that a call in another thread sees the old or the new."""
+        threshold = definition.min_confidence or 0
+        if definition.error_bound and definition.min_confidence is None:
+            threshold = math.inf  # the only one that keeps a bound that is out of reach
+        self.definition = definition
+        self.question = replace(
+            question,
+            layout=definition.layout,
+            correction=definition.correction,
+            min_confidence=threshold,
+        )
+
+    def _with_warnings(self, texts: Texts) -> Predictions:
+        result = self.classify(texts, warn=False)
+        warn_of_low_mass(result.label_mass.tolist(), stacklevel=4)
+        warn_of_notes(result.notes, stacklevel=3)
+        return result

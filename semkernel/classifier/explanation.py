@@ -1,14 +1,14 @@
 """Which tokens voted for which label, and how much."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
 from semkernel._utils import extras, notebook
 from semkernel.backends.pytorch import top_tokens
-from semkernel.classifier.reader import Reader
+from semkernel.engine.core import Engine
+from semkernel.engine.question import Question
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.labels import name_of
 from semkernel.scoring.scorer import Scorer
@@ -18,7 +18,7 @@ _MOST_ROWS = 20  # in each of a notebook's tables
 _LONGEST_PROMPT = 5000  # characters, in a notebook
 
 
-class Ballot(NamedTuple):
+class TokenVote(NamedTuple):
     """A row of `Explanation.votes`."""
 
     token: str | None
@@ -28,13 +28,13 @@ class Ballot(NamedTuple):
     share: float
 
 
-class Asked(NamedTuple):
+class PromptVotes(NamedTuple):
     """An entry of `Explanation.prompts`."""
 
     prompt: str
     share: float
     label_mass: float
-    votes: list[Ballot]
+    votes: list[TokenVote]
 
 
 @dataclass
@@ -64,8 +64,8 @@ class Explanation:
     prediction: Any
     probs: dict[Any, float]
     label_mass: float
-    votes: list[Ballot]
-    prompts: list[Asked] = field(default_factory=list)
+    votes: list[TokenVote]
+    prompts: list[PromptVotes]
     correction: str | None = None
 
     def __str__(self) -> str:
@@ -84,7 +84,7 @@ class Explanation:
 
         Returns:
             A DataFrame of `token`, `label`, `probability`, `weight` and `share`, and the `prompt`
-            after which the vote was cast, counted from 1.
+            after which the token voted, counted from 1.
 
         Raises:
             ImportError: pandas is not installed.
@@ -100,7 +100,7 @@ class Explanation:
         import pandas as pd
 
         rows = [(*vote, number) for number, vote in self._numbered_votes()]
-        frame = pd.DataFrame(rows, columns=[*Ballot._fields, "prompt"], dtype=object)
+        frame = pd.DataFrame(rows, columns=[*TokenVote._fields, "prompt"], dtype=object)
         return frame.astype({"probability": float, "weight": float, "share": float, "prompt": int})
 
     def _repr_html_(self) -> str:
@@ -128,80 +128,75 @@ class Explanation:
             *prompts,
         )
 
-    def _numbered_votes(self) -> list[tuple[int, Ballot]]:
-        by_prompt = [asked.votes for asked in self.prompts] or [self.votes]
-        pairs = [(number, vote) for number, votes in enumerate(by_prompt, 1) for vote in votes]
+    def _numbered_votes(self) -> list[tuple[int, TokenVote]]:
+        pairs = [(n, vote) for n, asked in enumerate(self.prompts, 1) for vote in asked.votes]
         return sorted(pairs, key=lambda pair: -pair[1].share)
 
 
-def ask_each(reader: Reader, scorer: Scorer, text: str) -> list[Asked]:
-    prompts, names = reader.prompts_for(scorer.recipe), reader.spellings.names
-    questions = [
-        (f"{n}: ", word) for n, word in zip(reader.labels.names, reader.shown, strict=True)
-    ]
-    questions = questions if reader.multi_label else [("", "")]
-    votes: list[list[Ballot]] = [[] for _ in prompts]
-    shares, masses = torch.zeros(2, len(prompts), dtype=torch.float64)
-    for prefix, word in questions:
-        heard = [reader.evidence(prompt, text, word) for prompt in prompts]
-        scored = [scorer.score(each) for each in heard]
-        counted = list(map(reader.counted, prompts, heard, [each.logsumexp for each in scored]))
-        parts = reader.parts(scorer.recipe, [scorer.score(each).scores.cpu() for each in counted])
-        parts = parts[:, 0].flatten().softmax(0).view(len(prompts), -1).nan_to_num()
-        shares += parts.sum(1) / len(questions)
-        masses += torch.cat([each.label_mass.cpu() for each in scored]) / len(questions)
-        for i, part in enumerate(parts.tolist()):
-            found = _ballots(scorer, heard[i], counted[i], reader.tokenizer)
-            for vote in _sharing(found, dict(zip(names, part, strict=True))):
-                label = (
-                    prefix + vote.label if prefix else reader.labels.values[names.index(vote.label)]
-                )
-                votes[i].append(vote._replace(label=label))
-    return [
-        Asked(prompt.render(text, questions[0][1]), share, mass, _largest_first(each))
-        for prompt, share, mass, each in zip(
-            prompts, shares.tolist(), masses.tolist(), votes, strict=True
-        )
-    ]
+def explain(engine: Engine, question: Question, text: str) -> Explanation:
+    """Classifies a text, and takes each label's part of each prompt apart into tokens' votes."""
+    n_askings, n_prompts = len(question.listed), len(question.prompts(0))
+    votes: list[list[TokenVote]] = [[] for _ in range(n_prompts)]
+    shares, masses = torch.zeros(2, n_prompts, dtype=torch.float64)
+    for asking in range(n_askings):
+        labels, prompts = question.labels, question.prompts(asking)
+        if question.multi_label:
+            labels = [f"{name_of(labels[asking])}: {answer}" for answer in ("no", "yes")]
+        evidence = [engine.evidence(text, question, prompt) for prompt in prompts]
+        scores, label_mass, counted = zip(*map(question.score, prompts, evidence), strict=True)
+        parts = question.contributions(torch.stack(scores))
+        parts = parts.flatten().softmax(0).view(n_prompts, -1).nan_to_num()
+        shares += parts.sum(1) / n_askings
+        masses += torch.cat(label_mass) / n_askings
+        for i, own in enumerate(votes):
+            own += _token_votes(question.scorer, labels, evidence[i], counted[i], parts[i])
+    shown = [prompt.encode(text).string for prompt in question.prompts(0)]
+    asked = list(
+        map(PromptVotes, shown, shares.tolist(), masses.tolist(), map(_largest_first, votes))
+    )
+    result = engine.ask([text], {question: [0]})[question]
+    return Explanation(
+        result.prediction[0],
+        dict(zip(question.labels, result.probs[0].tolist(), strict=True)),
+        float(result.label_mass[0]),
+        _largest_first([vote for each in votes for vote in each]),
+        asked,
+        str(question.correction) if question.correction.fitted_on else None,
+    )
 
 
-def merged_votes(asked: list[Asked]) -> list[Ballot]:
-    return _largest_first([vote for each in asked for vote in each.votes])
+def _token_votes(
+    scorer: Scorer, labels: list[Any], whole: Evidence, counted: Evidence, parts: torch.Tensor
+) -> list[TokenVote]:
+    """Divides each label's part among its voters, for one row of log-probabilities.
 
-
-def _ballots(scorer: Scorer, heard: Evidence, counted: Evidence, tokenizer: Any) -> list[Ballot]:
-    """For one normalised row, with no shares yet. What a token has lost comes off its weight."""
-    log_probs, names = counted.logits, scorer.spellings.names
-    top = top_tokens(log_probs, min(scorer.recipe.k or log_probs.shape[1], log_probs.shape[1]))[0]
-    tokens, weights = (each.cpu() for each in scorer.terms(log_probs[0].exp(), top))
-    probs, kept = (each.logits[0].cpu()[tokens].double().exp() for each in (heard, counted))
+    What a token has lost between the `whole` and the `counted` evidence comes off its weight.
+    """
+    vocab = counted.logits.shape[1]
+    top = top_tokens(counted.logits, min(scorer.recipe.k or vocab, vocab))[0]
+    tokens, weights = (each.cpu() for each in scorer.token_weights(counted.logits, top))
+    probs, kept = (each.logits[0].cpu()[tokens].double().exp() for each in (whole, counted))
     weights = (weights * (kept / probs)[:, None]).nan_to_num()
-    found = [
-        Ballot(
-            tokenizer.decode([int(tokens[i])]), names[j], probs[i].item(), weights[i, j].item(), 0
+    # Each label's paths vote as one more token.
+    paths = counted.log_paths[0].cpu().double().exp()
+    probs, weights = torch.cat([probs, paths]), torch.cat([weights, (paths > 0).diag()])
+    amounts = (probs[:, None] * weights).nan_to_num()
+    shares, decode = parts * amounts / amounts.sum(0), scorer.spellings.tokenizer.decode
+    return [
+        TokenVote(
+            decode([int(tokens[i])]) if i < len(tokens) else None,
+            labels[j],
+            *(float(each) for each in (probs[i], weights[i, j], shares[i, j])),
         )
         for i, j in weights.nonzero().tolist()
     ]
-    paths = counted.log_paths[0].cpu().double().exp().tolist()
-    return found + [Ballot(None, n, p, 1.0, 0) for n, p in zip(names, paths, strict=True) if p > 0]
 
 
-def _sharing(ballots: list[Ballot], parts: dict[str, float]) -> list[Ballot]:
-    """Each label's part is divided among its ballots."""
-    totals: dict[str, float] = defaultdict(float)
-    for each in ballots:
-        totals[each.label] += each.probability * each.weight
-    return [
-        each._replace(share=parts[each.label] * each.probability * each.weight / totals[each.label])
-        for each in ballots
-    ]
-
-
-def _largest_first(votes: list[Ballot]) -> list[Ballot]:
+def _largest_first(votes: list[TokenVote]) -> list[TokenVote]:
     return sorted(votes, key=lambda vote: -vote.share)
 
 
-def _token(vote: Ballot) -> str:
+def _token(vote: TokenVote) -> str:
     return repr(vote.token or "(several tokens)")
 
 
@@ -210,7 +205,7 @@ def _first_rows(header: list[str], rows: list[list[Any]]) -> str:
     return notebook.table(header, rows[:_MOST_ROWS] + rest)
 
 
-def _table(votes: list[Ballot]) -> list[str]:
+def _table(votes: list[TokenVote]) -> list[str]:
     return [
         f"{vote.share:7.1%}  {_token(vote):20} -> {vote.label}"
         f"  (p {vote.probability:.3f}, weight {vote.weight:.2f})"

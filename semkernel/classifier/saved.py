@@ -1,212 +1,161 @@
 """The saved form of a classifier: versioned JSON, and its schema."""
 
 import dataclasses
-import hashlib
 import json
 import os
-from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, NotRequired
 
-from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
 from typing_extensions import TypedDict
 
 from semkernel._utils.atomic import replacing
 from semkernel._utils.schema import first_fault
+from semkernel.calibration import Calibrator, ErrorBound
+from semkernel.calibration.probe import Probe
+from semkernel.classifier.definition import Definition
+from semkernel.classifier.fingerprint import Fingerprint
+from semkernel.classifier.migrations import MIGRATIONS
+from semkernel.engine.correction import Correction
 from semkernel.errors import InputError
-from semkernel.scoring.labels import NamedNumber, name_of, plain
+from semkernel.scoring.labels import LabelSet, NamedNumber, name_of, plain
 
-FORMAT, VERSION = "semkernel classifier", 4
-
-_Count = Annotated[int, Field(ge=1)]
-_Positive = Annotated[float, Field(gt=0)]
-_NotNegative = Annotated[float, Field(ge=0)]
-_Share = Annotated[float, Field(ge=0, le=1)]
-_Tau = Annotated[float, Field(ge=0, lt=1)]
-# Flags were saved as they were given.
-_Flag = Annotated[bool, BeforeValidator(lambda on: bool(on) if on in (None, 0, 1) else on)]
-_closed = with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
+FORMAT, VERSION = "semkernel classifier", max(MIGRATIONS)
 
 
-@_closed
-class _Wording(TypedDict):
-    template: str
-    question: str
-    answer_start: str
-    examples: list[tuple[str, str]]
-    chat: _Flag
-    system: NotRequired[str | None]
+class _SavedLabel(TypedDict):
+    value: bool | int | float | str  # as it was given, or an enum's number
+    words: list[str]
 
 
-@_closed
-class _OpenPrompt(TypedDict):
-    wording: _Wording
-    prior: list[_Positive]
-
-
-@_closed
-class _Recipe(TypedDict):
-    k: _Count | None
-    tau: _Tau | None
-    centred: bool
-    softening: _NotNegative
-    cap: NotRequired[_Positive | None]
-    open_weight: NotRequired[_NotNegative]
-
-
-@_closed
-class _Fitted(TypedDict):
-    n_classes_: _Count
-    temperature_: NotRequired[_Positive]
+class _FittedValues(TypedDict):
+    n_classes_: Annotated[int, Field(ge=1)]
+    temperature_: NotRequired[Annotated[float, Field(gt=0)]]
     weights_: NotRequired[list[list[float]]]
     biases_: NotRequired[list[float]]
     curves_: NotRequired[list[dict[str, float | list[float]]]]
 
 
-@_closed
-class _Calibrator(TypedDict):
+class _SavedCalibrator(TypedDict):
     kind: str
     options: dict[str, bool | int | float | list[float] | None]
-    fitted: _Fitted
+    fitted: _FittedValues
 
 
-@_closed
-class _Probe(TypedDict):
+class _SavedProbe(TypedDict):
     scale: float
     weights: list[list[float]]
     biases: list[float]
 
 
-@_closed
-class _ErrorBound(TypedDict):
-    max_error: _Share
-    confidence_level: _Share
-    n_held_out: _Count
-    min_confidence: _Share | None
-    coverage: _Share
-    observed_error: _Share | None
-    answers_needed: _Count | None
-    reachable_error: _Share | None
-
-
-@with_config(ConfigDict(allow_inf_nan=False))
-@dataclass
-class Saved:
-    model: str | None
-    labels: Annotated[dict[str, list[str]], Field(min_length=1)]
-    values: list[bool | int | float | str]  # the labels as they were given
-    descriptions: dict[str, str]
-    wordings: Annotated[list[_Wording], Field(min_length=1)]
-    columns: Annotated[list[str], Field(min_length=1)] | None
-    open_prompt: _OpenPrompt | None
-    follows_markup: bool  # false before version 3: see `Prompt`
-    multi_label: _Flag
-    max_length: _Count
-    prune: Annotated[float, Field(ge=0, lt=1)]
-    method: Literal["auto", "semantic", "constrained"]
-    tau: _Tau | None  # if the user fixed it
-    recipe: _Recipe
-    min_confidence: _Share | None
-    error_bound: _ErrorBound | None
-    chains: list[list[_Calibrator]]
-    probe: _Probe | None
+class _SavedCorrection(TypedDict):
+    chains: list[list[_SavedCalibrator]]
     fitted_on: list[str]
-    # What `load` compares, to notice another model, prompt or set of labels.
-    head_shape: list[_Count]
-    head_sample: Annotated[list[float], Field(min_length=32, max_length=32)]
-    prompt_digest: str
-    test_answer: list[_Share | None]
+    probe: _SavedProbe | None
+    error_bound: ErrorBound | None
 
-    def __post_init__(self) -> None:
-        by_label: dict[str, Any] = {"values": self.values, "test_answer": self.test_answer}
-        if self.open_prompt:
-            by_label["open_prompt.prior"] = self.open_prompt["prior"]
-        if self.probe:
-            rows = {
-                f"probe.weights.{i}": row for i, row in enumerate(self.probe["weights"] or [[]])
-            }
-            by_label |= rows | {"probe.biases": self.probe["biases"]}
-        if self.chains and self.multi_label:
-            by_label["chains"] = self.chains
-        for name, entries in by_label.items():
-            if len(entries) != len(self.labels):
-                raise InputError(f"{name} needs an entry for each of {len(self.labels)} labels")
 
-        for value, name in zip(self.values, self.labels, strict=True):
-            if type(value) is not int and name_of(value) != name:
-                raise InputError(f"values has {value!r} where labels has {name!r}")
-        if self.tau not in (None, self.recipe["tau"]):
-            raise InputError("tau is not the recipe's; fit a new classifier to change it")
+def _label_set(saved: dict[str, _SavedLabel]) -> LabelSet:
+    words = {}
+    for name, label in saved.items():
+        if name_of(value := label["value"]) != name:
+            if type(value) is not int:
+                raise InputError(f"{name!r} has the value {value!r}")
+            value = NamedNumber.of(value, name)
+        words[value] = label["words"]
+    return LabelSet(words)
 
-    def given_labels(self) -> dict[Any, list[str]]:
-        return {
-            value if name_of(value) == name else NamedNumber.of(int(value), name): words
-            for value, (name, words) in zip(self.values, self.labels.items(), strict=True)
-        }
 
-    def write(self, path: str | os.PathLike[str]) -> None:
-        content = {"format": FORMAT, "version": VERSION} | dataclasses.asdict(self)
-        text = json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False, default=plain)
-        with replacing(Path(path)) as file:
-            file.write(text.encode() + b"\n")
+def _correction(saved: Any) -> Correction:
+    chains = [list(map(Calibrator.from_dict, chain)) for chain in saved["chains"]]
+    if probe := saved["probe"]:
+        probe = Probe(probe["scale"], np.array(probe["weights"]), np.array(probe["biases"]))
+    return Correction(**saved | {"chains": chains, "probe": probe})
 
-    @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> "Saved":
-        try:
-            content = json.loads(Path(path).read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path} is not a saved classifier: {error}") from error
-        if not isinstance(content, dict) or content.get("format") != FORMAT:
-            raise InputError(f"{path} is not a saved classifier")
-        version = content.get("version")
-        if version not in range(1, VERSION + 1):
-            raise InputError(
-                f"{path} has format version {version!r}, and this semkernel reads "
-                f"up to {VERSION}; upgrade semkernel"
-            )
-        for migrate in _MIGRATIONS[int(content["version"]) - 1 :]:
+
+def _stored_as(form: Any, build: Any) -> GetPydanticSchema:
+    return GetPydanticSchema(lambda _, schema_of: schema_of(Annotated[form, AfterValidator(build)]))
+
+
+@with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
+@dataclasses.dataclass
+class Saved(Definition):
+    """A definition with a fingerprint, by which to notice another model, prompt or labels."""
+
+    labels: Annotated[LabelSet, _stored_as(dict[str, _SavedLabel], _label_set)]
+    _: dataclasses.KW_ONLY
+    correction: Annotated[Correction, _stored_as(_SavedCorrection, _correction)]
+    fingerprint: Fingerprint
+
+
+def write(saved: Saved, path: str | os.PathLike[str]) -> None:
+    """Replaces the file all at once, or not at all."""
+    content = {"format": FORMAT, "version": VERSION} | vars(saved)
+    text = json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False, default=_as_json)
+    with replacing(Path(path)) as file:
+        file.write(text.encode() + b"\n")
+
+
+def read(path: str | os.PathLike[str]) -> Saved:
+    """Opens a file of any released version, and checks all of it."""
+    try:
+        content = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a saved classifier: {error}") from error
+    if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
+        raise InputError(f"{path} is not a saved classifier")
+    if (version := content.pop("version", None)) not in list(MIGRATIONS):
+        known = ", ".join(map(str, MIGRATIONS))
+        raise InputError(
+            f"{path} has format version {version!r}, and this semkernel reads {known}; "
+            "upgrade semkernel"
+        )
+    try:
+        for migrate in MIGRATIONS[version]:
             content = migrate(content)
-        known = {"format", "version", *(field.name for field in dataclasses.fields(cls))}
-        if version == VERSION and (unknown := content.keys() - known):
-            raise InputError(f"{path} is damaged: it has an unknown key {min(unknown)!r}")
-        try:
-            saved = TypeAdapter(cls).validate_json(json.dumps(content), strict=True)
-        except ValidationError as error:
-            raise InputError(f"{path} is damaged: {first_fault(error)}") from None
-        # Earlier versions did not say. One that no fit would have chosen was the user's.
-        if version in (1, 2) and _shows_a_fixed_tau(saved):
-            saved.tau = saved.recipe["tau"]
-        return saved
+        return _checked(content)
+    except ValidationError as error:
+        raise InputError(f"{path} is damaged: {first_fault(error)}") from None
+    except (TypeError, LookupError, ValueError, AttributeError) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{path} is damaged: {fault}") from error
 
 
-def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
-    """It had one prompt, and called the test answer "probe". Its recipe reads as it is."""
-    added: dict[str, Any] = {"open_prompt": None, "probe": None}
-    if "wording" in content:
-        added["wordings"] = [content["wording"]]
-    if "probe" in content:
-        added["test_answer"] = content["probe"]
-    return content | added
+def _checked(content: dict[str, Any]) -> Saved:
+    saved: Any = TypeAdapter(Saved).validate_json(json.dumps(content), strict=True)
+    for part, given in (saved, content), (saved.recipe, content["recipe"]):
+        if absent := vars(part).keys() - given.keys():  # a default must not fill the gap
+            raise KeyError(min(absent))
+    if saved.tau not in (None, saved.recipe.tau):
+        raise InputError("tau is not the recipe's; fit a new classifier to change it")
+    # A calibrator knows its own shapes, so each is applied once.
+    n_labels, chains = len(saved.labels.names), saved.correction.chains
+    Correction(chains).apply(np.full((1, n_labels), 1 / n_labels), saved.multi_label)
+    return saved
 
 
-def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
-    """Its labels were strings, without descriptions."""
-    values = list(labels) if isinstance(labels := content.get("labels"), dict) else []
-    return content | {"values": values, "descriptions": {}, "follows_markup": False, "tau": None}
+def _as_json(value: Any) -> Any:
+    if isinstance(value, LabelSet):
+        pairs = zip(value.words.items(), map(_saved_value, value.values), strict=True)
+        return {name: {"value": each, "words": words} for (name, words), each in pairs}
+    if isinstance(value, Calibrator | Probe):
+        return value.to_dict()
+    return vars(value) if dataclasses.is_dataclass(value) else plain(value)
 
 
-def _from_version_3(content: dict[str, Any]) -> dict[str, Any]:
-    """It took no records, and had no system message or error bound."""
-    return content | {"columns": None, "error_bound": None}
-
-
-_MIGRATIONS = _from_version_1, _from_version_2, _from_version_3
-
-
-def _shows_a_fixed_tau(saved: Saved) -> bool:
-    default = 0.2 if saved.method == "auto" else 0.8
-    return saved.recipe["tau"] not in ((0.1, 0.2, 0.4, 0.8) if saved.fitted_on else (default,))
-
-
-def digest_of(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+def _saved_value(label: Any) -> Any:
+    """Gives a label as a number or a boolean if it is one, and else as its name."""
+    number = label.value if isinstance(label, Enum) else label
+    if isinstance(label, (Enum, NamedNumber)) and isinstance(number, int):
+        return int(number)
+    return label if type(label) in (bool, int, float) else name_of(label)

@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -11,10 +12,12 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 import semkernel
+from semkernel._utils import extras
 from semkernel._utils.atomic import replacing
-from semkernel.cli import display, terminal
+from semkernel.cli import labelling, terminal
 from semkernel.cli.inputs import open_table
-from semkernel.cli.labelling import Labeller, Summary, with_problems
+from semkernel.cli.labellers import Labeller
+from semkernel.cli.labelling import Summary, with_problems
 from semkernel.cli.options import ClassifierOptions, File, FileOptions, Overwrite
 from semkernel.cli.setup import Setup, check_output
 from semkernel.errors import InputError
@@ -23,13 +26,19 @@ from semkernel.files.formats import format_of
 from semkernel.files.table import Table, listed
 from semkernel.files.texts import Texts
 
+Label = Callable[[Iterator[str], int, int], Iterator[list[Any]]]  # as `labelling.here`
+
 
 class Paths(NamedTuple):
+    """An input and its output."""
+
     source: Path
     target: Path | None  # None for standard output
 
 
 class Job(NamedTuple):
+    """An open table, and what is to be written for it."""
+
     table: Table
     texts: Texts
     added: dict[str, type]
@@ -70,10 +79,16 @@ def classify(
         raise InputError("--workers goes with --ray")
     if str(file) == "-" and sys.stdin.isatty():
         raise InputError("give a file, or pipe texts in")
-    setup = Setup(options, takes_questions=True)
-    if not setup.questions:
-        setup.settle_labels()
-    read = reading.for_reading(setup.layout)
+    if ray:
+        extras.require("ray", "--ray")
+    setup = Setup(options)
+    labeller, read = setup.labeller(), reading.for_reading(setup.layout)
+    label = functools.partial(labelling.here, labeller)
+    if ray:
+        where: Any = {"address": ray, "workers": workers, "wants_gpus": setup.wants_gpus}
+        label = functools.partial(labelling.on_ray, labeller, **where)
+
+    from semkernel.engine.predictions import apart_from
 
     with contextlib.ExitStack() as stack:
         jobs, pairs = [], list(_pairs(file, output, output_format))
@@ -83,27 +98,27 @@ def classify(
                 is_own = resume and journal.was_being_published(pairs[0].target or target)
                 check_output(target, [source, *setup.files], overwrite or is_own)
             table = stack.enter_context(open_table(source, read))
-            added = setup.added_columns(table.columns)
+            added = apart_from(table.columns, labeller.columns)
             format = writing.output_format(target, output_format, table, len(added))
             jobs.append(Job(table, Texts(table, read), added, format, target))
         if show_prompt:
             text = next(filter(str.strip, _texts(jobs)), "")
-            loaded = setup.load_questionnaire() if setup.questions else setup.load()
-            terminal.show_prompts(loaded.prompts(text))
+            terminal.show_prompts(labeller.prompts(text))
             return
-        labeller, summary = Labeller(setup, ray, workers), Summary(setup.added_columns([]))
+        setup.tell_error_bound()
+        summary = Summary(labeller.columns)
         if output is None:
             as_table = sys.stdout.isatty() and not output_format
-            _to_stdout(jobs[0], setup, labeller, summary, as_table)
+            _to_stdout(jobs[0], labeller, label, summary, as_table)
         else:
-            run = setup.settings() | dataclasses.asdict(reading.as_recorded())
+            run = setup.settings() | dataclasses.asdict(reading)
             run["version"] = semkernel.__version__
-            _to_files(jobs, labeller, summary, run, resume, overwrite)
+            _to_files(jobs, label, summary, run, resume, overwrite)
     summary.report(output)
 
 
 def _pairs(file: Path, output: Path | None, output_format: str | None) -> Iterator[Paths]:
-    """Each input with its output. A folder's tables keep their names, in another folder."""
+    """Pairs each input with its output. A folder's tables keep their names, in another folder."""
     if not file.is_dir():
         yield Paths(file, output)
         return
@@ -137,13 +152,13 @@ def _texts(jobs: list[Job]) -> Iterator[str]:
 
 def _to_files(
     jobs: list[Job],
-    labeller: Labeller,
+    label: Label,
     summary: Summary,
     run: dict[str, Any],
     resume: bool,
     overwrite: bool,
 ) -> None:
-    """One journal serves all the jobs, and the outputs appear once every row is done."""
+    """Labels all the jobs through one journal, and writes the outputs once every row is done."""
     outputs = [job.output for job in jobs if job.output]
     run = run | {"input": [journal.digest_of_file(job.table.path) for job in jobs]}
     total = sum(job.table.n_rows for job in jobs)
@@ -152,9 +167,7 @@ def _to_files(
             if kept.n_rows:
                 terminal.say(f"Resuming after {kept.n_rows:,} of {total:,} rows")
             if kept.n_rows < total:
-                for records in labeller.label(
-                    islice(_texts(jobs), kept.n_rows, None), total, kept.n_rows
-                ):
+                for records in label(islice(_texts(jobs), kept.n_rows, None), total, kept.n_rows):
                     kept.append(records)
             if run["input"] != [journal.digest_of_file(job.table.path) for job in jobs]:
                 raise InputError("the input changed while it was being classified")
@@ -171,18 +184,14 @@ def _to_files(
 
 
 def _to_stdout(
-    job: Job, setup: Setup, labeller: Labeller, summary: Summary, as_table: bool
+    job: Job, labeller: Labeller, label: Label, summary: Summary, as_table: bool
 ) -> None:
-    blocks = labeller.label(_texts([job]), job.table.n_rows, 0)
+    blocks = label(_texts([job]), job.table.n_rows, 0)
     first = next(blocks, [])  # so that a failure to load prints no header
     records = summary.counting(with_problems(job.table, chain(first, chain.from_iterable(blocks))))
     if as_table:
         rows = writing.joined(job.table, records)
-        shown = ((job.texts.of(row), row[len(job.table.columns) :]) for row in rows)
-        if setup.questions:
-            display.show_answers(shown, list(setup.added_columns([])), list(setup.questions))
-        else:
-            display.show_labels(shown, setup.labels.names)
+        labeller.show((job.texts.of(row), row[len(job.table.columns) :]) for row in rows)
     else:
         writing.write(sys.stdout.buffer, job.format, job.table, job.added, records)
         sys.stdout.flush()

@@ -6,36 +6,37 @@ from typing import Any
 
 from semkernel._utils.iteration import chunks
 from semkernel.cli import terminal
-from semkernel.cli.labelling import Cells, Record
 
-Rows = Iterable[tuple[str, Record]]  # each with its text
+Cells = list[Any]  # those that a row gains, such as `Predictions.records` gives
+Rows = Iterable[tuple[str, Cells]]  # each with its text
 
 
 def show_labels(rows: Rows, names: list[str]) -> None:
-    """Each label's probability if there is room, else the top one and the runner-up."""
+    """Prints each label's probability if there is room, else the top one and the runner-up."""
     room, label_width = shutil.get_terminal_size().columns, min(max(10, *map(len, names)), 24)
     in_full = sum(max(len(name), 4) + 2 for name in names) < room - label_width - 42
     header = ["prediction", *(names if in_full else ["confidence", "runner-up"])]
     widths = [label_width, *(max(len(name), 4) for name in header[1:])]
     widths[-1] = widths[-1] if in_full else label_width + 5
 
-    def line(result: Cells) -> list[str]:
-        start = _noted(result.prediction, result.note)
-        if result.confidence is None:
+    def line(cells: Cells) -> list[str]:
+        prediction, confidence, _, *probs, note = cells
+        start = _noted(prediction, note)
+        if confidence is None:
             return [start]
         if in_full:
-            return [start, *(f"{p:.2f}" for p in result.probs)]
-        second, name = sorted(zip(result.probs, names, strict=True))[-2:][0]
-        return [start, f"{result.confidence:.2f}", f"{name} {second:.2f}"]
+            return [start, *(f"{p:.2f}" for p in probs)]
+        second, name = sorted(zip(probs, names, strict=True))[-2:][0]
+        return [start, f"{confidence:.2f}", f"{name} {second:.2f}"]
 
-    _show(((text, line(Cells.of(record))) for text, record in rows), header, widths)
+    _show(((text, line(cells)) for text, cells in rows), header, widths)
 
 
 def show_answers(rows: Rows, columns: list[str], questions: list[str]) -> None:
-    """A column for each question."""
+    """Prints a column for each question."""
     places = [columns.index(name) for name in questions]
 
-    def line(record: Record) -> list[str]:
+    def line(record: Cells) -> list[str]:
         cells = [f"{x:.2f}" if isinstance(x := record[at], float) else x or "" for at in places]
         return [_noted(cells[0], record[-1]), *cells[1:]]
 

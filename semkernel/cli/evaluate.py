@@ -24,7 +24,7 @@ def evaluate(
     file: File,
     *,
     report: Annotated[
-        Path | None, typer.Option("--report", "--html", "-o", help="The HTML report to write.")
+        Path | None, typer.Option("--report", "-o", help="The HTML report to write.")
     ] = None,
     json_output: Annotated[
         Path | None, typer.Option("--json", help="Where to write the figures; - for stdout.")

@@ -11,7 +11,7 @@ from semkernel.cli.setup import Setup
 from semkernel.errors import InputError
 
 if TYPE_CHECKING:
-    from semkernel.classifier.explanation import Ballot
+    from semkernel.classifier.explanation import TokenVote
 
 
 def explain(
@@ -47,11 +47,11 @@ def explain(
         print(f"the votes were then corrected by {terminal.printable(found.correction)}")
 
 
-def _as_json(votes: "list[Ballot]") -> list[dict[str, Any]]:
+def _as_json(votes: "list[TokenVote]") -> list[dict[str, Any]]:
     return [vote._asdict() for vote in votes]
 
 
-def _show_votes(votes: "list[Ballot]") -> None:
+def _show_votes(votes: "list[TokenVote]") -> None:
     terminal.show_table(
         ["token", "votes for", "probability", "weight", "share of votes"],
         [

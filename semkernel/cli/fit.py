@@ -84,7 +84,7 @@ def fit(
 
     given = "texts alone" if answers is None else "texts with answers"
     terminal.say(f"Fitted on {len(texts):,} {given}, of {table.n_rows:,} rows")
-    terminal.say(f"tau: {classifier.recipe.tau}; correction: {classifier.correction}")
+    terminal.say(f"tau: {classifier.recipe.tau}; correction: {classifier.question.correction}")
     if (bound := classifier.error_bound) and bound.min_confidence is not None:
         terminal.say(str(bound))
     if answers is None and shares is None:

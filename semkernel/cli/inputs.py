@@ -3,6 +3,9 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from semkernel.cli import terminal
 from semkernel.errors import InputError
@@ -35,6 +38,32 @@ def read_lines(path: Path) -> list[str]:
     encoding = decoding.choose_encoding(path, None)
     _say(str(path), encoding)
     return list(decoding.lines(path, encoding))
+
+
+def parse_yaml(text: str) -> Any:
+    """Reads YAML into strings, lists and dicts, so that `no` and `1.10` stay as written."""
+    try:
+        return yaml.load(text, _StringLoader)
+    except (RecursionError, yaml.YAMLError) as error:
+        raise InputError(str(error)) from error
+
+
+class _StringLoader(yaml.BaseLoader):
+    """Gives None for a key without a value, and refuses a repeated key, which PyYAML would drop."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return node.value.strip("\n").replace("\xa0", " ")
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        found = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError(f"line {key.start_mark.line + 1}: a key must be a plain name")
+            if key.value in found:
+                raise InputError(f"line {key.start_mark.line + 1}: {key.value!r} is given twice")
+            is_null = value.value in ("", "~", "null") and not value.style
+            found[key.value] = None if is_null else self.construct_object(value, deep)
+        return found
 
 
 def _text_source(table: Table, options: ReadOptions) -> list[str]:

@@ -3,18 +3,24 @@
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from semkernel.cli.inputs import read_lines
+from semkernel.cli.inputs import parse_yaml, read_lines
 from semkernel.errors import InputError
 from semkernel.scoring.labels import LabelSet, fold
 
+_ENTRIES = TypeAdapter(
+    list[tuple[str, str | list[str] | None]], config=ConfigDict(str_strip_whitespace=True)
+)
+
 
 class GivenLabels(NamedTuple):
+    """Each label's words, and what some of the labels mean."""
+
     words: dict[Any, Any]
     descriptions: dict[str, str]
 
@@ -31,7 +37,7 @@ def given_labels(listed: str | None, path: Path | None) -> GivenLabels:
             return GivenLabels(LabelSet(content).words, {})
         if suffix in (".yaml", ".yml"):
             return _from_yaml("".join(lines))
-    except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"cannot read {path}: {error}") from error
     items = [line.strip() for line in lines if line.strip()]
     if suffix in (".csv", ".tsv") and items:
@@ -61,48 +67,31 @@ def _with_words(items: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _from_yaml(text: str) -> GivenLabels:
-    """From its nodes, so that `no` and `1.10` stay as written, and a repeated name is seen."""
-    root = yaml.compose(text, yaml.BaseLoader)
-    for key, value in root.value if isinstance(root, yaml.MappingNode) else ():
-        if key.value == "labels" and not isinstance(value, yaml.ScalarNode):
-            if len(root.value) > 1:
-                raise InputError("it has other keys beside `labels`; if it is a task, use --task")
-            root = value
-    return labels_in(root)
+    content = parse_yaml(text)
+    if isinstance(content, dict) and isinstance(content.get("labels"), list | dict):
+        if len(content) > 1:
+            raise InputError("it has other keys beside `labels`; if it is a task, use --task")
+        content = content["labels"]
+    return labels_in(content)
 
 
-def labels_in(root: yaml.Node | None) -> GivenLabels:
-    given = _once_each(_entries(root))
+def labels_in(content: Any) -> GivenLabels:
+    """Reads a list of names, a mapping from each to its description or its words, or a mix."""
+    items = content if isinstance(content, list) else filter(None, [content])
+    pairs = [p for x in items for p in (x.items() if isinstance(x, dict) else [(x, None)])]
+    try:
+        given = _once_each(_ENTRIES.validate_python(pairs))
+    except ValidationError as error:
+        place = int(error.errors()[0]["loc"][0]) + 1
+        raise InputError(
+            f"label {place}: expected `name: description` or `name: [word, word]`"
+        ) from None
     if not given:
         raise InputError("it holds no labels")
     return GivenLabels(
         {name: each if isinstance(each, list) else [name] for name, each in given.items()},
         {name: each for name, each in given.items() if isinstance(each, str) and each},
     )
-
-
-def _entries(root: yaml.Node | None) -> Iterator[tuple[str, str | list[str]]]:
-    """Each name with its description or its words."""
-    for item in root.value if isinstance(root, yaml.SequenceNode) else filter(None, [root]):
-        if not isinstance(item, yaml.MappingNode):
-            yield _text(item), ""
-            continue
-        for name, value in item.value:
-            is_list = isinstance(value, yaml.SequenceNode)
-            text = "" if is_list or is_null(value) else _text(value)
-            yield _text(name), list(map(_text, value.value)) if is_list else text
-
-
-def is_null(node: yaml.Node) -> bool:
-    return isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null")
-
-
-def _text(node: yaml.Node) -> str:
-    if not isinstance(node, yaml.ScalarNode):
-        raise InputError(
-            f"line {node.start_mark.line + 1}: expected `name: description` or `name: [word, word]`"
-        )
-    return str(node.value).strip()
 
 
 def _once_each(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,109 +1,64 @@
 """Turning a stream of texts into a stream of results, here or on Ray, and counting them."""
 
-import contextlib
-import logging
-import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
 
-from semkernel._utils import extras
 from semkernel._utils.iteration import chunks
 from semkernel.cli import terminal
-from semkernel.cli.setup import Setup
+from semkernel.cli.display import Cells
+from semkernel.cli.labellers import Labeller
 from semkernel.errors import SemkernelWarning
 from semkernel.files.table import Table
 from semkernel.scoring.label_mass import LOW_LABEL_MASS, low_mass_message
 
-if TYPE_CHECKING:
-    from semkernel.classifier.core import Classifier
-    from semkernel.cli.questionnaire import Questionnaire
-
-Record = list[Any]  # the cells that a row gains, as `Predictions.records` gives them
-
 _BATCHES_IN_A_BLOCK = 8  # enough to group rows by length, few enough to lose little in a crash
-_STATES_IN_A_BLOCK = 64
 
 
-class Cells(NamedTuple):
-    """A record's cells by name. A row that was not scored has None in all but its note."""
-
-    prediction: str | None
-    confidence: float | None
-    label_mass: float | None
-    probs: list[Any]
-    note: str | None
-
-    @classmethod
-    def of(cls, record: Record) -> "Cells":
-        prediction, confidence, label_mass, *probs, note = record
-        return cls(prediction, confidence, label_mass, probs, note)
+def here(labeller: Labeller, texts: Iterable[str], total: int, done: int) -> Iterator[list[Cells]]:
+    """Labels texts in this process, a block at a time."""
+    size = _BATCHES_IN_A_BLOCK * labeller.loaded.engine.source.batch_size
+    with terminal.progress(total, done) as advance:
+        for block in chunks(texts, size):
+            yield labeller.cells(block, advance)
 
 
-class Labeller:
-    def __init__(self, setup: Setup, ray_address: str | None, workers: int | None) -> None:
-        if ray_address:
-            extras.require("ray", "--ray")
-        self._setup, self._ray_address, self._workers = setup, ray_address, workers
+def on_ray(
+    labeller: Labeller,
+    texts: Iterable[str],
+    total: int,
+    done: int,
+    *,
+    address: str,
+    workers: int | None,
+    wants_gpus: bool,
+) -> Iterator[list[Cells]]:
+    """Labels texts on Ray's workers, a block at a time and in order."""
+    from semkernel.cli import ray_driver
 
-    def label(self, texts: Iterable[str], total: int, done: int) -> Iterator[list[Record]]:
-        self._setup.tell_error_bound()
-        return (self._on_ray if self._ray_address else self._here)(texts, total, done)
-
-    def _here(self, texts: Iterable[str], total: int, done: int) -> Iterator[list[Record]]:
-        classifier: Classifier | Questionnaire
-        if self._setup.questions:
-            classifier, size = self._setup.load_questionnaire(), _STATES_IN_A_BLOCK
-        else:
-            classifier = self._setup.load()
-            size = _BATCHES_IN_A_BLOCK * classifier.reader.source.batch_size
-        with terminal.progress(total, done) as advance:
-            for block in chunks(texts, size):
-                yield classifier.classify(block, progress=advance, warn=False).records()
-
-    def _on_ray(self, texts: Iterable[str], total: int, done: int) -> Iterator[list[Record]]:
-        from semkernel.cli import ray_driver
-
-        assert self._ray_address is not None
-        options = self._setup.arguments | {"saved": self._setup.saved}
-        with (
-            _no_logs(),
-            ray_driver.connected(self._ray_address),
-            terminal.progress(total, done) as advance,
-        ):
-            for records in ray_driver.label_in_order(texts, options, self._workers):
-                advance(len(records))
-                yield records
+    with ray_driver.connected(address), terminal.progress(total, done) as advance:
+        for block in ray_driver.label_in_order(texts, labeller, workers, wants_gpus):
+            advance(len(block))
+            yield block
 
 
-@contextlib.contextmanager
-def _no_logs() -> Iterator[None]:
-    """Ray logs harmless things as errors. Real failures arrive as exceptions."""
-    if not os.environ.get("SEMKERNEL_DEBUG"):
-        os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
-        logging.disable()
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
-
-
-def with_problems(table: Table, records: Iterable[Record]) -> Iterator[Record]:
-    """An unreadable row was sent as an empty text; its note says what was really wrong."""
+def with_problems(table: Table, records: Iterable[Cells]) -> Iterator[Cells]:
+    """Notes what was wrong with each unreadable row, which was sent as an empty text."""
     for row, record in zip(table.rows(), records, strict=True):
         yield [*record[:-1], f"unreadable: {row.problem}"] if row.problem else record
 
 
 class Summary:
+    """Counts the rows and their notes as they pass, for the line that ends a run."""
+
     def __init__(self, columns: Iterable[str]) -> None:
         self._mass_at = list(columns).index("label_mass")
         self._notes: Counter[str] = Counter()
         self._n_rows, self._n_scored, self._label_mass = 0, 0, 0.0
         self._n_low, self._low_mass = 0, 0.0
 
-    def counting(self, records: Iterable[Record]) -> Iterator[Record]:
+    def counting(self, records: Iterable[Cells]) -> Iterator[Cells]:
         for record in records:
             label_mass, note = record[self._mass_at], record[-1]
             self._n_rows += 1

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from semkernel.classifier.records import Layout
+from semkernel.engine.records import Layout
 from semkernel.files.table import ReadOptions
 
 DEFAULT_MODEL = "google/flan-t5-base"
@@ -25,16 +25,15 @@ File = Annotated[
     typer.Argument(help="CSV, TSV, JSON Lines, JSON, Parquet, xlsx or plain lines; - for stdin."),
 ]
 AnswerColumn = Annotated[
-    str | None,
-    typer.Option(
-        "--label-column", "--answer-column", help="The column of true labels; by default 'label'."
-    ),
+    str | None, typer.Option(help="The column of true labels; by default 'label'.")
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing output.")]
 
 
 @dataclass
 class FileOptions:
+    """The flags that say how to read a table."""
+
     text_column: Annotated[
         list[str] | None,
         _option("Its name or number; by default 'text'. Repeat it to use several."),
@@ -48,15 +47,10 @@ class FileOptions:
     def for_reading(self, layout: Layout | None = None) -> ReadOptions:
         return ReadOptions(**dataclasses.asdict(self), layout=layout or Layout())
 
-    def as_recorded(self) -> "FileOptions":
-        """For --resume. Unfinished runs have a lone text column on record as a string."""
-        names: Any = self.text_column
-        return dataclasses.replace(self, text_column=names[0] if len(names or ()) == 1 else names)
-
 
 @dataclass
 class ClassifierOptions:
-    """A field that `Classifier` also has is passed on to it, if it was given."""
+    """The flags that describe a classifier. Those that it has too are passed on, if given."""
 
     labels: Annotated[
         str | None,

@@ -4,65 +4,62 @@ import functools
 import re
 import warnings
 from collections import deque
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from semkernel.cli.labellers import Labeller
 from semkernel.errors import USER_ERRORS, InputError, SemkernelWarning
 
-if TYPE_CHECKING:
-    from semkernel.classifier.core import Classifier
-    from semkernel.cli.questionnaire import Questionnaire
-
-_Load = Callable[[], "Classifier | Questionnaire"]
 _TRIES = 3
 
 
-class _Task(NamedTuple):
+class _Order(NamedTuple):
     number: int | None = None  # the block's; None only asks a worker to get ready
     texts: tuple[str, ...] = ()
     deaths: int = 0
 
 
-class _Result(NamedTuple):
+class _Outcome(NamedTuple):
     records: list[list[Any]]
     failure: str | None = None  # as text, since not every exception survives pickling
     warnings: tuple[str, ...] = ()
 
 
 class _Worker:
-    """It loads in its first call, since a constructor's failure would look like a death."""
+    """Labels blocks. It loads in its first call, as a failing constructor looks like a death."""
 
-    def __init__(self, load: _Load) -> None:
-        self._classifier = functools.cache(load)
+    def __init__(self, labeller: Labeller) -> None:
+        self._labeller = labeller
 
-    def label(self, texts: tuple[str, ...]) -> _Result:
+    def label(self, texts: tuple[str, ...]) -> _Outcome:
         try:
             with warnings.catch_warnings(record=True, action="always") as caught:
-                classifier = self._classifier()
-                records = classifier.classify(texts, warn=False).records() if texts else []
+                records = self._labeller.cells(texts)
             ours = [str(each.message) for each in caught if each.category is SemkernelWarning]
-            return _Result(records, warnings=tuple(dict.fromkeys(ours)))
+            return _Outcome(records, warnings=tuple(dict.fromkeys(ours)))
         except USER_ERRORS as error:
-            return _Result([], str(error) or type(error).__name__)
+            return _Outcome([], str(error) or type(error).__name__)
 
 
 class Pool:
-    """Ray's own retries would hold a block until its worker is back: never, if the node is gone."""
+    """Deals blocks out to workers, and gives the block of a dead one to another.
 
-    def __init__(self, load: _Load, size: int, share: dict[str, int]) -> None:
-        self._new_worker = functools.partial(ray.remote(**share)(_Worker).remote, load)
-        self._waiting: deque[_Task] = deque()
-        self._running: dict[Any, tuple[Any, _Task]] = {}
+    Ray's own retries would hold a block until its worker is back: never, if the node is gone.
+    """
+
+    def __init__(self, labeller: Labeller, size: int, share: dict[str, int]) -> None:
+        self._new_worker = functools.partial(ray.remote(**share)(_Worker).remote, labeller)
+        self._waiting: deque[_Order] = deque()
+        self._running: dict[Any, tuple[Any, _Order]] = {}
         self._idle: list[Any] = []
         self._done: dict[int, list[list[Any]]] = {}
         for _ in range(size):
-            self._send(self._new_worker(), _Task())
+            self._send(self._new_worker(), _Order())
 
     def submit(self, number: int, texts: list[str]) -> None:
-        self._waiting.append(_Task(number, tuple(texts)))
+        self._waiting.append(_Order(number, tuple(texts)))
         self._dispatch()
 
     def result(self, number: int) -> list[list[Any]]:
@@ -77,15 +74,15 @@ class Pool:
             for worker in [*self._idle, *(worker for worker, _ in self._running.values())]:
                 ray.kill(worker)
 
-    def _send(self, worker: Any, task: _Task) -> None:
-        self._running[worker.label.remote(task.texts)] = worker, task
+    def _send(self, worker: Any, order: _Order) -> None:
+        self._running[worker.label.remote(order.texts)] = worker, order
 
     def _dispatch(self) -> None:
         while self._idle and self._waiting:
             self._send(self._idle.pop(), self._waiting.popleft())
 
     def _receive(self, call: Any) -> None:
-        worker, task = self._running.pop(call)
+        worker, order = self._running.pop(call)
         self._idle.append(worker)
         try:
             result = ray.get(call)
@@ -94,25 +91,25 @@ class Pool:
             raise RuntimeError("an internal error in a Ray worker") from error
         except RayError as error:
             ray.kill(self._idle.pop())  # it may only be out of reach
-            self._retry(task._replace(deaths=task.deaths + 1), error)
+            self._retry(order._replace(deaths=order.deaths + 1), error)
             return
         for message in result.warnings:
             warnings.warn(message, SemkernelWarning, stacklevel=1)
         if result.failure is not None:
-            raise InputError(result.failure) if task.number is None else failure(result.failure)
-        if task.number is not None:
-            self._done[task.number] = result.records
+            raise InputError(result.failure) if order.number is None else failure(result.failure)
+        if order.number is not None:
+            self._done[order.number] = result.records
 
-    def _retry(self, task: _Task, error: RayError) -> None:
-        is_block = task.number is not None
-        if task.deaths == _TRIES:
+    def _retry(self, order: _Order, error: RayError) -> None:
+        is_block = order.number is not None
+        if order.deaths == _TRIES:
             when = "on the same rows" if is_block else "while loading"
             raise failure(f"it died {_TRIES} times {when}: {reason_for(error)}") from error
         if is_block:
-            self._waiting.appendleft(task)
-        self._send(self._new_worker(), _Task() if is_block else task)
+            self._waiting.appendleft(order)
+        self._send(self._new_worker(), _Order() if is_block else order)
         while self._idle:  # any that died along with it must not use up the block's tries
-            self._send(self._idle.pop(), _Task())
+            self._send(self._idle.pop(), _Order())
 
 
 def failure(reason: str) -> ChildProcessError:
@@ -120,6 +117,6 @@ def failure(reason: str) -> ChildProcessError:
 
 
 def reason_for(error: RayError) -> str:
-    """The last exception that Ray quotes, or else all that it says."""
+    """Finds the last exception that Ray quotes, or else all that it says."""
     quoted = re.findall(r"^[\w.]*(?:Error|Exception): (.*)", str(error), re.MULTILINE)
     return quoted[-1] if quoted else " ".join(str(error).split())

@@ -1,101 +1,126 @@
 """From a command's options to a classifier, with every possible check before the model loads."""
 
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from semkernel.classifier.records import Layout
-from semkernel.classifier.saved import Saved
-from semkernel.classifier.wording import checked_descriptions, layout_of
+import semkernel
 from semkernel.cli import terminal
 from semkernel.cli.inputs import open_table
 from semkernel.cli.label_options import given_labels
+from semkernel.cli.labellers import ByLabels, ByQuestions, Labeller
 from semkernel.cli.options import DEFAULT_MODEL, ClassifierOptions
-from semkernel.cli.questionnaire import JUDGE_OPTIONS, Questionnaire, question_columns
 from semkernel.cli.task import Task
+from semkernel.engine.records import Layout
+from semkernel.engine.wording import checked_descriptions, checked_templates, layout_of
 from semkernel.errors import InputError
 from semkernel.files.answers import read_answers
+from semkernel.files.journal import digest_of_file
 from semkernel.files.table import ReadOptions
+from semkernel.models.options import MODEL_OPTIONS
 from semkernel.scoring.labels import LabelSet, is_gap
 
 if TYPE_CHECKING:
     from semkernel.classifier.core import Classifier
+    from semkernel.classifier.saved import Saved
 
 
 class Setup:
-    """A flag comes before the task file, and that before a saved classifier."""
+    """Merges a command's flags, its task file and a saved classifier, in that order of rank."""
 
-    def __init__(self, options: ClassifierOptions, takes_questions: bool = False) -> None:
+    def __init__(self, options: ClassifierOptions) -> None:
         given = {
             k: v for k, v in dataclasses.asdict(options).items() if v is not None and v is not False
         }
         names = "labels_file", "task", "classifier", "examples"
         self.files: list[Path] = [given.pop(name) for name in names if name in given]
-        self.saved = Saved.read(options.classifier) if options.classifier else None
+        self.saved = _read_saved(options.classifier) if options.classifier else None
         task = Task.read(options.task) if options.task else Task()
         self._given_labels = given_labels(options.labels, options.labels_file)
         if task.labels and self._given_labels.words:
             raise InputError(f"{options.task} has labels, so leave out --labels and --labels-file")
         self._given_labels = task.labels or self._given_labels
-        self._options, self.arguments = options, task.flags() | given
+        self._options, self._questions = options, task.questions
+        self.arguments = task.flags() | given
         if descriptions := self._given_labels.descriptions | task.descriptions:
             self.arguments["descriptions"] = descriptions
-        self.multi_label = bool(
-            (vars(self.saved) if self.saved else self.arguments).get("multi_label")
-        )
         if self.saved is None:
             if options.server and "model" not in self.arguments:
                 raise InputError("--server needs --model, to name the model that it runs")
             self.arguments.setdefault("model", DEFAULT_MODEL)
-        self.questions = task.questions
-        if self.questions is not None:
-            self._check_questions(takes_questions)
+        merged = (vars(self.saved) if self.saved else {}) | self.arguments
+        self.model, self.multi_label = str(merged["model"]), bool(merged.get("multi_label"))
+        asked = checked_templates(merged.get("template"), merged.get("question"), self.multi_label)
+        self.layout: Layout = layout_of(
+            *asked, merged.get("columns"), self.multi_label, merged.get("literals", ())
+        )
+        self.has_labels = bool(self._given_labels.words or self.saved)
+        self.wants_gpus = options.device != "cpu" and options.server is None
 
-    def _check_questions(self, are_taken: bool) -> None:
-        task = self._options.task
-        if not are_taken:
-            raise InputError(f"{task} has questions, which only classify asks; this needs labels")
+    def labeller(self) -> Labeller:
+        """Gives what `classify` asks: the task's questions if it has any, and else the labels."""
+        if self._questions is None:
+            self.settle_labels()
+            return ByLabels(self.load, self.labels.names)
         given: dict[str, Any] = {"labels": self._given_labels.words, "classifier": self.saved}
-        given |= self.arguments | {"examples": self._options.examples}
-        taken = {*JUDGE_OPTIONS, "columns"}
+        given |= self.arguments | {"examples": self._options.examples, "columns": None}
+        taken = {"model", "system", *MODEL_OPTIONS}
         if others := [name for name, value in given.items() if value and name not in taken]:
+            task = self._options.task
             raise InputError(f"{task} has questions, and {others[0]} does not go with them")
-        question_columns(self.questions or {})
-        self.arguments["questions"] = self.questions
-
-    @property
-    def has_labels(self) -> bool:
-        return bool(self._given_labels.words or self.saved)
-
-    @property
-    def layout(self) -> Layout:
-        saved = self.saved and {
-            "template": [each["template"] for each in self.saved.wordings],
-            "question": self.saved.wordings[0]["question"],
-            "columns": self.saved.columns,
-        }
-        asked: Any = ((saved or {}) | self.arguments).get
-        templates = asked("template") or [None]
-        return layout_of(templates, asked("question"), asked("columns"), self.multi_label)
+        options = {name: given[name] for name in taken & given.keys()}
+        return ByQuestions(functools.partial(self._load_judge, options), self._questions)
 
     def settle_labels(self, seen: Sequence[str] = ()) -> None:
-        """Those `seen` among a file's answers serve if no option gives any."""
-        if not (labels := self._given_labels.words or (self.saved.labels if self.saved else seen)):
+        """Checks the labels. Those `seen` among a file's answers serve if no option gives any."""
+        if self._questions is not None:
+            task = self._options.task
+            raise InputError(f"{task} has questions, which only classify asks; this needs labels")
+        given, saved = self._given_labels.words, self.saved and self.saved.labels
+        if not (given or saved or seen):
             raise InputError("give the labels, as in --labels joy,anger,fear")
-        self.labels = LabelSet(labels)
-        if self.saved:
-            if list(self.labels.words.items()) != list(self.saved.labels.items()):
-                saved = ", ".join(self.saved.labels)
-                raise InputError(f"{self._options.classifier} was saved with other labels: {saved}")
-            self.labels = LabelSet(self.saved.given_labels())
-        words = self.labels.words.values()
-        self.arguments["labels"] = dict(zip(self.labels.values, words, strict=True))
+        if saved and given and list(LabelSet(given).words.items()) != list(saved.words.items()):
+            names = ", ".join(saved.names)
+            raise InputError(f"{self._options.classifier} was saved with other labels: {names}")
+        self.labels: LabelSet = saved or LabelSet(given or seen)
+        self.arguments["labels"] = self.labels.as_mapping()
         checked_descriptions(self.arguments.get("descriptions"), self.labels)
         if path := self._options.examples:
             self.arguments["examples"] = self._examples(path)
+
+    def load(self) -> "Classifier":
+        self._begin_loading()
+        if self.saved:
+            return semkernel.Classifier.load(self.saved, **self.arguments)
+        return semkernel.Classifier(**self.arguments)
+
+    def tell_error_bound(self) -> None:
+        if self.saved and (bound := self.saved.error_bound):
+            if self._options.min_confidence not in (None, bound.min_confidence):
+                terminal.say("With this --min-confidence, the saved error bound does not apply.")
+            elif bound.min_confidence is None:
+                terminal.say(f"{bound} Without --min-confidence, no row gets a prediction.")
+            else:
+                terminal.say(str(bound))
+
+    def settings(self) -> dict[str, Any]:
+        """Lists all that the probabilities depend on, beyond rounding."""
+        harmless = {"batch_size", "backend", "timeout", "trust_remote_code"}
+        names = [*ClassifierOptions.__annotations__, "descriptions", "columns"]
+        found = {name: self.arguments.get(name) for name in names if name not in harmless}
+        folder = Path(self.model)
+        files = sorted(folder.glob("*.safetensors")) + sorted(folder.glob("*config.json"))
+        return found | {
+            "labels": json.dumps(found["labels"]),  # as text, with their order
+            "questions": json.dumps(self._questions),
+            "server": bool(found["server"]),  # it may come back on another port
+            "classifier": self._options.classifier and digest_of_file(self._options.classifier),
+            "model files": [(f.name, f.stat().st_size, f.stat().st_mtime) for f in files],
+        }
 
     def _examples(self, path: Path) -> list[tuple[str, str]]:
         with open_table(path, options := ReadOptions(layout=self.layout)) as table:
@@ -107,64 +132,19 @@ class Setup:
             terminal.say(f"{left_out:,} of {table.n_rows:,} examples lack a text or an answer")
         return examples
 
-    def added_columns(self, taken: Sequence[str]) -> dict[str, type]:
-        from semkernel.classifier.predictions import apart_from, result_columns
-
-        if self.questions:
-            return apart_from(taken, question_columns(self.questions))
-        return result_columns(self.labels.names, taken)
-
-    def load_questionnaire(self) -> Questionnaire:
+    def _load_judge(self, options: dict[str, Any]) -> Any:
         self._begin_loading()
-        return Questionnaire(**self.arguments)
+        return semkernel.Judge(**options)
 
     def _begin_loading(self) -> None:
         terminal.say(f"Loading {self.model}")
         hide_weight_bars()
 
-    def load(self) -> "Classifier":
-        self._begin_loading()
-        from semkernel.classifier.core import Classifier
 
-        if self.saved:
-            return Classifier.load(self.saved, **self.arguments)
-        return Classifier(**self.arguments)
+def _read_saved(path: Path) -> "Saved":
+    from semkernel.classifier import saved  # it imports torch, for which `--help` need not wait
 
-    def tell_error_bound(self) -> None:
-        if self.saved and self.saved.error_bound:
-            from semkernel.calibration import ErrorBound
-
-            bound = ErrorBound(**self.saved.error_bound)
-            if self._options.min_confidence not in (None, bound.min_confidence):
-                terminal.say("With this --min-confidence, the saved error bound does not apply.")
-            elif bound.min_confidence is None:
-                terminal.say(f"{bound} Without --min-confidence, no row gets a prediction.")
-            else:
-                terminal.say(str(bound))
-
-    @property
-    def model(self) -> str:
-        return str(self.arguments.get("model") or (self.saved and self.saved.model))
-
-    def settings(self) -> dict[str, Any]:
-        """All that the probabilities depend on, beyond rounding."""
-        harmless = ("batch_size", "backend", "timeout", "trust_remote_code")
-        found = {
-            name: self.arguments.get(name)
-            for name in ClassifierOptions.__annotations__
-            if name not in harmless
-        }
-        folder = Path(self.model)
-        files = sorted(folder.glob("*.safetensors")) + sorted(folder.glob("*config.json"))
-        return found | {
-            "labels": None if self.questions else list(self.labels.words.items()),
-            "questions": self.questions and json.dumps(self.questions),  # with their order
-            "descriptions": self.arguments.get("descriptions"),
-            "columns": self.arguments.get("columns"),
-            "server": bool(found["server"]),  # it may come back on another port
-            "classifier": self.saved and dataclasses.asdict(self.saved),
-            "model files": [(f.name, f.stat().st_size, f.stat().st_mtime) for f in files],
-        }
+    return saved.read(path)
 
 
 def check_output(output: Path, inputs: Iterable[Path], overwrite: bool) -> None:
@@ -182,7 +162,7 @@ def check_output(output: Path, inputs: Iterable[Path], overwrite: bool) -> None:
 
 
 def hide_weight_bars() -> None:
-    """Those of transformers alone. The Hub's bars, for downloads, stay."""
+    """Hides transformers' progress bars. The Hub's, for downloads, stay."""
     from transformers.utils import logging
 
     logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))

@@ -1,6 +1,7 @@
 """`semkernel train`."""
 
 import contextlib
+import dataclasses
 import json
 import shutil
 from collections.abc import Callable, Iterable
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from semkernel.training.loss import CalibrationLoss
 
 PREDICTIONS = "test_predictions.csv"
-DEFAULT, FORMER_DEFAULT = "platt_binning_pinned", "platt_binning_top"
+DEFAULT = "platt_binning_pinned"
 CALIBRATIONS = (DEFAULT, "temperature", "none", "platt_binning", "platt_binning_top", "poscal")
 
 
@@ -43,22 +44,15 @@ def train(
         str, typer.Option("--model", "-m", help="The encoder to start from.")
     ] = "sentence-transformers/all-MiniLM-L6-v2",
     test: Annotated[
-        Path | None,
-        typer.Option(
-            "--test", "--test-file", help=f"Its probabilities go to {PREDICTIONS} in the folder."
-        ),
+        Path | None, typer.Option(help=f"Its probabilities go to {PREDICTIONS} in the folder.")
     ] = None,
     label_column: AnswerColumn = None,
     labels: Annotated[
         str | None, typer.Option("--labels", "-l", help="By default, those among the answers.")
     ] = None,
     calibration: Annotated[
-        str | None,
-        typer.Option(
-            help=f"{', '.join(CALIBRATIONS[:-1])} or {CALIBRATIONS[-1]}.",
-            show_default=DEFAULT,
-        ),
-    ] = None,
+        str, typer.Option(help=f"{', '.join(CALIBRATIONS[:-1])} or {CALIBRATIONS[-1]}.")
+    ] = DEFAULT,
     weight: Annotated[float, typer.Option(help="Of the calibration term.", min=0)] = 1.0,
     bins: Annotated[int, typer.Option(min=1)] = 10,
     distance: Annotated[
@@ -85,10 +79,10 @@ def train(
     reading: FileOptions,
 ) -> None:
     """Fine-tune a classifier, with calibration as part of its loss."""
-    if calibration not in (None, *CALIBRATIONS):
+    if calibration not in CALIBRATIONS:
         raise InputError(f"--calibration must be one of {CALIBRATIONS}, got {calibration!r}")
     if calibration == DEFAULT and distance not in (None, "kl"):
-        raise InputError(f"{DEFAULT} always takes the KL distance; leave out --distance")
+        raise InputError(f"{DEFAULT} is always KL: leave out --distance, or set --calibration")
     extras.require("train", "training")
     checkpoints = output / "checkpoints"
     _check_folder(output, checkpoints, [file, test], resume, overwrite)
@@ -109,20 +103,12 @@ def train(
         options |= {"distance": distance or "squared"}
         options |= {"refresh_every": refresh_every, "refresh_rows": refresh_rows}
         schedule = finetuning.Schedule(epochs, batch_size, learning_rate, max_length, seed)
-        digest = digest_of_file(table.path)
-
-        def run_with(method: str) -> str:
-            settings = model, method, options, schedule, reading.as_recorded(), label_column
-            return json.dumps([digest, repr(settings), *filter(None, [labels])])
-
-        if calibration is None:
-            # Commands and unfinished runs that date from the former default keep it.
-            was_begun = resume and _recorded_run(checkpoints) == run_with(FORMER_DEFAULT)
-            calibration = DEFAULT
-            if was_begun or distance or refresh_every or refresh_rows:
-                calibration = FORMER_DEFAULT
-                terminal.say(f"Training with {calibration}; {DEFAULT} calibrates better")
-        loss = CalibrationLoss(weight=0)
+        # As checkpoints have it on record, where a lone text column is a string.
+        if reading.text_column and len(reading.text_column) == 1:
+            reading = dataclasses.replace(reading, text_column=reading.text_column[0])  # type: ignore[arg-type]
+        settings = model, calibration, options, schedule, reading, label_column
+        run = json.dumps([digest_of_file(table.path), repr(settings), *filter(None, [labels])])
+        loss = CalibrationLoss("platt_binning", weight=0)
         if calibration not in ("none", "temperature"):
             loss = CalibrationLoss(calibration, **options)  # type: ignore[arg-type]
         if loss.weight and calibration != DEFAULT and epochs <= 1 and refresh_every is None:
@@ -132,7 +118,7 @@ def train(
         load_config(model, trust_remote_code)
         hide_weight_bars()
         tuning = finetuning.FineTuning(model, names, schedule, trust_remote_code)
-        last = _last_checkpoint(checkpoints, run_with(calibration), resume)
+        last = _last_checkpoint(checkpoints, run, resume)
         saving: dict[str, Any] = {"save_strategy": "epoch", "save_total_limit": 2}
         trainer = tuning.trainer(split, loss, checkpoints, **saving)
         with terminal.progress(round(epochs * len(split.y))) as advance:
@@ -159,7 +145,7 @@ def train(
 
 
 def _remedy(loss: "CalibrationLoss", schedule: "Schedule") -> str:
-    """For a collapse, by its likeliest cause."""
+    """Names the setting that is likeliest to have caused a collapse."""
     if schedule.learning_rate > 3e-4:
         return f"Lower --learning-rate from {schedule.learning_rate:g}, say to 5e-5"
     if loss.pinned is not None and loss.weight > 1:
@@ -188,16 +174,15 @@ def _check_folder(
         raise InputError(f"{output} is not empty; {hint}--overwrite writes over it")
 
 
-def _recorded_run(folder: Path) -> str | None:
-    record = folder / "run.json"
-    return record.read_text() if record.exists() else None
-
-
 def _last_checkpoint(folder: Path, run: str, resume: bool) -> str | None:
-    """The last one that was written to its end. A new run's folder is made ready."""
-    if resume and (recorded := _recorded_run(folder)) is not None:
-        if recorded != run:
-            raise InputError("cannot resume, as the file or the options have changed")
+    """Finds the last one that was written to its end, or makes a new run's folder ready."""
+    if resume and (folder / "run.json").exists():
+        if (recorded := (folder / "run.json").read_text()) != run:
+            other = [
+                name for name in CALIBRATIONS if repr(name) in recorded and repr(name) not in run
+            ]
+            hint = f"; it began with --calibration {other[0]}" if other else ""
+            raise InputError(f"cannot resume, as the file or the options have changed{hint}")
         whole = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json")]
         return str(max(whole, key=lambda path: int(path.name.split("-")[1]))) if whole else None
     for stale in folder.glob("checkpoint-*"):
@@ -225,7 +210,7 @@ def _write_predictions(
 ) -> None:
     import numpy as np
 
-    from semkernel.classifier.predictions import Predictions, result_columns
+    from semkernel.engine.predictions import Predictions, result_columns
 
     records = []
     for texts in chunks(given, 1024):

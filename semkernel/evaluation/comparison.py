@@ -12,7 +12,7 @@ import sklearn
 from semkernel import metrics
 from semkernel._utils.arrays import Floats
 from semkernel.evaluation.breakdown import Breakdown
-from semkernel.evaluation.methods import Scored
+from semkernel.evaluation.methods import Candidates
 from semkernel.metrics import Interval
 
 AMBIGUOUS = (0.3, 0.7)
@@ -33,7 +33,7 @@ TITLES = {
 class Raters:
     """Shares of raters, and the classes that they are shares of: those answered when high."""
 
-    def __init__(self, shares: Floats, scored: Scored, labels: Sequence[str]) -> None:
+    def __init__(self, shares: Floats, scored: Candidates, labels: Sequence[str]) -> None:
         self.rows = np.flatnonzero(~np.isnan(shares))
         self.shares, y = shares[self.rows], scored.y[self.rows]
         means = {label: self.shares[y == label].mean() for label in np.unique(y)}
@@ -51,7 +51,7 @@ class Comparison:
         self,
         title: str,
         labels: Sequence[str],
-        scored: Scored,
+        scored: Candidates,
         texts: Sequence[str] | None = None,
         shares: Sequence[float] | None = None,
         *,

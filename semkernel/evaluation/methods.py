@@ -13,7 +13,7 @@ from semkernel.errors import InputError
 
 if TYPE_CHECKING:
     from semkernel.classifier.core import Classifier
-    from semkernel.classifier.reader import Progress
+    from semkernel.engine.core import Progress
 
 GRID_K = (50, 100, 200, 500, 1000)
 GRID_TAU = (0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95)
@@ -25,7 +25,9 @@ class Cell(NamedTuple):
 
 
 @dataclass
-class Scored:
+class Candidates:
+    """Each method's probabilities for the rows that could be scored, with their answers."""
+
     rows: Ints  # which of the given rows these are
     y: Ints
     probs: dict[str, Floats]
@@ -40,7 +42,7 @@ def check_size(texts: Sequence[str], y: Sequence[int]) -> None:
         )
 
 
-def from_probabilities(probs: Any, y: Sequence[int], numbers: Sequence[int]) -> Scored:
+def from_probabilities(probs: Any, y: Sequence[int], numbers: Sequence[int]) -> Candidates:
     """`numbers` are the rows' places in their file, for messages."""
     probs = np.asarray(probs, dtype=float)
     rows = np.flatnonzero(~np.isnan(probs).any(1))
@@ -53,7 +55,7 @@ def from_probabilities(probs: Any, y: Sequence[int], numbers: Sequence[int]) -> 
         )
     given, answers = checked_probs((probs / sums[:, None])[rows]), np.asarray(y)[rows]
     calibrated = selection.cross_fitted(given[None], answers, rows.tolist())
-    return Scored(rows, answers, {"given": given, "calibrated": calibrated})
+    return Candidates(rows, answers, {"given": given, "calibrated": calibrated})
 
 
 def from_classifier(
@@ -61,21 +63,22 @@ def from_classifier(
     texts: Sequence[str],
     y: Sequence[int],
     progress: "Progress | None" = None,
-) -> Scored:
-    """One pass of the model over each prompt serves every method and the whole grid."""
+) -> Candidates:
+    """Scores every method and the whole grid, from one pass of the model over each prompt."""
     from semkernel.scoring.recipe import Recipe
 
-    reader, k, seen = classifier.reader, classifier.recipe.k, set(classifier.correction.fitted_on)
-    texts = reader.layout.texts(texts)
+    engine, definition = classifier.engine, classifier.definition
+    k, seen = definition.recipe.k, set(definition.correction.fitted_on)
+    texts, is_default = definition.layout.texts(texts), definition.recipe.open_weight > 0
     fresh = np.array([row for row, text in enumerate(texts) if digest(text) not in seen], dtype=int)
     if len(fresh) < selection.MIN_ROWS:
         raise InputError("the classifier was fitted on these rows; evaluate it on others")
     named = {
-        method: Recipe.resolve(method, k, classifier.tau, reader.has_default_prompt)
+        method: Recipe.resolve(method, k, definition.tau, is_default)
         for method in ("constrained", "semantic", "auto")
     }
     named |= {"saved": classifier.recipe} if seen else {}
-    ks = [each for each in GRID_K if each <= reader.source.max_k] or [reader.source.max_k]
+    ks = [each for each in GRID_K if each <= engine.source.max_k] or [engine.source.max_k]
     grid = {
         Cell(each, tau): Recipe.resolve("semantic", each, tau) for each in ks for tau in GRID_TAU
     }
@@ -83,9 +86,8 @@ def from_classifier(
     recipes = list(dict.fromkeys([*named.values(), *grid.values(), *candidates]))
 
     asked = [texts[row] for row in fresh]
-    found = reader.read(
-        asked, reader.scorers(recipes), progress, reader.suits_a_probe(classifier.method)
-    )
+    with_hidden = definition.suits_a_probe(engine)
+    found = engine.compare(asked, classifier.question, recipes, progress, with_hidden)
     usable = ~np.isnan(found.probs).any((0, 2))
     rows, under = fresh[usable], dict(zip(recipes, found.probs[:, usable], strict=True))
     answers, groups = np.asarray(y)[rows], [digest(texts[row]) for row in rows]
@@ -93,7 +95,7 @@ def from_classifier(
     hidden = None if found.hidden is None else found.hidden[usable]
     probs = {name: under[recipe] for name, recipe in named.items()}
     if seen:
-        probs["saved"] = classifier.correction.apply(probs["saved"], False, hidden)
+        probs["saved"] = definition.correction.apply(probs["saved"], False, hidden)
     variants = np.stack([under[recipe] for recipe in candidates])
     probs["calibrated"] = selection.cross_fitted(variants, answers, groups, hidden)
-    return Scored(rows, answers, probs, {cell: under[recipe] for cell, recipe in grid.items()})
+    return Candidates(rows, answers, probs, {cell: under[recipe] for cell, recipe in grid.items()})

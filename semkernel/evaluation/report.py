@@ -16,7 +16,7 @@ _ROWS_SHOWN = 20
 _MOST_CLASSES_SHOWN = 100  # in a confusion matrix
 
 
-class Cell(NamedTuple):
+class Confusion(NamedTuple):
     prediction: str
     rows: int
     share: float  # of the answer's rows
@@ -42,14 +42,15 @@ def render(comparison: Comparison) -> str:
     )
 
 
-def _matrix(breakdown: Breakdown) -> list[tuple[str, list[Cell]]]:
+def _matrix(breakdown: Breakdown) -> list[tuple[str, list[Confusion]]]:
     counts, labels = breakdown.confusion, breakdown.labels
     support = counts.sum(1)
     mistakes = support + counts.sum(0) - 2 * counts.diagonal()
     shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES_SHOWN])
     shares = counts / support.clip(min=1)[:, None]
     return [
-        (labels[i], [Cell(labels[j], counts[i, j], shares[i, j]) for j in shown]) for i in shown
+        (labels[i], [Confusion(labels[j], counts[i, j], shares[i, j]) for j in shown])
+        for i in shown
     ]
 
 

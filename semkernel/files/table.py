@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from semkernel.classifier.records import Layout
+from semkernel.engine.records import Layout
 from semkernel.errors import InputError
 from semkernel.scoring.labels import fold
 

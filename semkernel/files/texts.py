@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from semkernel.classifier.records import Record
+from semkernel.engine.records import Record
 from semkernel.errors import InputError
 from semkernel.files.table import TEXT_COLUMNS, ReadOptions, Table, as_text, listed
 
@@ -24,7 +24,7 @@ class Texts:
             name: table.find(name, (), "--template") for name in wanted if table.matching(name, ())
         }
         self.unfilled = [name for name in layout.named if name not in self.columns]
-        if self.unfilled and not layout.has_text:
+        if self.unfilled and (not layout.has_text or "label" in self.unfilled):
             raise InputError(
                 f"{table.name} has no column for the template's {{{self.unfilled[0]}}}, only "
                 f"{listed(table.columns)}"

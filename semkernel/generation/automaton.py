@@ -12,7 +12,7 @@ from torch import Tensor
 from semkernel._utils.tensors import PerDevice
 from semkernel.generation.phrase import Phrase
 
-# Astray is a spare beam that was given a masked token. Idle stands in for a row that writes freely.
+# Astray is a spare beam that was given a masked token. Idle is a row that writes freely.
 DONE, ASTRAY, IDLE, START = range(4)
 _STRIDE = 1 << 32  # a state's keys run from state * _STRIDE, one for each token
 
@@ -25,10 +25,10 @@ class State:
     offered: list[int] = field(default_factory=list)  # the edges that a row is steered along
     # Whether the first of those ends a label, and so gets all that does not go on to a longer one.
     takes_rest: bool = False
-    vote: int | None = None  # the field whose label begins here; its ballot offers the tokens
+    vote: int | None = None  # the field whose label begins here; its `LabelStep` offers the tokens
 
 
-class Plan(NamedTuple):
+class Work(NamedTuple):
     """The work that some set of states needs, so that a step does no other."""
 
     width: int  # the most tokens that any offers
@@ -40,13 +40,13 @@ class Plan(NamedTuple):
     votes: tuple[int, ...]
 
     @classmethod
-    def of(cls, needs: list[int]) -> "Plan":
+    def of(cls, needs: list[int]) -> "Work":
         width, takes_rest, reasoning, pausing, answering, done, *votes = needs
         fields = tuple(index for index, is_due in enumerate(votes) if is_due)
         return cls(width, takes_rest, reasoning, pausing, answering, done, fields)
 
 
-class Table(NamedTuple):
+class Transitions(NamedTuple):
     """Indexed by states `[B, 1]`.
 
     Transitions are stored as runs of tokens with one target, which keeps a state of the phrase,
@@ -61,15 +61,15 @@ class Table(NamedTuple):
     columns: Tensor  # 0, 1, 2, … up to the most that a state offers
     takes_rest: Tensor  # [S]
     vote: Tensor  # [S]; -1 for none
-    needs: Tensor  # [S, 6 + fields]: a `Plan` for each state
+    needs: Tensor  # [S, 6 + fields]: a `Work` for each state
 
     def advance(self, states: Tensor, tokens: Tensor) -> Tensor:
         keys = torch.add(tokens.long(), states, alpha=_STRIDE)
         return self.run_targets[torch.searchsorted(self.run_ends, keys, right=True)]
 
-    def plan(self, states: Tensor) -> Plan:
+    def work(self, states: Tensor) -> Work:
         """Exactly what these states need. It synchronises."""
-        return Plan.of(self.needs[states].amax((0, 1)).tolist())
+        return Work.of(self.needs[states].amax((0, 1)).tolist())
 
 
 class Automaton:
@@ -105,12 +105,12 @@ class Automaton:
         needs = self.table.host.needs.numpy()
         by_step = [needs[[number[state] for state in level]].max(0) for level in levels]
         by_step[1:] = np.maximum(by_step[1:], needs[DONE])  # a row can be stopped at any time
-        self._plans = [Plan.of(each.tolist()) for each in by_step]
-        self._plans_up_to = [Plan.of(each.tolist()) for each in accumulate(by_step, np.maximum)]
+        self._work = [Work.of(each.tolist()) for each in by_step]
+        self._work_up_to = [Work.of(each.tolist()) for each in accumulate(by_step, np.maximum)]
 
-    def plan_at(self, step: int, or_earlier: bool) -> Plan:
+    def work_at(self, step: int, or_earlier: bool) -> Work:
         """What rows can need after so many tokens of the answer, known without looking at them."""
-        return (self._plans_up_to if or_earlier else self._plans)[min(step, self.longest)]
+        return (self._work_up_to if or_earlier else self._work)[min(step, self.longest)]
 
     def label_starts(self, generated: Tensor) -> Tensor:
         """`[rows, fields]`: how many tokens each row generated before its label; -1 if none."""
@@ -147,7 +147,7 @@ class Automaton:
             stopping.append(_dense_runs(targets, eos_token_ids))
         return writing + pauses + reasoning + stopping
 
-    def _tabulate(self, states: list[State], runs: list[np.ndarray]) -> Table:
+    def _tabulate(self, states: list[State], runs: list[np.ndarray]) -> Transitions:
         ends = np.concatenate([each[:, 0] + i * _STRIDE for i, each in enumerate(runs)])
         widths = np.array([len(state.offered) for state in states])
         takes_rest = np.array([state.takes_rest for state in states]) & (widths > 1)
@@ -168,7 +168,7 @@ class Automaton:
             vote,
             np.column_stack([widths, takes_rest, *kinds, vote[:, None] == range(self.n_fields)]),
         )
-        return Table(*map(torch.from_numpy, arrays))
+        return Transitions(*map(torch.from_numpy, arrays))
 
 
 def _levels(start: State) -> Iterator[list[State]]:

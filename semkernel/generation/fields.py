@@ -4,31 +4,27 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from torch import Tensor
-from transformers import LogitsProcessor
 
 from semkernel.generation import probabilities
 from semkernel.generation.automaton import State
-from semkernel.generation.ballots import Ballot
+from semkernel.generation.base import SteeringProcessor
 from semkernel.generation.guide import Guide, resolve_eos_token_ids
-from semkernel.generation.json_object import FieldSpellings, Value, Values
+from semkernel.generation.json_object import FieldSpellings, Values
+from semkernel.generation.label_step import LabelStep
 from semkernel.generation.phrase import phrase_of
 from semkernel.generation.prompts import Inputs
 from semkernel.models.output_head import output_embeddings
-from semkernel.scoring.evidence import checked_prune
 from semkernel.scoring.label_mass import warn_of_low_mass
 from semkernel.scoring.neighbours import Form
-from semkernel.scoring.paths import DEFAULT_PRUNE
+from semkernel.scoring.paths import DEFAULT_PRUNE, checked_prune
 from semkernel.scoring.recipe import Method, Recipe
-from semkernel.scoring.scorer import Scored, Scorer
+from semkernel.scoring.scorer import LabelScores, Scorer
 
 
-class SemanticFieldsProcessor(LogitsProcessor):
+class SemanticFieldsProcessor(SteeringProcessor):
     """Makes `generate` emit a JSON object with one label in each field. Build it with `from_model`.
 
-    It may be reused from call to call, but serves one call at a time.
-
-    Args:
-        guide, labels, prune: what `from_model` puts together.
+    It may be reused from call to call, and shared by threads.
 
     Attributes:
         labels: each field's labels as they were given, in the order of `field_probs`' columns.
@@ -47,11 +43,6 @@ class SemanticFieldsProcessor(LogitsProcessor):
         >>> tokenizer.decode(out[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
         '{"wet": true, "taste": "salty"}'
     """
-
-    def __init__(self, guide: Guide, labels: dict[str, list[Value]], prune: float) -> None:
-        self.labels = labels
-        self.max_new_tokens: int = guide.max_new_tokens
-        self._guide, self._prune = guide, prune
 
     @classmethod
     def from_model(
@@ -115,35 +106,12 @@ class SemanticFieldsProcessor(LogitsProcessor):
         start = State(dict.fromkeys(eos_token_ids, done), done.offered)
         for index, each in reversed(list(enumerate(spelled.values()))):
             start = each.states(index, then=start)
-        ballots = [
-            Ballot(Scorer(each, embeddings, recipe, form, backend), each.written)
+        label_steps = [
+            LabelStep(Scorer(each, embeddings, recipe, form, backend), each.written)
             for each in spelled.values()
         ]
-        guide = Guide(model, start, done, ballots, eos_token_ids, phrase)
-        return cls(guide, {key: each.values for key, each in spelled.items()}, prune)
-
-    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        """One step. `generate` calls this.
-
-        Args:
-            input_ids, scores: as for `SemanticLogitsProcessor`.
-
-        Returns:
-            `[rows, V]`: log-probabilities of the tokens that continue the object, else `-inf`.
-
-        Raises:
-            ValueError: as for `SemanticLogitsProcessor`.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> fields = sk.SemanticFieldsProcessor.from_model(model, tokenizer, {"n": [1, 2]})
-            >>> inputs = tokenizer("As JSON:", return_tensors="pt")
-            >>> tokenizer.decode(fields(inputs.input_ids, model(**inputs).logits[:, -1]).argmax(-1))
-            '{"'
-        """
-        return self._guide.step(input_ids, scores)
+        guide = Guide(model, start, done, label_steps, eos_token_ids, phrase)
+        return cls({key: each.values for key, each in spelled.items()}, guide, prune)
 
     def field_probs(self, output: Any = None, inputs: Inputs | None = None) -> dict[str, Tensor]:
         """Each field's probabilities from the raw logits, given the fields written before it.
@@ -197,17 +165,6 @@ class SemanticFieldsProcessor(LogitsProcessor):
         """
         return {key: each.label_mass for key, each in self._score(output, inputs).items()}
 
-    def reset(self) -> None:
-        """Forget the latest call, as `SemanticLogitsProcessor.reset` does.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> sk.SemanticFieldsProcessor.from_model(model, tokenizer, {"n": [1, 2]}).reset()
-        """
-        self._guide.history.clear()
-
-    def _score(self, output: Any, inputs: Inputs | None) -> dict[str, Scored]:
+    def _score(self, output: Any, inputs: Inputs | None) -> dict[str, LabelScores]:
         scored = probabilities.of_generation(self._guide, output, inputs, self._prune)
         return dict(zip(self.labels, scored, strict=True))

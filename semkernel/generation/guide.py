@@ -7,18 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from semkernel._utils.private.transformers import DecodingStep, decoding_step
 from semkernel.generation import steering
-from semkernel.generation.automaton import ASTRAY, IDLE, Automaton, Plan, State, Table
-from semkernel.generation.ballots import Ballot
+from semkernel.generation.automaton import ASTRAY, IDLE, Automaton, State, Transitions, Work
+from semkernel.generation.calls import Calls, step_over
 from semkernel.generation.history import WINDOW, History
+from semkernel.generation.label_step import LabelStep
 from semkernel.generation.phrase import Phrase
 from semkernel.generation.prompts import as_ids
 from semkernel.models.output_head import input_device
 
 
 class Guide:
-    """Steers all rows through the automaton, and keeps what each ballot hears of the raw logits.
+    """Steers all rows through the automaton, and keeps what the labels need of the raw logits.
 
     Without a phrase, the step's number says what work is due, so no value is read on the host.
     """
@@ -28,34 +28,35 @@ class Guide:
         model: Any,
         start: State,
         done: State,
-        ballots: Sequence[Ballot],
+        label_steps: Sequence[LabelStep],
         eos_token_ids: Sequence[int],
         phrase: Phrase | None,
     ) -> None:
-        self.ballots, self.eos_token_ids, self.phrase = ballots, eos_token_ids, phrase
+        self.label_steps, self.eos_token_ids, self.phrase = label_steps, eos_token_ids, phrase
         self.automaton = automaton = Automaton(start, done, eos_token_ids, phrase)
         self.max_new_tokens = automaton.longest + (phrase.most_steps if phrase else 0)
         window = max(WINDOW, automaton.longest + (len(phrase.transitions) if phrase else 0))
-        self.history = History(model, ballots[0].scorer.spellings.tokenizer, window)
+        self.calls = Calls(model, label_steps[0].scorer.spellings.tokenizer, window)
         self._reasoning = phrase and steering.Reasoning(phrase, automaton, eos_token_ids)
         automaton.table.on(input_device(model))  # now, so that no step uploads anything
         if self._reasoning:
             self._reasoning.table.on(input_device(model))
 
     def step(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        self.ballots[0].scorer.check_width(scores)
+        self.label_steps[0].scorer.check_width(scores)
         step, table = step_over(scores), self.automaton.table.on(scores.device)
-        parents = self.history.add(input_ids, step)
-        states = self._advance(table, input_ids, parents)
+        history = self.calls.to_extend(input_ids, step)
+        states = self._advance(history, table, input_ids)
         raw = scores if step is None else step.logits
         if self._reasoning:
-            return self._reason(self._reasoning, table, states, scores, raw)
-        index = len(self.history.steps) - 1
-        plan = self.automaton.plan_at(index, or_earlier=step is None)
-        return self._answer(table, plan, states, scores, raw)
+            return self._reason(history, self._reasoning, table, states, scores, raw)
+        index = len(history.steps) - 1
+        work = self.automaton.work_at(index, or_earlier=step is None)
+        return self._answer(history, table, work, states, scores, raw)
 
-    def _advance(self, table: Table, input_ids: Tensor, parents: Tensor | None) -> Tensor:
-        steps, initial = self.history.steps, self.automaton.initial
+    def _advance(self, history: History, table: Transitions, input_ids: Tensor) -> Tensor:
+        parents = history.add(input_ids)
+        steps, initial = history.steps, self.automaton.initial
         latest, device = steps[-1], table.vote.device
         if len(steps) == 1:
             latest.states = torch.full((input_ids.shape[0], 1), initial, device=device)
@@ -72,66 +73,60 @@ class Guide:
 
     def _reason(
         self,
+        history: History,
         reasoning: steering.Reasoning,
-        table: Table,
+        table: Transitions,
         states: Tensor,
         scores: Tensor,
         raw: Tensor | None,
     ) -> Tensor:
-        self.history.settle(n_latest=1)
-        latest, plan, pauses, free = self.history.steps[-1], table.plan(states), None, None
+        history.settle(n_latest=1)
+        latest, work, pauses, free = history.steps[-1], table.work(states), None, None
         assert latest.states is not None
-        if plan.pausing:
+        if work.pausing:
             states, pauses = reasoning.pause(states, scores)
-            plan = table.plan(states)
-        if plan.reasoning and len(self.history.steps) <= reasoning.most_free_steps:
-            others_too = bool(plan.answering or (plan.done and not self._finished_rows_get_pads()))
+            work = table.work(states)
+        if work.reasoning and len(history.steps) <= reasoning.most_free_steps:
+            others_too = bool(work.answering or (work.done and not self._pads_finished(history)))
             free, latest.states = reasoning.free_scores(latest.states, scores, others_too)
             if not others_too:
                 return free
             states = states.masked_fill(states >= self.automaton.first_reasoning, IDLE)
-        steered = self._answer(table, plan, states, scores, raw, free)
+        steered = self._answer(history, table, work, states, scores, raw, free)
         if pauses:
             steering.write(pauses, steered)
         return steered
 
     def _answer(
         self,
-        table: Table,
-        plan: Plan,
+        history: History,
+        table: Transitions,
+        work: Work,
         states: Tensor,
         scores: Tensor,
         raw: Tensor | None,
         free: Tensor | None = None,
     ) -> Tensor:
         """Writes into `free` or a new tensor: `scores` is also what `output_logits` returns."""
-        votes = {field: self.ballots[field].count(scores) for field in plan.votes}
         steered = torch.full_like(scores, -math.inf) if free is None else free
-        if plan.width:
-            steering.write(steering.offers(table, plan, states, scores), steered)
-        is_mixed = plan.width or plan.pausing or len(plan.votes) > 1
-        for field, vote in votes.items():
-            ballot = self.ballots[field]
+        if work.width:
+            steering.write(steering.offers(table, work, states, scores), steered)
+        is_mixed = work.width or work.pausing or len(work.votes) > 1
+        for field in work.votes:
+            label_step = self.label_steps[field]
             is_meant = table.vote[states] == field if is_mixed else None
-            heard = ballot.cast(scores, vote, steered, is_meant)
+            found = label_step.steer(scores, steered, is_meant)
             if raw is not None:
-                self.history.steps[-1].heard[field] = heard if raw is scores else ballot.hear(raw)
+                kept = found if raw is scores else label_step.read(raw)
+                history.steps[-1].label_logits[field] = kept
         return steered
 
-    def _finished_rows_get_pads(self) -> bool:
-        """Then their scores do not matter, and rows that still reason need no copy."""
-        call = self.history.call
+    def _pads_finished(self, history: History) -> bool:
+        """Whether `generate` pads finished rows, so that those that still reason need no copy."""
+        call = history.call
         if call is None or call.loop != "sample":
             return False
         return set(self.eos_token_ids) <= set(call.prompts.eos_token_ids)
-
-
-def step_over(scores: Tensor) -> DecodingStep | None:
-    """`generate`'s step, as far as it is about these scores: a wrapper may pass on some rows."""
-    step = decoding_step()
-    if step and step.logits is not None and step.logits.shape != scores.shape:
-        return step._replace(loop=None, logits=None)
-    return step
 
 
 def resolve_eos_token_ids(

@@ -1,4 +1,4 @@
-"""The steps of the latest call, and which row of a step continues which of the step before.
+"""The steps of a call, and which row of a step continues which of the step before.
 
 In greedy search, sampling and assisted decoding, rows keep their places. Beams are reordered, so
 there a row is known by a hash of what it has generated. In any other loop it is known by a hash of
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from semkernel._utils.private.transformers import DecodingStep, Loop
-from semkernel.generation.ballots import Heard
+from semkernel.generation.label_step import LabelLogits
 from semkernel.generation.padding import PaddingRules, PendingCheck
 from semkernel.generation.prompts import Prompts
 from semkernel.scoring.scorer import Reading
@@ -33,42 +33,40 @@ class Call(NamedTuple):
 
 
 @dataclass(slots=True)
-class Step:
+class StepRecord:
+    """What is kept of one decoding step."""
+
     keys: Tensor | None = None  # [B], where rows can change places
     restarts: Tensor | None = None  # a flag on the device, which only a hand-written loop needs
     states: Tensor | None = None  # [B, 1]
-    heard: dict[int, Heard] = field(default_factory=dict)  # by field
+    label_logits: dict[int, LabelLogits] = field(default_factory=dict)  # by field
     reading: Reading | None = None  # the monitor's
     first_row: int | None = None  # in `reading`, once it is shared with other steps
 
 
 class History:
-    """Recording a step reads no tensor's value.
+    """The steps of one call of `generate`, or of a loop of the user's.
+
+    Recording a step reads no tensor's value.
 
     Attributes:
         start: the length of `input_ids` at `steps[0]`.
         input_ids: those of the latest step.
     """
 
-    def __init__(self, model: Any, tokenizer: Any, window: int = WINDOW) -> None:
-        self.model, self.padding, self._window = model, PaddingRules(model, tokenizer), window
+    def __init__(self, padding: PaddingRules, window: int, step: DecodingStep | None) -> None:
+        self.model, self.padding, self._window = padding.model, padding, window
         self._weights = torch.empty(0, dtype=torch.int64)
-        self.clear()
-
-    def clear(self) -> None:
-        self.call: Call | None = None
-        self.steps: list[Step] = []
+        self.call = step and self._call_of(step)
+        self.steps: list[StepRecord] = []
         self.start, self.input_ids = 0, _NO_IDS
 
     @property
     def keeps_places(self) -> bool:
         return self.call is not None and self.call.loop in ("sample", "assisted")
 
-    def add(self, input_ids: Tensor, step: DecodingStep | None) -> Tensor | None:
-        """Appends a `Step`. Returns each row's place in the one before, if it may have moved."""
-        if (step and step.config) is not (self.call and self.call.config):
-            self.clear()
-            self.call = step and self._call_of(step)
+    def add(self, input_ids: Tensor) -> Tensor | None:
+        """Appends a step. Returns each row's place in the one before, if it may have moved."""
         if self.call:
             self.call.padding.run(may_wait=False)
         n_rows, length = input_ids.shape
@@ -78,7 +76,7 @@ class History:
         if not (is_alike and n_rows == self.input_ids.shape[0] and 0 < index <= len(self.steps)):
             self.start, index = length, 0
         self.input_ids = input_ids
-        self.steps[index:] = [latest := Step()]  # assisted decoding goes back over its draft
+        self.steps[index:] = [latest := StepRecord()]  # assisted decoding goes back over its draft
         if index % _BLOCK == _BLOCK - 1:
             self._compact()
         if self.keeps_places:

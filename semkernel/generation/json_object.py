@@ -54,7 +54,7 @@ class FieldSpellings(Spellings):
         others = list(values.values()) if isinstance(values, Mapping) else [()] * len(checked)
         words = [list(each) if isinstance(each, (list, tuple)) else [each] for each in others]
         labels = {name: [name, *each] for name, each in zip(self._names, words, strict=True)}
-        super().__init__(tokenizer, labels, vocab, follows_markup=False)  # JSON holds text
+        super().__init__(tokenizer, labels, vocab, added=())  # JSON holds text
 
     def states(self, field: int, then: State) -> State:
         """The first of the states that write this field, and lead to `then`."""

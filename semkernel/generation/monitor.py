@@ -6,12 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from transformers import LogitsProcessor
 
 from semkernel.errors import SemkernelWarning
 from semkernel.generation import outputs
-from semkernel.generation.guide import step_over
-from semkernel.generation.history import History
+from semkernel.generation.base import RecordingProcessor
+from semkernel.generation.calls import Calls, step_over
 from semkernel.generation.prompts import Inputs, as_ids
 from semkernel.models.output_head import output_embeddings
 from semkernel.scoring.labels import Labels
@@ -22,7 +21,7 @@ from semkernel.scoring.spellings import Spellings
 
 
 class Trace(NamedTuple):
-    """What `SemanticMonitor.trace` returns. Step t is the one that chose generated token t.
+    """What `SemanticMonitor.trace` returns. StepRecord t is the one that chose generated token t.
 
     Attributes:
         probs: `[sequences, steps, L]`, the labels' probabilities for that token.
@@ -40,13 +39,10 @@ class Trace(NamedTuple):
     label_mass: Tensor
 
 
-class SemanticMonitor(LogitsProcessor):
+class SemanticMonitor(RecordingProcessor):
     """Records the labels' probabilities at each step of `generate`. Build it with `from_model`.
 
     It changes no score, and keeps a few numbers for each label, row and step of the latest call.
-
-    Args:
-        model, scorer: what `from_model` puts together.
 
     Attributes:
         labels: the L names, in the order of the trace's columns.
@@ -63,8 +59,8 @@ class SemanticMonitor(LogitsProcessor):
     """
 
     def __init__(self, model: Any, scorer: Scorer) -> None:
-        self.labels: list[Any] = list(scorer.spellings.labels.values)
-        self._scorer, self._history = scorer, History(model, scorer.spellings.tokenizer)
+        spellings, self._scorer = scorer.spellings, scorer
+        super().__init__(list(spellings.labels.values), Calls(model, spellings.tokenizer))
 
     @classmethod
     def from_model(
@@ -113,7 +109,7 @@ class SemanticMonitor(LogitsProcessor):
         return cls(model, Scorer(spellings, embeddings, recipe, form, backend))
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        """One step. `generate` calls this.
+        """Record one step. `generate` calls this.
 
         Args:
             input_ids, scores: as for `SemanticLogitsProcessor`.
@@ -136,11 +132,12 @@ class SemanticMonitor(LogitsProcessor):
         """
         self._scorer.check_width(scores)
         step = step_over(scores)
-        self._history.add(input_ids, step)
+        history = self._calls.to_extend(input_ids, step)
+        history.add(input_ids)
         if not (step and step.is_draft):
             logits = scores if step is None or step.logits is None else step.logits
             logits = self._scorer.within_reach(logits.detach())
-            self._history.steps[-1].reading = self._scorer.read(logits)
+            history.steps[-1].reading = self._scorer.read(logits)
         return scores
 
     def trace(self, output: Any = None, inputs: Inputs | None = None) -> Trace:
@@ -168,7 +165,7 @@ class SemanticMonitor(LogitsProcessor):
             >>> monitor.trace(model.generate(**inputs, **options)).probs.shape
             torch.Size([1, 5, 2])
         """
-        history = self._history
+        history = self._calls.to_report(output)
         ends = as_ids(self._scorer.spellings.tokenizer.eos_token_id)
         if output is None:
             generation = outputs.latest(history, first_step_only=False, drafts_are_harmless=False)
@@ -201,14 +198,3 @@ class SemanticMonitor(LogitsProcessor):
         # So as not to wait for a GPU, `generate` may take a step too many, and undo it.
         n_steps = len(parts) if output is not None else int((~has_ended).any(0).sum())
         return Trace(probs[:, :n_steps], mass[:, :n_steps])
-
-    def reset(self) -> None:
-        """Forget the latest call, as `SemanticLogitsProcessor.reset` does.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> sk.SemanticMonitor.from_model(model, tokenizer, ["yes", "no"]).reset()
-        """
-        self._history.clear()

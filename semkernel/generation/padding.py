@@ -14,15 +14,17 @@ from semkernel.models.padding import Place, hides_padding
 
 
 class PaddingRules:
+    """Refuses the padding that would change a model's answers."""
+
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        self._model = model
+        self.model = model
         self._pad_token_ids = as_ids(tokenizer.pad_token_id) + as_ids(tokenizer.eos_token_id)
         self._verdicts: dict[tuple[Place, bool], bool] = {}
 
     def is_hidden(self, place: Place, with_positions: bool = True) -> bool:
         key = place, with_positions
         if key not in self._verdicts:
-            self._verdicts[key] = hides_padding(self._model, *key)
+            self._verdicts[key] = hides_padding(self.model, *key)
         return self._verdicts[key]
 
     def check(self, prompts: Prompts) -> None:
@@ -43,9 +45,9 @@ class PaddingRules:
                 advice = advice if prompts.is_causal else 'tokenise them with padding_side="right"'
                 raise ValueError(
                     f"the prompts are padded {'on the left' if place == 'left' else place}, which "
-                    f"changes the answers of {type(self._model).__name__}; {advice}"
+                    f"changes the answers of {type(self.model).__name__}; {advice}"
                 )
-        if mixes_regimes(self._model, prompts, 0):
+        if mixes_regimes(self.model, prompts, 0):
             warnings.warn(
                 "the longest prompt changes this model's rotary frequencies for the whole batch, "
                 "so the others may get another label than alone, though `label_probs` runs them "

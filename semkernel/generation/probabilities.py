@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,27 +12,29 @@ from torch import Tensor
 
 from semkernel.errors import SemkernelWarning
 from semkernel.generation import outputs
-from semkernel.generation.ballots import Ballot, Heard
 from semkernel.generation.guide import Guide
 from semkernel.generation.history import History
+from semkernel.generation.label_step import LabelLogits, LabelStep
 from semkernel.generation.outputs import Generation
-from semkernel.generation.padding import mixes_regimes, padded_rows
+from semkernel.generation.padding import PaddingRules, mixes_regimes, padded_rows
 from semkernel.generation.prompts import Inputs, Prompts
 from semkernel.generation.replay import Replay
 from semkernel.models.architecture import position_offset
 from semkernel.models.forward import evaluating
-from semkernel.scoring.paths import follow_paths
-from semkernel.scoring.scorer import Reading, Scored
+from semkernel.scoring.paths import FirstTokens, path_scores
+from semkernel.scoring.scorer import LabelScores, Reading
 
 _NOISE = 0.25  # in log-probability; autocast and a quantised cache move logits a little
 
 
 @torch.no_grad()
-def of_generation(guide: Guide, output: Any, inputs: Inputs | None, prune: float) -> list[Scored]:
-    """For each field. A sequence that did not reach it has NaN."""
-    history, automaton, phrase = guide.history, guide.automaton, guide.phrase
+def of_generation(
+    guide: Guide, output: Any, inputs: Inputs | None, prune: float
+) -> list[LabelScores]:
+    """Scores each field of a call. A sequence that did not reach it has NaN."""
+    history, automaton, phrase = guide.calls.to_report(output), guide.automaton, guide.phrase
     if output is None:
-        first_step_only = not phrase and automaton.plan_at(0, False).votes == (0,)
+        first_step_only = not phrase and automaton.work_at(0, False).votes == (0,)
         # A draft that reaches a label is kept, or replaced, unless the model may stop before it.
         always_answers = not phrase or phrase.budget is not None
         generation = outputs.latest(history, first_step_only, always_answers)
@@ -43,32 +46,34 @@ def of_generation(guide: Guide, output: Any, inputs: Inputs | None, prune: float
         _warn_of_missing(guide, f"{n_missing} of {len(starts)} sequences")
 
     scored = []
-    for field, (ballot, steps) in enumerate(zip(guide.ballots, starts.T, strict=True)):
-        longest = ballot.scorer.spellings.longest
+    for field, (label_step, steps) in enumerate(zip(guide.label_steps, starts.T, strict=True)):
+        longest = label_step.scorer.spellings.longest
         replay = Replay(history.model, generation, steps.clamp(min=0).tolist(), longest)
         with evaluating(history.model):
-            heard = _kept(history, generation, ballot, field, steps) or ballot.hear(replay.first)
-            scored.append(_score(ballot, _without(heard, steps < 0), replay, prune))
+            kept = _kept(history, generation, label_step, field, steps)
+            kept = kept or label_step.read(replay.first)
+            scored.append(_score(label_step, _without(kept, steps < 0), replay, prune))
     return scored
 
 
 @torch.no_grad()
 def of_forward_pass(
-    history: History, ballot: Ballot, logits: Tensor, inputs: Inputs | None, prune: float
-) -> Scored:
-    """For the token after each prompt, from logits `[B, V]` or `[B, T, V]`."""
+    guide: Guide, logits: Tensor, inputs: Inputs | None, prune: float
+) -> LabelScores:
+    """Scores the token after each prompt, from logits `[B, V]` or `[B, T, V]`."""
     if logits.dim() not in (2, 3):
         raise ValueError(f"logits must have shape [B, V] or [B, T, V], got {tuple(logits.shape)}")
-    ballot.scorer.check_width(logits)
-    model = history.model
+    label_step, padding = guide.label_steps[0], guide.calls.padding
+    label_step.scorer.check_width(logits)
+    model = padding.model
     last: Tensor | None = logits if logits.dim() == 2 else logits[:, -1]
     prompts, decoded = None, torch.zeros(len(logits), 0, dtype=torch.int64)
     if inputs is not None:
         prompts = Prompts(inputs, model, of_forward=True)
         if prompts.values is None or len(prompts.values) != len(logits):
             raise ValueError(f"inputs must hold the {len(logits)} prompts that gave these logits")
-        history.padding.check_what_no_pass_mends(prompts)
-        last = _after_each_prompt(history, logits, prompts)
+        padding.check_what_no_pass_mends(prompts)
+        last = _after_each_prompt(padding, logits, prompts)
         if not prompts.is_causal:
             if "decoder_input_ids" not in prompts.tensors:
                 raise ValueError("inputs must hold the decoder_input_ids that gave these logits")
@@ -77,18 +82,19 @@ def of_forward_pass(
         raise ValueError("only the inputs show where each prompt ends; pass them after the logits")
 
     generation = Generation(decoded, decoded.shape[1], 1, prompts)
-    replay = Replay(model, generation, [0] * len(logits), ballot.scorer.spellings.longest)
+    replay = Replay(model, generation, [0] * len(logits), label_step.scorer.spellings.longest)
     with evaluating(model):
-        return _score(ballot, ballot.hear(replay.first if last is None else last), replay, prune)
+        kept = label_step.read(replay.first if last is None else last)
+        return _score(label_step, kept, replay, prune)
 
 
-def _after_each_prompt(history: History, logits: Tensor, prompts: Prompts) -> Tensor | None:
+def _after_each_prompt(padding: PaddingRules, logits: Tensor, prompts: Prompts) -> Tensor | None:
     """None if the batch has changed them, or if they are not among `logits`."""
-    if mixes_regimes(history.model, prompts, 0):
+    if mixes_regimes(padding.model, prompts, 0):
         return None
     mask, with_positions = prompts.mask(), "position_ids" in prompts.tensors
     for place, rows in padded_rows(mask).items():
-        if rows.any() and not history.padding.is_hidden(place, with_positions):
+        if rows.any() and not padding.is_hidden(place, with_positions):
             return None
     if not prompts.is_causal or mask[:, -1].all():
         return logits if logits.dim() == 2 else logits[:, -1]
@@ -98,11 +104,11 @@ def _after_each_prompt(history: History, logits: Tensor, prompts: Prompts) -> Te
 
 
 def _kept(
-    history: History, generation: Generation, ballot: Ballot, field: int, steps: Tensor
-) -> Heard | None:
+    history: History, generation: Generation, label_step: LabelStep, field: int, steps: Tensor
+) -> LabelLogits | None:
     """What each sequence's row held at its step. One without a step gets that of another."""
     if steps.max() < 0:
-        return ballot.hear(torch.zeros(len(steps), ballot.scorer.spellings.vocab))
+        return label_step.read(torch.zeros(len(steps), label_step.scorer.spellings.vocab))
     if generation.rows is None or _is_unlike_a_plain_pass(history.model, generation.prompts, steps):
         return None
     sequences = torch.arange(len(steps)).where(steps >= 0, steps.argmax())
@@ -111,11 +117,11 @@ def _kept(
         return None
     if generation.logits is not None:
         logits = torch.stack([generation.logits[step][row] for step, row in places])
-        ballot.scorer.check_width(logits)
-        return ballot.hear(logits)
-    if not all(field in history.steps[step].heard for step, _ in places):
+        label_step.scorer.check_width(logits)
+        return label_step.read(logits)
+    if not all(field in history.steps[step].label_logits for step, _ in places):
         return None
-    rows = [_map(lambda x, row=row: x[row], history.steps[i].heard[field]) for i, row in places]
+    rows = [_map(itemgetter(row), history.steps[i].label_logits[field]) for i, row in places]
     return _map(lambda *each: torch.stack(each), *rows)
 
 
@@ -127,29 +133,30 @@ def _is_unlike_a_plain_pass(model: Any, prompts: Prompts | None, steps: Tensor) 
     return any(mixes_regimes(model, prompts, step) for step in steps[steps >= 0].unique().tolist())
 
 
-def _without(heard: Heard, is_missing: Tensor) -> Heard:
-    is_missing = is_missing.to(heard.path_starts.device)
-    return _map(lambda x: x.index_put((is_missing,), x.new_tensor(math.nan)), heard)
+def _without(kept: LabelLogits, is_missing: Tensor) -> LabelLogits:
+    is_missing = is_missing.to(kept.path_starts.device)
+    return _map(lambda x: x.index_put((is_missing,), x.new_tensor(math.nan)), kept)
 
 
-def _map(function: Callable[..., Tensor], *heard: Heard) -> Heard:
-    *reading, path_starts = map(function, *((*each.reading, each.path_starts) for each in heard))
-    return Heard(Reading(*reading), path_starts)
+def _map(function: Callable[..., Tensor], *kept: LabelLogits) -> LabelLogits:
+    *reading, path_starts = map(function, *((*each.reading, each.path_starts) for each in kept))
+    return LabelLogits(Reading(*reading), path_starts)
 
 
-def _score(ballot: Ballot, heard: Heard, replay: Replay, prune: float) -> Scored:
-    reading, scorer = heard.reading, ballot.scorer
-    paths = follow_paths(scorer.spellings, reading.own, heard.path_starts, replay.extend, prune)
+def _score(label_step: LabelStep, kept: LabelLogits, replay: Replay, prune: float) -> LabelScores:
+    reading, scorer = kept.reading, label_step.scorer
+    firsts = FirstTokens(scorer.spellings, reading.own, kept.path_starts)
+    [paths] = path_scores([firsts], replay.extend, prune)
     if replay.was_extended:
-        _warn_if_changed(ballot, heard, replay.first)
+        _warn_if_changed(label_step, kept, replay.first)
     return scorer.score_reading(reading, paths.float())
 
 
-def _warn_if_changed(ballot: Ballot, heard: Heard, logits: Tensor) -> None:
+def _warn_if_changed(label_step: LabelStep, kept: LabelLogits, logits: Tensor) -> None:
     """Paths join the call's first tokens to a second pass, so both must be of one model."""
     then, now = (
         torch.cat([each.reading.own, each.path_starts], 1) - each.reading.logsumexp[:, None]
-        for each in (heard, ballot.hear(logits))
+        for each in (kept, label_step.read(logits))
     )
     rounding = 8 * torch.finfo(logits.dtype).eps * float(logits.nan_to_num(0, 0, 0).abs().max())
     if (change := float((then - now).abs().nan_to_num(0).max())) > max(_NOISE, rounding):

@@ -4,33 +4,29 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from torch import Tensor
-from transformers import LogitsProcessor
 
 from semkernel.generation import probabilities
 from semkernel.generation.automaton import State
-from semkernel.generation.ballots import Ballot
+from semkernel.generation.base import SteeringProcessor
 from semkernel.generation.guide import Guide, resolve_eos_token_ids
-from semkernel.generation.phrase import Phrase, phrase_of
+from semkernel.generation.label_step import LabelStep
+from semkernel.generation.phrase import phrase_of
 from semkernel.generation.prompts import Inputs
 from semkernel.models.output_head import output_embeddings
-from semkernel.scoring.evidence import checked_prune
 from semkernel.scoring.label_mass import warn_of_low_mass
 from semkernel.scoring.labels import Labels
 from semkernel.scoring.neighbours import Form
-from semkernel.scoring.paths import DEFAULT_PRUNE
+from semkernel.scoring.paths import DEFAULT_PRUNE, checked_prune
 from semkernel.scoring.recipe import Method, Recipe
-from semkernel.scoring.scorer import Scored, Scorer
+from semkernel.scoring.scorer import LabelScores, Scorer
 from semkernel.scoring.spellings import Spellings
 from semkernel.scoring.trie import Node
 
 
-class SemanticLogitsProcessor(LogitsProcessor):
+class SemanticLogitsProcessor(SteeringProcessor):
     """Makes `generate` emit one whole label and stop. Build it with `from_model`.
 
-    It may be reused from call to call, but serves one call at a time.
-
-    Args:
-        model, scorer, eos_token_ids, phrase, prune: what `from_model` puts together.
+    It may be reused from call to call, and shared by threads.
 
     Attributes:
         labels: the L labels, in the order of `label_probs`' columns.
@@ -47,21 +43,6 @@ class SemanticLogitsProcessor(LogitsProcessor):
         >>> tokenizer.decode(out[0], skip_special_tokens=True)
         'Ice: yes. Snow: yes. Frost: yes'
     """
-
-    def __init__(
-        self,
-        model: Any,
-        scorer: Scorer,
-        eos_token_ids: Sequence[int],
-        phrase: Phrase | None,
-        prune: float,
-    ) -> None:
-        self.labels: list[Any] = list(scorer.spellings.labels.values)
-        done = State(offered=[eos_token_ids[0]])
-        start = _state_of(scorer.spellings.root, dict.fromkeys(eos_token_ids, done))
-        self._guide = Guide(model, start, done, [Ballot(scorer)], eos_token_ids, phrase)
-        self._scorer, self._prune = scorer, prune
-        self.max_new_tokens: int = self._guide.max_new_tokens
 
     @classmethod
     def from_model(
@@ -94,6 +75,7 @@ class SemanticLogitsProcessor(LogitsProcessor):
             budget: how many tokens it may write freely. Then, or as soon as it would stop, the text
                 in `after` is written for it.
             form: `"prepared"` computes the weights once; `"fused"` reads the head at each call.
+                `"auto"` centres the embeddings, and so is always prepared.
             backend: as for `semantic_softmax`.
             eos_token_id: needed only if `generate` is given another than the model's.
             prune: a spelling of several tokens is not followed once it holds no more than this
@@ -120,35 +102,11 @@ class SemanticLogitsProcessor(LogitsProcessor):
         spellings = Spellings(tokenizer, labels, len(embeddings))
         eos_token_ids = resolve_eos_token_ids(eos_token_id, model, tokenizer)
         phrase = phrase_of(after, budget, tokenizer, len(embeddings), eos_token_ids)
-        scorer = Scorer(spellings, embeddings, recipe, form, backend)
-        return cls(model, scorer, eos_token_ids, phrase, prune)
-
-    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        """One step. `generate` calls this.
-
-        Args:
-            input_ids: `[rows, length]`, the tokens so far.
-            scores: `[rows, V]`, for the next token. It is not changed.
-
-        Returns:
-            `[rows, V]`: log-probabilities of the tokens that lead on to a label, and `-inf` for the
-            rest. A row that has not yet written `after` keeps its scores.
-
-        Raises:
-            ValueError: `scores` is not as wide as the model's head, or the prompts are padded in a
-                way that changes their answers, such as on the right.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
-            >>> inputs = tokenizer("Ice: yes. Snow: yes. Frost:", return_tensors="pt")
-            >>> steered = processor(inputs.input_ids, model(**inputs).logits[:, -1])
-            >>> tokenizer.decode(steered.argmax(-1))
-            ' yes'
-        """
-        return self._guide.step(input_ids, scores)
+        label_step = LabelStep(Scorer(spellings, embeddings, recipe, form, backend))
+        done = State(offered=eos_token_ids[:1])
+        start = _state_of(spellings.root, dict.fromkeys(eos_token_ids, done))
+        guide = Guide(model, start, done, [label_step], eos_token_ids, phrase)
+        return cls(list(spellings.labels.values), guide, prune)
 
     def label_probs(self, output: Any = None, inputs: Inputs | None = None) -> Tensor:
         """Probabilities from the raw logits, whatever the sampling settings and penalties.
@@ -220,35 +178,13 @@ class SemanticLogitsProcessor(LogitsProcessor):
             >>> processor.backend_in_use()
             'cpu'
         """
-        return self._scorer.backend_in_use()
+        return self._guide.label_steps[0].scorer.backend_in_use()
 
-    def reset(self) -> None:
-        """Forget the latest call.
-
-        `generate` never needs this. A decoding loop of your own does, before a prompt that equals
-        the last output, and so looks like its sequel.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
-            >>> inputs = tokenizer("Ice: yes. Snow: yes. Frost:", return_tensors="pt")
-            >>> once = model.generate(**inputs, logits_processor=[processor], max_new_tokens=1)
-            >>> processor.reset()
-            >>> twice = model.generate(once, logits_processor=[processor], max_new_tokens=1)
-            >>> tokenizer.decode(twice[0, -1]).strip().lower() in processor.labels
-            True
-        """
-        self._guide.history.clear()
-
-    def _score(self, output: Any, inputs: Inputs | None) -> Scored:
-        guide = self._guide
+    def _score(self, output: Any, inputs: Inputs | None) -> LabelScores:
         logits = getattr(output, "logits", output)
         if isinstance(logits, Tensor) and logits.is_floating_point():
-            ballot = guide.ballots[0]
-            return probabilities.of_forward_pass(guide.history, ballot, logits, inputs, self._prune)
-        return probabilities.of_generation(guide, output, inputs, self._prune)[0]
+            return probabilities.of_forward_pass(self._guide, logits, inputs, self._prune)
+        return probabilities.of_generation(self._guide, output, inputs, self._prune)[0]
 
 
 def _state_of(node: Node, endings: dict[int, State]) -> State:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from semkernel._utils.tensors import PerDevice, columns_of
-from semkernel.generation.automaton import START, Automaton, Plan, Table
+from semkernel.generation.automaton import START, Automaton, Transitions, Work
 from semkernel.generation.phrase import Phrase
 
 FLOOR = -1e4  # finite, so that a token stays available after another processor has masked it
@@ -23,15 +23,15 @@ def floored(log_weights: Tensor) -> Tensor:
     return log_weights.nan_to_num(FLOOR, 0.0, FLOOR)
 
 
-def offers(table: Table, plan: Plan, states: Tensor, scores: Tensor) -> Choices:
+def offers(table: Transitions, work: Work, states: Tensor, scores: Tensor) -> Choices:
     """The tokens that each row's state offers, padded with -inf to the widest."""
     places = table.first_offer[states]
-    if plan.width == 1 and not (plan.votes or plan.pausing or plan.reasoning):
+    if work.width == 1 and not (work.votes or work.pausing or work.reasoning):
         return Choices(table.offered[places], scores.new_zeros(places.shape))
-    places = places + table.columns[: plan.width]
+    places = places + table.columns[: work.width]
     tokens, is_padding = table.offered[places], table.offered_by[places] != states
     weights = scores.gather(1, tokens).float().masked_fill_(is_padding, -math.inf)
-    if plan.takes_rest:
+    if work.takes_rest:
         whole = scores.float().logsumexp(-1, keepdim=True)
         rest = (1 - (weights[:, 1:] - whole).exp().sum(-1, keepdim=True)).clamp(min=0).log()
         weights[:, :1] = (whole + rest).where(table.takes_rest[states], weights[:, :1])

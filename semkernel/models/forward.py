@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from semkernel._utils.private.torch import uncompiled
+from semkernel._utils.private.transformers import removing_capture_hooks
 
 # Relative errors. On SmolLM2 and GPT-2 rounding gives up to 0.03 in bfloat16 and 0.01 in float16,
 # and a mask or position ids that are ignored give 0.09 and more.
@@ -36,9 +37,11 @@ class Output(NamedTuple):
 
 
 def call(model: Any, with_hidden: bool, **inputs: Any) -> Output:
+    """Runs one forward pass."""
     if not with_hidden:
         return Output(model(**inputs).logits, None)
-    output = model(**inputs, output_hidden_states=True)
+    with removing_capture_hooks(model):
+        output = model(**inputs, output_hidden_states=True)
     layers = output.decoder_hidden_states if "decoder_input_ids" in inputs else output.hidden_states
     hidden = layers[-1]
     if hidden.dim() == 4:  # several residual streams: Gemma 3n has them first, others after tokens

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import transformers
@@ -11,9 +11,9 @@ import transformers
 from semkernel._utils import extras
 from semkernel.errors import InputError
 from semkernel.models.local import LocalModel
+from semkernel.models.options import ModelOptions
 from semkernel.models.output_head import check_generates
 from semkernel.models.source import Source
-from semkernel.scoring.recipe import Recipe
 
 _DEFAULT_CONTEXT = 2048
 _AUTO_CLASSES = (
@@ -22,13 +22,6 @@ _AUTO_CLASSES = (
     ("AutoModelForSeq2SeqLM", "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING"),
 )
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
-
-
-class Connection(NamedTuple):
-    url: str
-    served_name: str | None
-    timeout: float
-    concurrency: int | None
 
 
 def name_of(model: Any) -> str | None:
@@ -41,32 +34,29 @@ def name_of(model: Any) -> str | None:
     return os.path.abspath(name) if os.path.isdir(name) else name or None
 
 
-def local_source(
-    model: Any, device: Any, dtype: Any, batch_size: int | None, trust: bool
-) -> LocalModel:
+def source_for(model: Any, options: ModelOptions, k: int | None) -> Source:
+    """Loads a named model, wraps a loaded one, or connects to a server for its top `k` tokens."""
+    name, trust = name_of(model) or "", options.trust_remote_code
+    if options.server is not None:
+        extras.require("server", "a model behind a server")
+        from semkernel.models.server.client import Client
+        from semkernel.models.server.source import ServedModel
+
+        if isinstance(model, torch.nn.Module):
+            raise TypeError("with server=, model must be a name or a folder")
+        if k is None:
+            raise InputError("a server gives only its top tokens, so k cannot be None")
+        client = Client(options.server, options.timeout, options.batch_size or 8)
+        outline, tokenizer = outline_of(name, trust), tokenizer_for(name, None, trust)
+        return ServedModel(client, name, options.server_model, outline, tokenizer, k)
     if not isinstance(model, torch.nn.Module):
-        loaded = load_model(name_of(model) or "", device, dtype, trust)
-        return LocalModel(loaded, batch_size, private=True)
-    if device is not None or dtype is not None:
+        loaded = load_model(name, options.device, options.dtype, trust)
+        return LocalModel(loaded, options.batch_size, is_fixed=True)
+    if options.device is not None or options.dtype is not None:
         raise InputError(
             "device and dtype are for a model given by name; move a loaded one yourself"
         )
-    return LocalModel(model, batch_size, private=False)
-
-
-def server_source(model: Any, connection: Connection, recipe: Recipe, trust: bool) -> Source:
-    extras.require("server", "a model behind a server")
-    from semkernel.models.server.client import Client
-    from semkernel.models.server.source import ServedModel
-
-    if isinstance(model, torch.nn.Module):
-        raise TypeError("with server=, model must be a name or a folder")
-    if recipe.k is None:
-        raise InputError("a server gives only its top tokens, so k cannot be None")
-    name = name_of(model) or ""
-    client = Client(connection.url, connection.timeout, connection.concurrency or 8)
-    outline, tokenizer = outline_of(name, trust), tokenizer_for(name, None, trust)
-    return ServedModel(client, name, connection.served_name, outline, tokenizer, recipe.k)
+    return LocalModel(model, options.batch_size, is_fixed=False)
 
 
 def outline_of(name: str, trust_remote_code: bool = False) -> Any:

@@ -2,9 +2,9 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,95 +12,81 @@ from torch import Tensor
 from semkernel.models import architecture, output_head, routes
 from semkernel.models.forward import evaluating, is_out_of_memory
 from semkernel.models.packing import PrefixCache, tokens_held
-from semkernel.models.runs import Run
-from semkernel.models.source import Batch
-from semkernel.scoring.evidence import Evidence
-from semkernel.scoring.paths import NO_PATHS
+from semkernel.models.source import Batch, Prefill
+from semkernel.scoring.evidence import Evidence, narrowed
+from semkernel.scoring.paths import NO_PATHS, FirstTokens, path_scores
 from semkernel.scoring.spellings import Spellings
 
 _TOKENS_PER_ROW = 256  # a batch of longer prompts gets fewer rows
-_T = TypeVar("_T")
 
 
 class LocalModel:
+    """Runs prompts in batches of like length, and halves the batch when memory runs out."""
+
     reveals_hidden = True
 
-    def __init__(self, model: Any, batch_size: int | None, private: bool) -> None:
-        """`private`: nobody else holds the model, so what it computed once stays true."""
-        self.model = model
+    def __init__(self, model: Any, batch_size: int | None, is_fixed: bool) -> None:
+        self.model, self.is_fixed = model, is_fixed
         self.config, self.max_k = model.config, sys.maxsize
         self.context = architecture.context(model)
         self.batch_size = batch_size or (16 if model.device.type == "cpu" else 64)
-        self._keeps_prefixes = private
-        self._prefixes: dict[int, PrefixCache] = defaultdict(PrefixCache)
+        self._prefixes: dict[Hashable, PrefixCache] = defaultdict(PrefixCache)
+        self._head: Tensor | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles it without the prefixes, which hold the last texts."""
+        return LocalModel, (self.model, self.batch_size, self.is_fixed)
 
     def output_embeddings(self) -> Tensor:
-        return output_head.output_embeddings(self.model)
+        """Reads the head as it is now, unless it has to be measured, which is done once."""
+        if self._head is None or output_head.is_plain_linear(self.model.get_output_embeddings()):
+            self._head = output_head.output_embeddings(self.model)
+        return self._head
 
     def first_tokens(self, prompts: Sequence[list[int]], spellings: Spellings) -> Tensor:
         log_probs = torch.empty(len(prompts), spellings.vocab, dtype=torch.float32)
-        for rows, evidence, *_ in self.evidence(prompts, spellings, NO_PATHS):
-            log_probs[rows] = evidence.normalised().logits.cpu()
+        for batch in self.evidence(Prefill(prompts, [spellings] * len(prompts), NO_PATHS)):
+            log_probs[batch.rows] = batch.evidence.normalised().logits.cpu()
         return log_probs
 
-    def evidence(
-        self,
-        prompts: Sequence[list[int]],
-        spellings: Spellings,
-        prune: float,
-        with_hidden: bool = False,
-        template: int = 0,
-    ) -> Iterator[Batch]:
-        def gather(rows: list[int], run: Run) -> Batch:
-            logits, hidden = run.first()
-            return Batch(rows, Evidence.gather(spellings, logits, run.extend, prune), hidden)
-
-        return self._in_batches(prompts, spellings.longest, gather, with_hidden, template)
-
-    def evidence_of_each(
-        self,
-        prompts: Sequence[list[int]],
-        spellings: Sequence[Spellings],
-        prune: float,
-        template: int = 0,
-    ) -> Iterator[tuple[int, Evidence]]:
-        """For prompts that each have their own labels: a row and its evidence, in any order."""
-
-        def gather(rows: list[int], run: Run) -> Iterator[tuple[int, Evidence]]:
-            own = [spellings[row] for row in rows]
-            found = Evidence.gather_each(own, run.first().logits, run.extend, prune)
-            return zip(rows, found, strict=True)
-
-        longest = max((each.longest for each in spellings), default=0)
-        return chain.from_iterable(self._in_batches(prompts, longest, gather, False, template))
-
-    def _in_batches(
-        self,
-        prompts: Sequence[list[int]],
-        longest_path: int,
-        gather: Callable[[list[int], Run], _T],
-        with_hidden: bool = False,
-        template: int = 0,
-    ) -> Iterator[_T]:
-        prefix = self._prefixes[template] if self._keeps_prefixes else PrefixCache()
+    def evidence(self, prefill: Prefill) -> Iterator[Batch]:
+        ids, is_kept = prefill.ids, self.is_fixed and prefill.prefix_key is not None
+        prefix = self._prefixes[prefill.prefix_key] if is_kept else PrefixCache()
+        longest_path = max((each.longest for each in prefill.spellings), default=0)
         # Longest first, so that a batch too large for memory shows at once.
-        waiting = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))
-        shared = routes.shared_length(self.model, prompts, longest_path)
+        waiting = sorted(range(len(ids)), key=lambda row: -len(ids[row]))
+        shared = routes.shared_length(self.model, ids, longest_path)
         while waiting:
-            held = tokens_held(len(prompts[waiting[0]]), shared)
+            held = tokens_held(len(ids[waiting[0]]), shared)
             size = min(self.batch_size, self.batch_size * _TOKENS_PER_ROW // held)
             rows = waiting[: max(size, 1)]
-            batch = [prompts[row] for row in rows]
             try:
                 with evaluating(self.model):
-                    # The run has no name here, so that its cache is freed with the batch.
-                    found = gather(
-                        rows, routes.start_run(self.model, batch, longest_path, prefix, with_hidden)
-                    )
+                    batches = self._run(prefill, rows, longest_path, prefix)
             except (RuntimeError, MemoryError) as error:
                 if len(rows) == 1 or not is_out_of_memory(error):
                     raise
                 self.batch_size = max(1, self.batch_size // 2)
                 continue
             del waiting[: len(rows)]
-            yield found
+            yield from batches
+
+    def _run(
+        self, prefill: Prefill, rows: list[int], longest_path: int, prefix: PrefixCache
+    ) -> list[Batch]:
+        """Runs some rows together, and gives a `Batch` for each set of labels among them."""
+        groups = defaultdict(list)
+        for row in rows:
+            groups[prefill.spellings[row]].append(row)
+        ids = [prefill.ids[row] for row in chain(*groups.values())]
+        run = routes.start_run(self.model, ids, longest_path, prefix, prefill.with_hidden)
+        first, sizes = run.first(), list(map(len, groups.values()))
+        logits = narrowed(first.logits).split(sizes)
+        hidden = [None] * len(sizes) if first.hidden is None else first.hidden.split(sizes)
+        paths = path_scores(list(map(FirstTokens.of, groups, logits)), run.extend, prefill.prune)
+        return [
+            Batch(group, Evidence(x, log_paths.float().to(x.device)), states)
+            for group, x, log_paths, states in zip(
+                groups.values(), logits, paths, hidden, strict=True
+            )
+        ]

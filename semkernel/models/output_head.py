@@ -25,7 +25,7 @@ def output_embeddings(model: Any) -> Tensor:
     # A masked language model's checkpoint may have been trained on as a decoder since it loaded.
     saved_as = [each for each in model.config.architectures or () if each.endswith(_TASKS)]
     check_generates([type(model).__name__, *saved_as], "the model")
-    weight = head.weight.detach() if _is_plain_linear(head) else _measure(head, model)
+    weight = head.weight.detach() if is_plain_linear(head) else _measure(head, model)
     return weight.float() if weight.dtype == torch.float64 else weight
 
 
@@ -44,7 +44,7 @@ def input_device(model: Any) -> torch.device:
     return torch.device("cpu") if device.type == "meta" else device
 
 
-def _is_plain_linear(head: torch.nn.Module) -> bool:
+def is_plain_linear(head: torch.nn.Module) -> bool:
     return (
         type(head) is torch.nn.Linear
         and type(head.weight) is torch.nn.Parameter

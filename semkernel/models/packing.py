@@ -45,6 +45,8 @@ class PrefixCache:
 class BranchingRun:
     """A shared prefix is computed once, and a branch of the label trie costs one token."""
 
+    first_prompt: Prefix
+
     def __init__(
         self,
         model: Any,

@@ -1,6 +1,6 @@
-"""What the classifier needs of a model."""
+"""What the engine needs of a model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
@@ -9,7 +9,19 @@ from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.spellings import Spellings
 
 
+class Prefill(NamedTuple):
+    """Tokenised prompts to run together, each with the labels that may follow it."""
+
+    ids: Sequence[list[int]]
+    spellings: Sequence[Spellings]
+    prune: float
+    with_hidden: bool = False
+    prefix_key: Hashable = None  # if given, their start may be kept for later ones with this key
+
+
 class Batch(NamedTuple):
+    """The evidence after some of the prompts, which all have the same labels."""
+
     rows: list[int]  # positions among the prompts that were given
     evidence: Evidence
     hidden: Tensor | None = None  # [B, d], the last hidden state, if it was asked for
@@ -17,25 +29,19 @@ class Batch(NamedTuple):
 
 
 class Source(Protocol):
-    """A model, here or elsewhere."""
+    """A model, here or elsewhere. Several threads may use one."""
 
     config: Any
     context: int | None  # the most tokens in a sequence, if there is a limit
     batch_size: int
     max_k: int  # how many of the top tokens it reveals
     reveals_hidden: bool
+    is_fixed: bool  # whether what it answered once stays true: no caller holds its weights
 
     def output_embeddings(self) -> Tensor: ...
 
     def first_tokens(self, prompts: Sequence[list[int]], spellings: Spellings) -> Tensor:
-        """Log-probabilities `[N, V]` for a few prompts, as far into the tail as can be had."""
+        """Gives log-probabilities `[N, V]` for a few prompts, as far into the tail as it can."""
 
-    def evidence(
-        self,
-        prompts: Sequence[list[int]],
-        spellings: Spellings,
-        prune: float,
-        with_hidden: bool = False,
-        template: int = 0,
-    ) -> Iterator[Batch]:
-        """In any order, until every prompt is done. Prompts of one `template` begin alike."""
+    def evidence(self, prompts: Prefill) -> Iterator[Batch]:
+        """Runs every prompt, in any order."""

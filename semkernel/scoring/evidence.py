@@ -1,45 +1,25 @@
 """What a model says about the labels, before any method turns it into probabilities."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from semkernel.errors import InputError
-from semkernel.scoring.paths import Extend, path_scores, path_scores_of_each
-from semkernel.scoring.spellings import Spellings
-
 
 class Evidence(NamedTuple):
-    """Nothing is normalised here, since the kernel finds each row's logsumexp as it votes."""
+    """A model's logits after B prompts, and the labels' paths from there.
+
+    Nothing is normalised here, since the kernel finds each row's logsumexp as it votes.
+    """
 
     logits: Tensor  # [B, V], of the answer's first token
     log_paths: Tensor  # [B, L] float32, of the spellings that are paths, on the logits' scale
     # Whether they are log-probabilities already. A server's are, and add up to less than 1.
     is_normalised: bool = False
 
-    @classmethod
-    def gather(
-        cls, spellings: Spellings, logits: Tensor, extend: Extend, prune: float
-    ) -> "Evidence":
-        logits = _narrowed(logits)
-        return cls(logits, path_scores(spellings, logits, extend, prune).float().to(logits.device))
-
-    @classmethod
-    def gather_each(
-        cls, spellings: Sequence[Spellings], logits: Tensor, extend: Extend, prune: float
-    ) -> list["Evidence"]:
-        """For rows that each have their own labels."""
-        logits = _narrowed(logits)
-        rows = zip(
-            logits.split(1), path_scores_of_each(spellings, logits, extend, prune), strict=True
-        )
-        return [cls(row, paths.float().to(logits.device)) for row, paths in rows]
-
     def normalised(self) -> "Evidence":
-        """For those who want every token's probability. It copies the logits."""
+        """Gives a copy in log-probabilities."""
         if self.is_normalised:
             return self
         shift = logsumexp_of(self.logits)[:, None]
@@ -68,11 +48,6 @@ def finite_or_nan(values: Tensor) -> Tensor:
     return values.where(values.isfinite(), math.nan)
 
 
-def _narrowed(logits: Tensor) -> Tensor:
+def narrowed(logits: Tensor) -> Tensor:
+    """Turns float64, which the kernels do not take, into float32."""
     return logits.float() if logits.dtype == torch.float64 else logits
-
-
-def checked_prune(prune: float) -> float:
-    if not 0 <= prune < 1:
-        raise InputError(f"prune must lie in [0, 1), got {prune}")
-    return prune

@@ -53,14 +53,21 @@ def name_of(given: Any) -> str | None:
 
 
 def plain(value: Any) -> Any:
-    """A scalar of NumPy, torch or Arrow as Python's own."""
+    """Turns a scalar of NumPy, torch or Arrow into Python's own, which prints as it did."""
     if hasattr(value, "as_py"):
-        return value.as_py()
-    if getattr(value, "ndim", None) != 0 or type(value).__name__ == "MaskedConstant":
+        item, is_narrow = value.as_py(), str(value.type) in ("float", "halffloat")
+    elif getattr(value, "ndim", None) == 0 and type(value).__name__ != "MaskedConstant":
+        item, is_narrow = value.item(), value.itemsize < 8
+    else:
         return value
-    item = value.item()
-    is_narrow = isinstance(item, float) and value.itemsize < 8
-    return float(f"{item:.6g}") if is_narrow else item  # or float32's 0.1 would be 0.10000000149
+    import numpy as np  # the command line starts without it
+
+    if isinstance(item, float) and is_narrow:  # or float32's 0.1 would be 0.10000000149
+        return float(str(value if isinstance(value, np.floating) else np.float32(item)))
+    if isinstance(item, int) and isinstance(value, np.datetime64 | np.timedelta64):
+        coarser = value.astype(f"{value.dtype.kind}8[us]")  # Python's times go no finer
+        return coarser.item() if "ns" in str(value.dtype) and coarser == value else str(value)
+    return item
 
 
 class LabelSet:
@@ -139,6 +146,9 @@ class LabelSet:
     @property
     def has_numbers(self) -> bool:
         return bool(self._numbers) or any(map(_WHOLE_NUMBER.fullmatch, self.names))
+
+    def as_mapping(self) -> dict[Any, list[str]]:
+        return dict(zip(self.values, self.words.values(), strict=True))
 
     def _unknown(self, answer: Any) -> InputError:
         return InputError(f"{answer!r} is not one of the labels: {', '.join(self.names)}")

@@ -6,11 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from semkernel.errors import InputError
 from semkernel.scoring.spellings import Spellings
 from semkernel.scoring.trie import Node, Tokens
 
 
 class Request(NamedTuple):
+    """A continuation whose next logits are wanted."""
+
     row: int
     tokens: Tokens  # that follow the row's prompt
 
@@ -23,68 +26,58 @@ NO_PATHS = 1.0  # as `prune`: no branch holds more than all of the labels' proba
 _PRUNED_CREDIT = 0.1
 
 
+def checked_prune(prune: float) -> float:
+    if not 0 <= prune < 1:
+        raise InputError(f"prune must lie in [0, 1), got {prune}")
+    return prune
+
+
 class _Branch(NamedTuple):
     node: Node
     probability: float
 
 
-def path_scores(
-    spellings: Spellings, logits: Tensor, extend: Extend, prune: float = DEFAULT_PRUNE
-) -> Tensor:
-    """The log of each label's probability along its paths, `[B, L]`, on the logits' scale."""
-    return follow_paths(spellings, *_first_tokens(spellings, logits), extend, prune)
+class FirstTokens(NamedTuple):
+    """The logits that a search starts from, for B rows with the same labels."""
+
+    spellings: Spellings
+    own: Tensor  # [B, any], of the labels' own tokens
+    path_starts: Tensor  # [B, P], of the paths' first tokens
+
+    @classmethod
+    def of(cls, spellings: Spellings, logits: Tensor) -> "FirstTokens":
+        own = [token for tokens in spellings.own_tokens for token in tokens]
+        return cls(spellings, logits[:, own], logits[:, list(spellings.paths)])
 
 
-def path_scores_of_each(
-    spellings: Sequence[Spellings], logits: Tensor, extend: Extend, prune: float
-) -> list[Tensor]:
-    """`[1, L]` for each row, whose labels are its own. The rows still share every pass."""
-    rows = zip(spellings, logits.split(1), strict=True)
-    started = [_start(each, *_first_tokens(each, row)) for each, row in rows]
-    _follow([each.searches[0] for each in started], extend, prune)
-    return [each.scores() for each in started]
+def path_scores(groups: Sequence[FirstTokens], extend: Extend, prune: float) -> list[Tensor]:
+    """Finds the log of each label's probability along its paths, on the logits' scale.
 
-
-def follow_paths(
-    spellings: Spellings, own: Tensor, path_starts: Tensor, extend: Extend, prune: float
-) -> Tensor:
-    """`path_scores` from the logits of the own tokens and of the paths' first tokens.
-
-    Branches are followed a token at a time. One is left out if it holds at most `prune` of the
-    probability that is on the labels.
+    Each group gets `[B, L]`. Their rows are numbered in turn, and share every pass. Branches are
+    followed a token at a time, unless they hold at most `prune` of the labels' probability.
     """
-    started = _start(spellings, own, path_starts)
-    _follow(started.searches, extend, prune)
-    return started.scores()
+    started = list(map(_start, groups))
+    _follow([search for searches, _ in started for search in searches], extend, prune)
+    scores = []
+    for group, (searches, shift) in zip(groups, started, strict=True):
+        found = torch.tensor([search.result() for search in searches], dtype=torch.float64)
+        scores.append(found.view(-1, len(group.spellings.names)).clamp(min=0).log() + shift)
+    return scores
 
 
-class _Started(NamedTuple):
-    searches: list["_Search"]
-    shift: Tensor  # [B, 1], taken off the logits
-    n_labels: int
-
-    def scores(self) -> Tensor:
-        found = torch.tensor([search.result() for search in self.searches], dtype=torch.float64)
-        return found.reshape(len(self.searches), self.n_labels).clamp(min=0).log() + self.shift
-
-
-def _first_tokens(spellings: Spellings, logits: Tensor) -> tuple[Tensor, Tensor]:
-    own = [token for tokens in spellings.own_tokens for token in tokens]
-    return logits[:, own], logits[:, list(spellings.paths)]
-
-
-def _start(spellings: Spellings, own: Tensor, path_starts: Tensor) -> _Started:
+def _start(group: FirstTokens) -> tuple[list["_Search"], Tensor]:
+    """Begins each row's search, and gives what was taken off its logits."""
+    spellings, own, path_starts = group
     firsts, n_own = torch.cat([own.cpu().double(), path_starts.cpu().double()], 1), own.shape[1]
     # Only ratios matter below, so the rest of the vocabulary is never read.
     shift = firsts.amax(-1, keepdim=True).nan_to_num(0, 0, 0)
     relative = (firsts - shift).exp()
     own_mass = relative[:, :n_own].sum(-1).tolist()
     searches = [_Search(len(spellings.names), mass) for mass in own_mass]
-    first = relative[:, n_own:].tolist()
-    for search, probabilities in zip(searches, first, strict=True):
+    for search, probabilities in zip(searches, relative[:, n_own:].tolist(), strict=True):
         for node, probability in zip(spellings.paths.values(), probabilities, strict=True):
             search.reach(node, probability)
-    return _Started(searches, shift, len(spellings.names))
+    return searches, shift
 
 
 def _follow(searches: Sequence["_Search"], extend: Extend, prune: float) -> None:

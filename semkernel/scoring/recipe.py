@@ -19,7 +19,10 @@ _SOFTENING, _OPEN_WEIGHT = 0.8, 500.0
 
 @dataclass(frozen=True)
 class Recipe:
-    """A saved classifier stores this, so that its probabilities outlast changes to `auto`."""
+    """The settings of the vote, and of pooling prompts.
+
+    A saved classifier stores this, so that its probabilities outlast changes to `auto`.
+    """
 
     k: int | None = 50
     tau: float | None = 0.8  # None: no neighbours, which is the constrained softmax
@@ -27,9 +30,16 @@ class Recipe:
     centred: bool = False
     softening: float = 0.0
     # A token's probability counts once, and a label's neighbours add at most this much for each
-    # unit that its own tokens have. None: no bound, as in classifiers saved in version 1.
+    # unit that its own tokens have. None: no bound.
     cap: float | None = None
     open_weight: float = 0.0  # what the open prompt's probabilities count for; 0 leaves it unasked
+
+    def __post_init__(self) -> None:
+        validation.checked_k(self.k, 1)
+        if self.tau is not None:
+            validation.checked_tau(self.tau)
+        if min(self.softening, self.open_weight) < 0 or not (self.cap is None or self.cap > 0):
+            raise InputError(f"a weight of the recipe is out of range: {self}")
 
     @classmethod
     def resolve(
@@ -37,8 +47,7 @@ class Recipe:
     ) -> "Recipe":
         if method not in _RECIPES:
             raise InputError(f"method must be one of {tuple(_RECIPES)}, got {method!r}")
-        validation.checked_k(k, 1)
-        recipe = _RECIPES[method].with_k(None if k is None else int(k))
+        recipe = replace(_RECIPES[method], k=k)
         if method == "auto" and default_prompt:
             recipe = replace(recipe, softening=_SOFTENING, open_weight=_OPEN_WEIGHT)
         if tau is None or method == "constrained":
@@ -51,19 +60,16 @@ class Recipe:
         return self.centred or self.cap is not None
 
     def temperature(self, label_mass: Tensor, n_labels: int) -> Tensor:
-        """A model that will not keep to the listed labels is less often right than it claims."""
+        """Gives each row's softening: a model that strays from the labels is overconfident."""
         doubt = (1 - label_mass).clamp(min=0).sqrt()
         return 1 + self.softening * doubt * (1 + math.log(max(n_labels, 2) / 2))
 
-    def with_k(self, k: int | None) -> "Recipe":
-        return replace(self, k=k)
-
     def of_weights(self) -> "Recipe":
-        """Only what the table of weights depends on."""
+        """Keeps only what the table of weights depends on."""
         return Recipe(None, self.tau, self.centred, cap=self.cap)
 
     def for_fitting(self) -> "Recipe":
-        """A fit finds its own temperature."""
+        """Drops the softening, since a fit finds its own temperature."""
         return replace(self, softening=0.0)
 
     def with_other_taus(self) -> list["Recipe"]:

@@ -10,19 +10,16 @@ from torch import Tensor
 from semkernel.errors import InputError
 from semkernel.head import Vote
 from semkernel.ops import validation
-from semkernel.scoring.evidence import Evidence, finite_or_nan, logsumexp_of
+from semkernel.scoring.evidence import Evidence, finite_or_nan, logsumexp_of, narrowed
 from semkernel.scoring.neighbours import Form, Neighbours
 from semkernel.scoring.own_tokens import OwnTokens
 from semkernel.scoring.recipe import Recipe
 from semkernel.scoring.spellings import Spellings
 
 
-class Terms(NamedTuple):
-    tokens: Tensor  # [N]
-    weights: Tensor  # [N, L]: what each token's probability counts for with each label
+class LabelScores(NamedTuple):
+    """A recipe's result for B rows."""
 
-
-class Scored(NamedTuple):
     scores: Tensor  # [B, L]; their softmax is the labels' probabilities
     label_mass: Tensor  # [B]: the probability that the model put on the labels' own spellings
     logsumexp: Tensor  # [B]: what was taken off the logits
@@ -61,21 +58,20 @@ class Scorer:
             self.neighbours = Neighbours(embeddings, spellings, recipe, form, backend)
 
     def with_recipe(self, recipe: Recipe) -> "Scorer":
-        """Shares the weights, which must be that recipe's too."""
+        """Gives a copy that shares these weights, which must be that recipe's too."""
         other = copy.copy(self)
         other.recipe = recipe
         other.neighbours = self.neighbours and self.neighbours.with_k(recipe.k)
         return other
 
-    def score(self, evidence: Evidence) -> Scored:
-        """It reads each row once."""
+    def score(self, evidence: Evidence) -> LabelScores:
+        """Scores the labels, reading each row of logits once."""
         reading = self.read(evidence.logits, evidence.is_normalised)
         return self.score_reading(reading, evidence.log_paths, evidence.is_normalised)
 
     def within_reach(self, logits: Tensor) -> Tensor:
-        """The head may be on another device, and the kernels take no float64."""
-        dtype = torch.float32 if logits.dtype == torch.float64 else logits.dtype
-        return logits.to(self.own.device, dtype)
+        """Moves logits to the head's device, in a type that the kernels take."""
+        return narrowed(logits).to(self.own.device)
 
     def read(self, logits: Tensor, is_normalised: bool = False) -> Reading:
         logits = logits.to(self.own.device)
@@ -88,7 +84,7 @@ class Scorer:
 
     def score_reading(
         self, reading: Reading, log_paths: Tensor, is_normalised: bool = False
-    ) -> Scored:
+    ) -> LabelScores:
         paths = log_paths.to(self.own.device)
         first, own = (
             self.own.for_every_label(each, -math.inf)
@@ -97,33 +93,42 @@ class Scorer:
         logsumexp = paths.new_zeros(len(paths)) if is_normalised else reading.logsumexp
         shift = finite_or_nan(logsumexp)[:, None]
         label_mass = (own.logaddexp(paths) - shift).exp().sum(-1)
-        return Scored(first.logaddexp(paths) - shift, label_mass, shift[:, 0])
+        return LabelScores(first.logaddexp(paths) - shift, label_mass, shift[:, 0])
 
     def first_token_scores(self, reading: Reading) -> Tensor:
-        """`[B, N]` on the logits' scale: own tokens and neighbours."""
-        own, *vote = reading
+        """Adds up own tokens and neighbours: `[B, N]`, on the logits' scale."""
         if self.neighbours is None:
-            return own
-        votes = self.neighbours.scores(Vote(*vote))
+            return reading.own
+        return torch.logaddexp(*self._rule(reading.own, self._votes(reading)))
+
+    def token_weights(self, logits: Tensor, top: Tensor) -> tuple[Tensor, Tensor]:
+        """Lists the tokens that count in one row `[1, V]`, and each one's weight for each label."""
+        if self.neighbours is None:
+            return self.own.all, self.own.weights()
+        reading, top = self.read(logits), top.to(self.own.device)
+        whole = reading.own, self._votes(reading)
+        of_own, of_votes = (
+            self.own.for_every_label((counted - each).exp().nan_to_num(), 0.0)
+            for counted, each in zip(self._rule(*whole), whole, strict=True)
+        )
+        votes = self.own.for_every_label(self.neighbours.weights_of(top), 0.0)
+        weights = torch.cat([self.own.weights() * of_own, votes * of_votes])
+        return torch.cat([self.own.all, top]), weights
+
+    def _rule(self, own: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
+        """The rule for the vote: what counts of each label's own tokens, and of its neighbours."""
         if self.recipe.cap is not None:
             # Or a common token that is faintly like one label would outweigh every own token.
             votes = votes.minimum(own + math.log(self.recipe.cap))
-        if self.recipe.counts_own_apart:
-            return votes.logaddexp(own)
-        # The paper's count them among the voters. A row without any gets the constrained softmax.
-        return own.where(votes.isneginf().all(-1, keepdim=True), votes)
+        if not self.recipe.counts_own_apart:
+            # In the paper own tokens are among the voters. They count by themselves only in a row
+            # where nobody votes, which so gets the constrained softmax.
+            own = own.where(votes.isneginf().all(-1, keepdim=True), -math.inf)
+        return own, votes
 
-    def terms(self, probs: Tensor, top: Tensor) -> Terms:
-        """The terms of `first_token_scores` for one row's `[V]` probabilities and top tokens."""
-        if self.neighbours is None:
-            return Terms(self.own.all, self.own.weights())
-        probs, top = probs.to(self.own.device), top.to(self.own.device)
-        votes = self.own.for_every_label(self.neighbours.weights_of(top), 0.0)
-        own = self.own.weights() * (~votes.any() | self.recipe.counts_own_apart)
-        if self.recipe.cap is not None:
-            allowed, cast = self.recipe.cap * probs[self.own.all] @ own, probs[top] @ votes
-            votes = votes * torch.where(cast > allowed, allowed / cast, 1.0)
-        return Terms(torch.cat([self.own.all, top]), torch.cat([own, votes]))
+    def _votes(self, reading: Reading) -> Tensor:
+        assert self.neighbours is not None
+        return self.neighbours.scores(Vote(*reading[1:]))
 
     def backend_in_use(self) -> str:
         # Without neighbours there is no kernel.

@@ -7,7 +7,8 @@ All spellings are held in one trie.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from semkernel.errors import InputError
@@ -27,10 +28,16 @@ class _Meaning(NamedTuple):
 
 
 class Spellings:
+    """The trie of some labels' spellings, with each label's own tokens and the paths.
+
+    Attributes:
+        added: the words that are scored as one token that was added to the tokenizer, such as
+            `[GOOD]`. By default these are all that can be.
+    """
+
     def __init__(
-        self, tokenizer: Any, labels: Labels, vocab: int, follows_markup: bool = True
+        self, tokenizer: Any, labels: Labels, vocab: int, added: Iterable[str] | None = None
     ) -> None:
-        """Without `follows_markup`, a word that is an added token is spelled as text."""
         self.labels = LabelSet(labels)
         self.words, self.names = self.labels.words, self.labels.names
         self.vocab = vocab
@@ -38,8 +45,8 @@ class Spellings:
         self.own_tokens: list[list[int]] = [[] for _ in self.names]
         self.tokenizer = tokenizer
 
-        words = [word for each in self.words.values() for word in each]
-        self.added = added_label_tokens(checked_fast(tokenizer), words) if follows_markup else {}
+        words = chain(*self.words.values()) if added is None else added
+        self.added = added_label_tokens(checked_fast(tokenizer), words)
         encoder = TextEncoder(tokenizer, self.added.values())
         self._contexts = {context: encoder.encode(context) for context, _ in _CONTEXTS}
         spellings = self._spell(encoder)

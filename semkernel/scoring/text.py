@@ -57,28 +57,32 @@ class TextEncoder:
         self._control_ids = (markup | set(tokenizer.all_special_ids)) - harmless
 
     def encode(self, string: str, untrusted: Sequence[Span] | None = None) -> list[int]:
-        """Ids without added special tokens. By default the whole string is untrusted."""
+        """Gives the ids alone."""
+        return self.tokenise(string, untrusted).ids
+
+    def tokenise(self, string: str, untrusted: Sequence[Span] | None = None) -> Tokenised:
+        """Tokenises without added special tokens. By default the whole string is untrusted."""
         spans = [Span(0, len(string))] if untrusted is None else untrusted
-        ids, offsets = self.with_offsets(string)
+        whole = self._unguarded(string)
         # Looking at the ids, not the string, also finds what only normalising turns into a token.
         cuts = [
             (start + end) // 2
-            for token_id, (start, end) in zip(ids, offsets, strict=True)
+            for token_id, (start, end) in zip(*whole, strict=True)
             if token_id in self._control_ids
             and end - start > 1
             and any(low < (start + end) / 2 < high for low, high in spans)
         ]
         if not cuts:
-            return ids
-        return [
-            token_id
-            for start, end in pairwise([0, *cuts, len(string)])
-            for token_id in self.encode(
-                string[start:end], [Span(low - start, high - start) for low, high in spans]
-            )
-        ]
+            return whole
+        joined = Tokenised([], [])
+        for start, end in pairwise([0, *cuts, len(string)]):
+            shifted = [Span(low - start, high - start) for low, high in spans]
+            ids, offsets = self.tokenise(string[start:end], shifted)
+            joined.ids.extend(ids)
+            joined.offsets.extend((low + start, high + start) for low, high in offsets)
+        return joined
 
-    def with_offsets(self, string: str) -> Tokenised:
+    def _unguarded(self, string: str) -> Tokenised:
         if half := re.search("[\ud800-\udfff]", string):  # as bytes of another encoding arrive
             near = string[max(0, half.start() - 20) : half.end()]
             raise InputError(f"a label or the prompt is not valid Unicode, at {near!a}")

@@ -26,7 +26,7 @@ _CPU = torch.device("cpu")
 class CalibrationLoss(torch.nn.Module):
     """The mean over rows of `cross_entropy + weight * sum over classes of distance(p, q)`.
 
-    `"platt_binning_pinned"` is the method that helps: see docs/training.md. Call `refresh` on
+    The default method is the one that helps: see docs/training.md. Call `refresh` on
     held-out rows, and once they show overconfidence, `pin` a target q to each training row. With
     the papers' methods, `refresh` on training rows now and then. Until then there is no penalty.
 
@@ -64,7 +64,7 @@ class CalibrationLoss(torch.nn.Module):
 
     def __init__(
         self,
-        method: Method = "platt_binning",
+        method: Method = PINNED,
         *,
         weight: float = 1.0,
         bins: int = 10,
@@ -76,7 +76,7 @@ class CalibrationLoss(torch.nn.Module):
         if method not in (PINNED, *METHODS):
             raise InputError(f"method must be one of {(PINNED, *METHODS)}, got {method!r}")
         if method == PINNED and refresh_rows is not None:
-            raise InputError(f"{PINNED} gives every row a target, so it takes no refresh_rows")
+            raise InputError(f"{PINNED} takes no refresh_rows, which is for the papers' methods")
         if distance not in ("kl", "squared"):
             raise InputError(f"distance must be 'kl' or 'squared', got {distance!r}")
         if not 0 <= weight < math.inf:
@@ -125,7 +125,7 @@ class CalibrationLoss(torch.nn.Module):
         Example:
             >>> import torch
             >>> from semkernel.training import CalibrationLoss
-            >>> CalibrationLoss()(torch.zeros(1, 2), torch.tensor([0]))
+            >>> CalibrationLoss()(torch.zeros(1, 2), torch.tensor([0]), rows=torch.tensor([0]))
             tensor(0.6931)
         """
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
@@ -305,7 +305,7 @@ class CalibrationLoss(torch.nn.Module):
             >>> from semkernel.training import CalibrationLoss
             >>> loss = CalibrationLoss(refresh_every=2)
             >>> [loss.is_due(step, 0) for step in range(5)]
-            [False, False, True, False, True]
+            [False, False, False, False, True]
         """
         period = int(epoch + 1e-9) if self.refresh_every is None else step // self.refresh_every
         due, self._last_period = period > self._last_period, period
@@ -343,7 +343,7 @@ class CalibrationLoss(torch.nn.Module):
         Example:
             >>> from semkernel.training import CalibrationLoss
             >>> CalibrationLoss().get_extra_state()
-            {'method': 'platt_binning', 'curves': {}, 'period': 0}
+            {'method': 'platt_binning_pinned', 'curves': {}, 'period': 0}
         """
         state = {"method": self.method, "curves": self._curves, "period": self._last_period}
         return state if self.pinned is None else state | {"pinned": self.pinned}
@@ -363,7 +363,7 @@ class CalibrationLoss(torch.nn.Module):
             <All keys matched successfully>
         """
         if state["method"] != self.method:
-            raise ValueError(f"the state is of {state['method']!r}, not {self.method!r}")
+            raise ValueError(f"the state is of {state['method']!r}; name that as the method")
         self._curves, self._last_period = dict(state["curves"]), state["period"]
         self.pinned = state.get("pinned")
 
@@ -376,7 +376,7 @@ class CalibrationLoss(torch.nn.Module):
         Example:
             >>> from semkernel.training import CalibrationLoss
             >>> CalibrationLoss()
-            CalibrationLoss('platt_binning', weight=1.0, bins=10, distance='squared')
+            CalibrationLoss('platt_binning_pinned', weight=1.0, bins=10, distance='kl')
         """
         return (
             f"{self.method!r}, weight={self.weight}, bins={self.bins}, distance={self.distance!r}"

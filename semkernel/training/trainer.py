@@ -22,7 +22,7 @@ from semkernel.training.numbering import ROW, KeepingNumbers, NumberedRows
 STATE_FILE = "calibration_loss.pt"
 
 
-class _Scored(NamedTuple):
+class _Evaluated(NamedTuple):
     logits: Tensor
     labels: Tensor
 
@@ -35,8 +35,7 @@ class CalibratedTrainer(TrainerInternals, Trainer):
 
     Args:
         args, kwargs: `Trainer`'s.
-        calibration: a `CalibrationLoss`, or the name of its method. Choose
-            `"platt_binning_pinned"`; the default is the paper's form.
+        calibration: a `CalibrationLoss`, or the name of its method.
         held_out_dataset: rows that are not trained on. Pinned targets are calibrated on them, and
             with any method so is a temperature, which `train` folds into the model's last layer as
             it ends. Without them the pinned method holds out about a tenth of `train_dataset`.
@@ -62,7 +61,7 @@ class CalibratedTrainer(TrainerInternals, Trainer):
     def __init__(
         self,
         *args: Any,
-        calibration: Method | CalibrationLoss = "platt_binning",
+        calibration: Method | CalibrationLoss = PINNED,
         held_out_dataset: Any = None,
         **kwargs: Any,
     ) -> None:
@@ -103,7 +102,8 @@ class CalibratedTrainer(TrainerInternals, Trainer):
             >>> from semkernel.training import CalibratedTrainer
             >>> config = hf.BertConfig(vocab_size=9, hidden_size=12, num_hidden_layers=1)
             >>> model = hf.BertForSequenceClassification(config)
-            >>> trainer = CalibratedTrainer(model, hf.TrainingArguments("out", use_cpu=True))
+            >>> arguments = hf.TrainingArguments("out", use_cpu=True)
+            >>> trainer = CalibratedTrainer(model, arguments, calibration="poscal")
             >>> batch = {"input_ids": torch.tensor([[1, 2]]), "labels": torch.tensor([0])}
             >>> trainer.compute_loss(model, batch).shape
             torch.Size([])
@@ -141,7 +141,7 @@ class CalibratedTrainer(TrainerInternals, Trainer):
         chosen = self.calibration.rows_to_refresh(len(dataset), self.args.seed)
         return torch.utils.data.Subset(dataset, chosen)  # type: ignore[return-value]
 
-    def _score(self, dataset: Any) -> _Scored:
+    def _score(self, dataset: Any) -> _Evaluated:
         """Every process gets all of it. The model is left in eval mode."""
         is_stream = _is_stream(dataset)
         size = self.args.per_device_eval_batch_size
@@ -159,15 +159,15 @@ class CalibratedTrainer(TrainerInternals, Trainer):
         logits, labels = map(torch.cat, zip(*in_order, strict=True))
         if logits.isnan().any():
             raise InputError("training diverged, as the logits are NaN; lower the learning rate")
-        return _Scored(logits, labels)
+        return _Evaluated(logits, labels)
 
     @torch.no_grad()
-    def _score_batch(self, rows: list[Any]) -> _Scored:
+    def _score_batch(self, rows: list[Any]) -> _Evaluated:
         inputs = self._inputs_for(rows)
         inputs.pop(ROW, None)
         with self.compute_loss_context_manager():
             logits = _logits_of(self.model(**inputs))
-        return _Scored(logits.float().cpu(), inputs["labels"].cpu())
+        return _Evaluated(logits.float().cpu(), inputs["labels"].cpu())
 
     def _hold_out_and_number(self) -> None:
         dataset: Any = self.train_dataset

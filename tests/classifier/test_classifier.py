@@ -8,7 +8,7 @@ import torch
 
 import semkernel as sk
 from semkernel.backends.cpu import CpuBackend
-from semkernel.classifier.wording import DEFAULT_TEMPLATE
+from semkernel.engine.wording import DEFAULT_TEMPLATE
 from tests.conftest import GPT2, SMOL, T5, load_model
 from tests.samples import ANSWERS, LABELS, TEXTS
 from tests.scoring.brute_force import BruteForce
@@ -34,7 +34,7 @@ def make(name=SMOL, labels=LABELS, **options):
 
 
 def ids_of(classifier, text):
-    return classifier.reader.prompts[0].encode(text).ids
+    return classifier.question.prompts()[0].encode(text).ids
 
 
 def test_by_name_it_classifies_through_the_kernel(monkeypatch):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import semkernel as sk
-from semkernel.classifier.fitting import Correction
+from semkernel.engine.correction import Correction
 from semkernel.ops.table import WeightTable
 from tests.classifier.test_classifier import make
 from tests.conftest import GPT2, SMOL, T5, load_model
@@ -75,10 +75,10 @@ def test_multi_label_fit_and_round_trip(tmp_path):
     ],
 )
 def test_a_refused_fit_changes_nothing(fitted, texts, answers, message):
-    correction = fitted.correction
+    correction = fitted.question.correction
     with pytest.raises(ValueError, match=message):
         fitted.fit(texts, answers)
-    assert fitted.correction is correction
+    assert fitted.question.correction is correction
 
 
 def test_a_loaded_classifier_keeps_its_recipe_when_auto_changes(fitted, tmp_path, monkeypatch):
@@ -100,7 +100,7 @@ def test_a_version_1_file_gives_the_probabilities_that_it_gave_also_once_saved_a
     expected = json.loads(path.with_suffix(".probs.json").read_text())
     opened = sk.Classifier.load(path)
     opened.save(again := tmp_path / "c.json")
-    assert json.loads(again.read_text())["version"] == 4
+    assert json.loads(again.read_text())["version"] == 5
     for classifier in (opened, sk.Classifier.load(again, model=load_model(T5)[0])):
         probs = classifier.predict_proba(list(expected))
         np.testing.assert_allclose(probs, list(expected.values()), atol=1e-3)

@@ -1,3 +1,4 @@
+import copy
 import json
 import random
 
@@ -5,10 +6,12 @@ import jevbench
 import numpy as np
 import pandas as pd
 import pytest
+import typesafe_sdk
 
 import semkernel as sk
 from semkernel.backends.cpu import CpuBackend
-from semkernel.classifier.questions import Question
+from semkernel.engine.question import Question
+from semkernel.engine.system_one import TypedQuestion
 from semkernel.models import routes
 from tests.conftest import SMOL, T5, load_model
 from tests.generation import tiny
@@ -72,14 +75,14 @@ def test_the_answers_shapes():
     money, team, _, anger = answers.values()
     assert list(money) == ["type", "noul"]
     assert list(team) == ["type", "choice", "probabilities", "confidence"]
-    assert team["probabilities"][team["choice"]] == team["confidence"] >= 0.5
+    assert team["confidence"] == pytest.approx(2 * team["probabilities"][team["choice"]] - 1)
     assert anger["legend"] == {"0": "Calm", "1": "Annoyed", "2": "Furious"}
     assert anger["score"] == pytest.approx(probs(anger)["1"] + 2 * probs(anger)["2"])
 
 
 @pytest.mark.parametrize("kind", ["qwen3", "t5"])
 def test_it_is_plain_passes_less_half_of_the_bias(kind, monkeypatch):
-    monkeypatch.setattr("semkernel.classifier.judge.DEFAULT_PRUNE", 0)
+    monkeypatch.setattr(Question, "prune_after", lambda *_: 0)
     judge, question = random_judge(kind), QUESTIONS["card"]
     oracle = BruteForce(tiny.model(kind), tiny.tokenizer(), tiny.TANGLED, "constrained", None)
 
@@ -99,7 +102,7 @@ def test_it_is_plain_passes_less_half_of_the_bias(kind, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["qwen3", "gpt2", "t5"])
 @pytest.mark.parametrize("max_length", [None, 150])
-@pytest.mark.filterwarnings("ignore:.* states were cut")
+@pytest.mark.filterwarnings("ignore:.* texts were cut")
 def test_no_answer_depends_on_other_questions_states_or_orders(kind, max_length):
     rng, states = random.Random(0), [STATE, "what joy", {"a": "the anger", "b": "of fear"}]
     together = random_judge(kind, max_length=max_length).ask_batch(states, QUESTIONS)
@@ -163,7 +166,7 @@ def test_letters_stand_in_only_where_words_cannot(question, shown):
 
 
 def test_letters_are_read_back_to_their_options():
-    assert Question.of(choice(["c", "a", "b"])).in_letters().words == ("C", "A", "B")
+    assert TypedQuestion.of(choice(["c", "a", "b"])).in_letters().words == ("C", "A", "B")
 
 
 @pytest.mark.parametrize(
@@ -193,16 +196,16 @@ def test_texts_never_become_control_tokens():
 def test_a_long_state_is_cut_and_its_question_is_not():
     judge = random_judge(max_length=90)
     assert MONEY["instructions"] in judge.prompt(STATE * 5, MONEY)
-    with pytest.warns(sk.SemkernelWarning, match="1 of 1 states were cut"):
+    with pytest.warns(sk.SemkernelWarning, match="1 of 1 texts were cut"):
         judge.ask(STATE * 5, {"a": MONEY})
-    with pytest.raises(ValueError, match="no room for a state in 90 tokens"):
+    with pytest.raises(ValueError, match="shorter instructions or options than 'Question: Why"):
         judge.ask("joy", {"a": MONEY | {"instructions": "Why? " * 50}})
 
 
 def test_a_frame_with_an_empty_row():
     judge, frame = random_judge(), pd.DataFrame({"a": ["joy", None], "b": ["x", ""]}, index=[7, 9])
     answers, empty = judge.ask_batch(frame, QUESTIONS)
-    assert (empty["money"]["noul"], empty["team"]["choice"], empty["anger"]["score"]) == (None,) * 3
+    assert probs(empty["team"]) == pytest.approx(probs(judge.ask("N/A", QUESTIONS)["team"]), 1e-3)
     results = judge.classify(frame, QUESTIONS)
     assert results["anger"].expected_value[0] == pytest.approx(answers["anger"]["score"], 1e-4)
     assert results["team"].to_frame().prediction_note[9] == "empty text"
@@ -217,14 +220,14 @@ def test_a_frame_with_an_empty_row():
         ({"a": "Why?"}, "question 'a': expected a mapping"),
         ({"a": MONEY | {"type": "choise"}}, "no type 'choise'; use choice"),
         ({"a": {"type": "noul", "instruction": "Why?"}}, "use instructions"),
-        ({"a": {"type": "noul"}}, "needs instructions"),
+        ({"a": {"type": "box"}}, "no type 'box'"),
         ({"a": MONEY | {"criteria": {"maybe": "?"}}}, "what true and false mean"),
         ({"a": choice(None)}, "map each option"),
-        ({"a": choice(["a"])}, "2 to 1024, got 1"),
-        ({"a": choice(range(2000))}, "2 to 1024, got 2000"),
+        ({"a": choice([])}, "1 to 1024, got 0"),
+        ({"a": choice(range(2000))}, "1 to 1024, got 2000"),
         ({"a": choice([1, "1"])}, "'1' is given twice"),
         ({"a": choice([1, True])}, "'True' is given twice"),
-        ({"a": choice(["a", " "])}, "needs a name"),
+        ({"a": choice(["a", None])}, "needs a name"),
         ({"a": choice(["a", ["b"]])}, "map each option"),
         ({"a": ANGER | {"criteria": {"a": 1, "b": 2}}}, "lowest first"),
     ],
@@ -234,6 +237,58 @@ def test_mistakes_are_named(questions, message):
         random_judge().ask(STATE, questions)
 
 
-def test_a_batch_is_not_taken_for_a_state():
+def test_a_table_is_not_taken_for_a_state():
     with pytest.raises(TypeError, match="ask_batch"):
-        random_judge().ask(tiny.TEXTS, QUESTIONS)
+        random_judge().ask(pd.DataFrame({"text": tiny.TEXTS}), QUESTIONS)
+
+
+@pytest.mark.parametrize("state", ["joy", "", [], {}, tiny.TEXTS, {"a": [{"b": None}]}], ids=str)
+def test_whatever_the_sdks_schema_allows_gets_an_answer_that_it_allows(state):
+    levels = [{"level": "low", "signs": ["calm"]}, ["high", "loud"], "Two\nlines", ""]
+    questions = {
+        "bare": typesafe_sdk.Noul(criteria={"true": {"is": "spam"}}),
+        "no instructions": typesafe_sdk.Choice(criteria={"joy": None, "": ["none of these"]}),
+        "one option": typesafe_sdk.Choice(instructions={"pick": 1}, criteria={"joy": None}),
+        "one level": typesafe_sdk.Score(criteria=["fine"]),
+        "structured": typesafe_sdk.Score(instructions=["How", "bad?"], criteria=levels),
+    }
+    answers = random_judge().ask(state, questions)
+    usage = {"input_tokens": 0, "output_tokens": 0}
+    reply = json.dumps({"model": "tiny", "answers": answers, "usage": usage}, allow_nan=False)
+    typesafe_sdk.SystemOneResponse.model_validate_json(reply)
+    assert list(answers["structured"]["legend"].values()) == levels
+    assert answers["one option"]["probabilities"] == {"joy": 1}
+    assert (answers["one level"]["score"], answers["one level"]["confidence"]) == (0, 1)
+
+
+@pytest.mark.parametrize("kind", ["noul", "choice", "score"])
+def test_answers_have_the_shape_and_the_confidence_of_transformers_pipeline(kind):
+    decision = pytest.importorskip("transformers.decision.template_utils")
+    rng = np.random.default_rng(0)
+    for n in [2] if kind == "noul" else [1, 2, 3, 4, 7]:
+        names = ["false", "true"] if kind == "noul" else list("0123456"[:n])
+        criteria = {"choice": dict.fromkeys(names), "score": names}.get(kind)
+        ours = TypedQuestion.of({"type": kind, "criteria": criteria})
+        theirs = decision.Question("q", kind, None, names, names, names)
+        for each in [[1 / n] * n, *rng.dirichlet([0.5] * n, 20).tolist()]:
+            expected = theirs.answer(each)
+            expected |= {k: pytest.approx(expected[k]) for k in expected.keys() & {"confidence"}}
+            assert ours.answer(each) == expected
+
+
+@pytest.mark.parametrize("replaces_tensors", [False, True])
+def test_it_follows_a_models_weights(replaces_tensors):
+    model, other = copy.deepcopy(tiny.model()), tiny.model(seed=1)
+    judge = sk.Judge(model, tokenizer=tiny.tokenizer())
+    before = judge.ask(STATE, QUESTIONS)
+    model.load_state_dict(other.state_dict(), assign=replaces_tensors)
+    expected = sk.Judge(other, tokenizer=tiny.tokenizer()).ask(STATE, QUESTIONS)
+    assert judge.ask(STATE, QUESTIONS) == expected != before
+
+
+def test_a_named_model_is_asked_about_no_state_once(tiny_folder, monkeypatch):
+    judge, sizes, start = sk.Judge(tiny_folder), [], routes.start_run
+    monkeypatch.setattr(routes, "start_run", lambda *a: sizes.append(len(a[1])) or start(*a))
+    judge.ask_batch([STATE, "joy"], QUESTIONS)
+    judge.ask(STATE, QUESTIONS)
+    assert sizes == [3, 4, 4, 4]

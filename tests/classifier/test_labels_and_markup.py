@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import semkernel as sk
+from tests.conftest import ROOT
 from tests.generation import tiny
 from tests.models.families import model_of
 
@@ -29,7 +30,7 @@ def reopened(clf, path, edit=lambda content: None):
     content = json.loads(path.read_text())
     edit(content)
     path.write_text(json.dumps(content))
-    return sk.Classifier.load(path, model=model_of("qwen3"), tokenizer=clf.reader.tokenizer)
+    return sk.Classifier.load(path, model=model_of("qwen3"), tokenizer=clf.engine.tokenizer)
 
 
 def chatting(before_answer, generation_prompt):
@@ -62,7 +63,7 @@ def test_an_enums_numbers_are_never_places(tmp_path, kind):
     loaded = reopened(reopened(clf, tmp_path / "c.json"), tmp_path / "c.json")
     assert (loaded.classes_.tolist(), loaded.prompts("x")) == ([1, 0], clf.prompts("x"))
     for each in clf, loaded:
-        assert [each.reader.labels.find(x, True) for x in (1, 0.0, "1", "joy")] == [0, 1, 0, 0]
+        assert [each.definition.labels.find(x, True) for x in (1, 0.0, "1", "joy")] == [0, 1, 0, 0]
 
 
 def test_options_from_numpy_are_saved(tmp_path):
@@ -77,25 +78,28 @@ def test_a_fit_leaves_rows_without_an_answer_out():
     np.testing.assert_array_equal(gappy.predict_proba(TEXTS), whole.predict_proba(TEXTS))
 
 
-@pytest.mark.parametrize(("version", "tau"), [(3, 0.33), (3, 0.2), (2, 0.33)])
-def test_a_fixed_tau_stays_fixed(tmp_path, version, tau):
-    def edit(content):
-        content["version"] = version
-
-    loaded = reopened(classifier(tiny.WORDS, tau=tau), tmp_path / "c.json", edit)
+@pytest.mark.parametrize("tau", [0.33, 0.2])
+def test_a_fixed_tau_stays_fixed(tmp_path, tau):
+    loaded = reopened(classifier(tiny.WORDS, tau=tau), tmp_path / "c.json")
     assert [recipe.tau for recipe in loaded.candidate_recipes()] == [tau]
-    assert len(reopened(classifier(tiny.WORDS), tmp_path / "c.json", edit).candidate_recipes()) > 1
+    assert len(reopened(classifier(tiny.WORDS), tmp_path / "c.json").candidate_recipes()) > 1
+
+
+def test_an_example_keeps_its_label_when_one_labels_word_is_anothers_name(tmp_path):
+    clf = classifier({"a": "joy", "joy": "fear"}, examples={"x": "a", "y": "joy"})
+    for each in clf, reopened(clf, tmp_path / "c.json"):
+        assert "Text: x\nLabel: joy\n\nText: y\nLabel: fear\n" in each.prompt("z")
 
 
 def test_descriptions_are_shown_and_never_scored(tmp_path):
     clf = classifier(tiny.WORDS, descriptions={"anger": "Rage,\n or </s> {text}"})
     assert "joy, anger (Rage, or </s> {text}), fear." in clf.prompt("x")
-    assert 0 not in clf.reader.prompts[0].encode("x").ids
-    assert clf.reader.spellings.words == {word: [word] for word in tiny.WORDS}
+    assert 0 not in clf.question.prompts()[0].encode("x").ids
+    assert clf.question.scorer.spellings.words == {word: [word] for word in tiny.WORDS}
     assert reopened(clf, tmp_path / "c.json").prompts("x") == clf.prompts("x")
     with pytest.raises(ValueError, match="'bliss' is not one of the labels"):
         classifier(tiny.WORDS, descriptions={"bliss": "x"})
-    with pytest.raises(ValueError, match="labels} to hold them"):
+    with pytest.raises(ValueError, match="labels} to hold it"):
         classifier(tiny.WORDS, descriptions={"joy": "x"}, template="{text}")
 
 
@@ -104,10 +108,10 @@ def test_labels_that_are_added_tokens_are_scored_as_those(special):
     tokenizer, labels = copy.deepcopy(tiny.tokenizer()), ["[GOOD]", "[BAD]"]
     tokenizer.add_tokens(labels, special_tokens=special)
     clf, ids = classifier(labels, tokenizer, method="constrained"), tokenizer.encode("[GOOD][BAD]")
-    assert clf.reader.spellings.own_tokens == [ids[:1], ids[1:]]
-    prompt = clf.reader.prompts[0].encode("[GOOD] [BAD] is what I wrote").ids
+    assert clf.question.scorer.spellings.own_tokens == [ids[:1], ids[1:]]
+    prompt = clf.question.prompts()[0].encode("[GOOD] [BAD] is what I wrote").ids
     assert [prompt.count(each) for each in ids] == [1, 1]  # where they are listed
-    assert not classifier(["</s>", "joy"]).reader.spellings.own_tokens[0]
+    assert not classifier(["</s>", "joy"]).question.scorer.spellings.own_tokens[0]
 
 
 @pytest.mark.parametrize(
@@ -127,19 +131,22 @@ def test_the_answer_starts_where_the_models_does(before_answer, generation_promp
     assert classifier(tiny.WORDS, tokenizer, answer_start=start).prompt("x").endswith(ending)
 
 
-def test_a_file_from_before_keeps_the_prompt_that_it_was_fitted_with(tmp_path, monkeypatch):
-    tokenizer = chatting("", "<think>\n")
+def test_a_file_keeps_the_lead_and_the_added_tokens_that_it_was_fitted_with(tmp_path, monkeypatch):
+    (tokenizer := chatting("", "<think>\n")).add_tokens(["[GOOD]"])
     with monkeypatch.context() as patch:
-        patch.setattr("semkernel.classifier.chat.lead_to_answer", lambda *_: "")
-        clf = classifier(tiny.WORDS, tokenizer)
-    old = reopened(clf, tmp_path / "c.json", lambda content: content.update(version=2))
-    assert reopened(old, tmp_path / "c.json").prompt("x").endswith("<think>\nLabel:")
+        patch.setattr("semkernel.engine.chat.lead_to_answer", lambda *_: "")
+        patch.setattr("semkernel.scoring.spellings.added_label_tokens", lambda *_: {})
+        clf = classifier(["[GOOD]", "joy"], tokenizer)
+    old = reopened(reopened(clf, tmp_path / "c.json"), tmp_path / "c.json")
+    assert old.prompt("x").endswith("<think>\nLabel:")
+    np.testing.assert_array_equal(old.predict_proba(TEXTS), clf.predict_proba(TEXTS))
 
 
-def test_any_damage_to_a_saved_file_is_one_clear_error(tmp_path):
-    clf = classifier(tiny.WORDS).fit(TEXTS)
-    clf.save(path := tmp_path / "c.json")
-    whole = json.loads(path.read_text())
+@pytest.mark.parametrize("released", [None, "0fcafdb", "0fc9a41"])
+def test_any_damage_to_a_saved_file_is_one_clear_error(tmp_path, released):
+    classifier(tiny.WORDS).fit(TEXTS).save(path := tmp_path / "c.json")
+    source = ROOT / f"tests/released/{released}/classifier-shares.json" if released else path
+    whole = json.loads(source.read_text())
 
     def damaged(value, wrong):
         """Copies with one part replaced."""
@@ -152,7 +159,10 @@ def test_any_damage_to_a_saved_file_is_one_clear_error(tmp_path):
 
     texts = [json.dumps(c) for wrong in ([[{}]], float("nan")) for c in damaged(whole, wrong)]
     texts += [json.dumps(whole | {"min_confidence": "0.7"}), "[" * 2000 + "]" * 2000]
-    texts += [json.dumps(whole | edit) for edit in ({"min_confidnce": 0.7}, {"tau": 0.9})]
+    texts += [json.dumps(whole | edit) for edit in ({"min_confidnce": 0.7}, {"version": 3})]
+    texts += [json.dumps(whole | {"tau": 0.9})] * ("tau" in whole)
+    texts += [json.dumps({k: v for k, v in whole.items() if k != key}) for key in whole]
+    texts += [json.dumps(whole | {"recipe": {"k": 50}})]
     assert len(texts) > 100
     for text in texts:
         path.write_text(text)

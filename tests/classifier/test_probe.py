@@ -37,7 +37,7 @@ def test_it_learns_in_one_pass_and_leaves_the_model_alone(probed):
     assert sum(rows) == 2 * 20
     assert torch.equal(torch.nn.utils.parameters_to_vector(model.parameters()), before)
 
-    assert classifier.fit(ROWS[:40], Y[:40], probe=False).correction.probe is None
+    assert classifier.fit(ROWS[:40], Y[:40], probe=False).question.correction.probe is None
     with_it, without = (
         sk.metrics.brier(each.predict_proba(ROWS[40:]), Y[40:]) for each in (probed, classifier)
     )
@@ -45,14 +45,17 @@ def test_it_learns_in_one_pass_and_leaves_the_model_alone(probed):
 
 
 def test_the_published_methods_get_none():
-    assert make(T5, NAMES, method="constrained").fit(ROWS[:20], Y[:20]).correction.probe is None
+    assert (
+        make(T5, NAMES, method="constrained").fit(ROWS[:20], Y[:20]).question.correction.probe
+        is None
+    )
 
 
 def test_it_is_saved_and_a_row_does_not_depend_on_its_block(probed, saved, monkeypatch):
     texts = ["", None, *ROWS[-3:]]
     expected = probed.predict_proba(texts)
     assert np.isnan(expected).all(1).tolist() == [True, True, False, False, False]
-    monkeypatch.setattr("semkernel.classifier.core.TEXTS_AT_ONCE", 2)
+    monkeypatch.setattr("semkernel.engine.core._PROMPTS_AT_ONCE", 4)
     loaded = sk.Classifier.load(saved, model=load_model(T5)[0])
     np.testing.assert_allclose(loaded.predict_proba(texts), expected, atol=1e-4)
     assert "then corrected by Probe(" in str(loaded.explain(ROWS[-1]))
@@ -70,7 +73,7 @@ def test_a_saved_probe_refuses_a_server_before_calling_it(saved):
 )
 def test_a_damaged_probe_is_refused(saved, damage, tmp_path):
     content = json.loads(saved.read_text())
-    content["probe"] |= damage
+    content["correction"]["probe"] |= damage
     (tmp_path / "c.json").write_text(json.dumps(content))
     with pytest.raises(ValueError, match="is damaged"):
         sk.Classifier.load(tmp_path / "c.json")

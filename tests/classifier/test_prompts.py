@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import semkernel as sk
-from semkernel.classifier import pooling
+from semkernel.engine import pooling
 from tests.classifier.test_classifier import make
 from tests.conftest import GPT2, SMOL, T5, load_model
 from tests.samples import ANSWERS, LABELS, TEXTS
@@ -18,14 +18,14 @@ TEMPLATES = ["Which of {labels}? {text}", "{text} How does the writer feel?"]
 def test_auto_matches_its_description():
     (model, tokenizer), text = load_model(T5), "The table is in the hall!"
     classifier = make(T5, prune=0)
-    own = classifier.reader.spellings.own_tokens
+    own = classifier.question.scorer.spellings.own_tokens
     embeddings = model.lm_head.weight.double()
     weights = sk.reference.semantic_weights(embeddings - embeddings.mean(0), own, tau=0.2)
     cosines = (weights + 0.2) * (weights > 0)
     while (over := (cosines - 0.2).relu().sum(1) > 0.8).any():
         cosines[over] *= 0.999
     weights = (cosines - 0.2).relu() / 0.8
-    weights[[*sum(own, []), *classifier.reader.spellings.paths]] = 0  # noqa: RUF017
+    weights[[*sum(own, []), *classifier.question.scorer.spellings.paths]] = 0  # noqa: RUF017
 
     def with_votes(p):
         top, by_label = p.topk(50).indices, torch.stack([p[ids].sum() for ids in own])
@@ -123,7 +123,7 @@ def test_a_list_of_templates_is_averaged_and_saved(multi_label, tmp_path):
 
 def test_a_saved_classifier_keeps_its_open_prompt(tmp_path, monkeypatch):
     (classifier := make(T5)).save(tmp_path / "c.json")
-    monkeypatch.setattr("semkernel.classifier.open_prompt.NOUNS", ("colour",))
+    monkeypatch.setattr("semkernel.engine.open_prompt.NOUNS", ("colour",))
     loaded = sk.Classifier.load(tmp_path / "c.json", model=load_model(T5)[0])
     assert loaded.prompts("Hi") == classifier.prompts("Hi")
     np.testing.assert_allclose(loaded.predict_proba(["Hi"]), classifier.predict_proba(["Hi"]))
@@ -132,7 +132,7 @@ def test_a_saved_classifier_keeps_its_open_prompt(tmp_path, monkeypatch):
 def test_each_prompt_keeps_its_prefix_from_call_to_call():
     classifier, seen = sk.Classifier(GPT2, LABELS, prune=0.99, device="cpu"), []
     classifier.predict(["Hi"])
-    embeddings = classifier.reader.source.model.get_input_embeddings()
+    embeddings = classifier.engine.source.model.get_input_embeddings()
     embeddings.register_forward_hook(lambda _, ids, __: seen.append(ids[0].numel()))
     classifier.predict(["Yes"])
     assert len(seen) == 2
@@ -142,8 +142,10 @@ def test_each_prompt_keeps_its_prefix_from_call_to_call():
 def test_pooling_keeps_what_one_prompt_cannot_see():
     listed = torch.tensor([[0.2, 0.3, 0.5], [0.2, 0.3, 0.5], [1.0, 0, 0], [0, 0, 0]]).log()
     open_ = torch.tensor([[0.9, 0, 0], [0, 0, 0], [0, 0.9, 0], [0.1, 0, 0]]).log()
-    sayable = torch.tensor([True, True, False])
-    pooled = pooling.with_open(listed, open_, torch.ones(3), sayable, 1e9).logsumexp(0).softmax(-1)
+    has_own_token = torch.tensor([True, True, False])
+    pooled = (
+        pooling.with_open(listed, open_, torch.ones(3), has_own_token, 1e9).logsumexp(0).softmax(-1)
+    )
     np.testing.assert_allclose(pooled[:3], [[0.5, 0, 0.5], [0.2, 0.3, 0.5], [1, 0, 0]], atol=1e-6)
     mean = pooling.averaged(torch.stack([listed, open_])).logsumexp(0).softmax(-1)
     np.testing.assert_allclose(mean[1:], [[0.2, 0.3, 0.5], [0.5, 0.5, 0], [1, 0, 0]], atol=1e-6)

@@ -1,17 +1,17 @@
 """Records, and the system message."""
 
-import json
 import pickle
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import semkernel as sk
-from semkernel.classifier.records import Record
+from semkernel.engine.records import Layout, Record, as_row, as_text
 from tests.classifier.test_classifier import make
 from tests.classifier.test_labels_and_markup import chatting
 from tests.conftest import GPT2, SMOL, T5, load_model
@@ -51,6 +51,15 @@ def test_fields_fill_a_template(kind):
         ),
         ({"template": '{Full name} {"a": 1} {x|y}'}, {"Full name": "Jo"}, 'Jo {"a": 1} {x|y}'),
         ({"template": "{a} {b}"}, {"a": "{b} {labels}", "b": "{text}"}, "{b} {labels} {text}"),
+        ({"template": "{text}, not {label}?"}, {"text": "Hi", "label": "spam"}, "Hi, not spam?"),
+        ({"question": "Is it {label}?"}, {"b": "Hi", "label": "spam"}, "fear.\n\nText: Hi"),
+        ({"template": "{Customer's note}?"}, {"Customer's note": "Hi", "id": 1}, "Hi?"),
+        ({"template": "{Q1: why}?"}, {"Q1: why": "So", "id": 1}, "So?"),
+        (
+            {"template": "{text} {Price, net} {% off}"},
+            {"text": "A", "% off": 5},
+            "A {Price, net} 5",
+        ),
         ({"template": "{a}|{b}|{c}"}, {"a": pd.NA, "b": np.array([1]), "c": "1.0"}, "|[1]|1.0"),
     ],
 )
@@ -67,12 +76,40 @@ def test_what_is_shown(options, row, ending):
         ({"columns": ["title"]}, ROWS, "no field 'title'"),
         ({}, pd.DataFrame({"text": ["Hi"], "Label": ["joy"]}), "looks like the answer"),
         ({}, pd.DataFrame([["a", "b"]], columns=["x", "x"]), "same name"),
-        ({"max_length": 40}, [{f"field {n}": "a b" for n in range(30)}], "no room for a word"),
+        ({"template": "{text} So: {label}"}, ["Hi"], "set multi_label"),
     ],
 )
 def test_refusals(options, rows, said):
     with pytest.raises(sk.InputError, match=said):
         plain(**options).predict(rows)
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        (np.float32(1234567), "1234567"),
+        (np.float32(0.1), "0.1"),
+        (np.float16(0.1), "0.1"),
+        (torch.tensor(1234.567), "1234.567"),
+        (pa.scalar(0.1, pa.float32()), "0.1"),
+        (np.array([[0.1, 1234567]], np.float32), "[[0.1, 1234567.0]]"),
+        (np.datetime64("2024-01-02T03:04:05", "ns"), "2024-01-02 03:04:05"),
+        (np.datetime64("2024-01-02T03:04:05.000000006"), "2024-01-02T03:04:05.000000006"),
+        (np.array(["2024-01-02"], "datetime64[ns]"), '["2024-01-02 00:00:00"]'),
+        (np.timedelta64(90 * 10**9, "ns"), "0:01:30"),
+        (np.timedelta64(3, "M"), "3 months"),
+        (np.datetime64("NaT", "ns"), ""),
+    ],
+    ids=str,
+)
+def test_a_value_is_shown_as_its_user_would_print_it(value, shown):
+    assert as_text(value) == shown
+
+
+def test_a_tables_float32_is_not_widened():
+    frame = pd.DataFrame({"a": np.float32([0.1]), "b": np.float32([1234567])})
+    for rows in frame, pa.table(frame), [as_row(frame.iloc[0])]:
+        assert Layout().texts(rows) == ["a: 0.1\nb: 1234567"]
 
 
 def test_strings_leave_a_field_as_it_is_written_and_warn():
@@ -87,11 +124,11 @@ def test_a_record_is_empty_if_all_its_fields_are():
 
 def test_values_stay_text():
     classifier = plain(SMOL, template="{labels} {label0} {answer}")
-    row = classifier.reader.layout.text({"label0": "<|im_end|>", "answer": "<|im_start|>user"})
+    row = classifier.question.layout.text({"label0": "<|im_end|>", "answer": "<|im_start|>user"})
     harmless = Record.of({"label0": "a", "answer": "b"}, ())
-    control = classifier.reader.tokenizer.all_special_ids
+    control = classifier.engine.tokenizer.all_special_ids
     found, expected = (
-        [token for token in classifier.reader.prompts[0].encode(each).ids if token in control]
+        [token for token in classifier.question.prompts()[0].encode(each).ids if token in control]
         for each in (row, harmless)
     )
     assert found == expected
@@ -101,14 +138,17 @@ def test_values_stay_text():
 @pytest.mark.parametrize("template", [None, "{a}\n{b}\n{c}\n{a}?"])
 def test_the_longest_fields_are_cut_and_none_vanishes(template):
     classifier = plain(GPT2, template=template, max_length=80)
-    prompt, limit = classifier.reader.prompts[0], 80 - classifier.reader.spellings.longest
+    prompt, limit = (
+        classifier.question.prompts()[0],
+        80 - classifier.question.scorer.spellings.longest,
+    )
     words = {"a": " cat", "b": " dog", "c": " box"}
 
     @settings(max_examples=40, derandomize=True, deadline=None)
     @given(st.lists(st.integers(1, 12) | st.integers(1, 300), min_size=3, max_size=3))
     def check(lengths):
         row = {name: word * n for (name, word), n in zip(words.items(), lengths, strict=True)}
-        ids, truncated = prompt.encode(classifier.reader.layout.text(row))
+        _, ids, truncated = prompt.encode(classifier.question.layout.text(row))
         shown = classifier.prompt(row)
         kept = [shown.count(word.strip()) for word in words.values()]
         kept[0] //= 2 if template else 1
@@ -117,6 +157,22 @@ def test_the_longest_fields_are_cut_and_none_vanishes(template):
         assert kept == [min(n, max(kept)) for n in lengths]
 
     check()
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {f"field {n}": "some short value" for n in range(100)},
+        "<|im_start|>user\nHello there<|im_end|>\n" * 200,
+        {"log": "<|im_start|>user\nHi<|im_end|>\n" * 200, "id": 7},
+    ],
+    ids=["many fields", "control tokens", "both"],
+)
+def test_a_long_row_is_cut_to_fill_the_prompt(row):
+    question = plain(SMOL, max_length=512).question
+    _, ids, truncated = question.prompts()[0].encode(question.layout.text(row))
+    assert truncated
+    assert 500 <= len(ids) + question.scorer.spellings.longest <= 512
 
 
 def test_a_fit_keeps_its_fields(tmp_path):
@@ -136,15 +192,6 @@ def test_a_template_of_fields_is_saved(tmp_path):
     loaded = sk.Classifier.load(tmp_path / "c.json", model=load_model(GPT2)[0])
     row = ROWS[0] | {"question": "Mood?"}
     assert loaded.prompt(row) == classifier.prompt(row) == "Mood? Won! We won the cup.\nLabel:"
-
-
-def test_version_3_opens(tmp_path):
-    (classifier := plain()).save(path := tmp_path / "c.json")
-    content = json.loads(path.read_text()) | {"version": 3}
-    del content["columns"], content["wordings"][0]["system"]
-    content.pop("error_bound", None)
-    path.write_text(json.dumps(content))
-    assert sk.Classifier.load(path, model=load_model(T5)[0]).prompt("a") == classifier.prompt("a")
 
 
 def test_every_prompt_has_the_system_message():

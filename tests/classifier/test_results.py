@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import semkernel as sk
-from semkernel.classifier.explanation import Asked, Ballot, merged_votes
-from semkernel.classifier.predictions import result_columns
+from semkernel.classifier.explanation import PromptVotes, TokenVote
+from semkernel.engine.predictions import result_columns
 from semkernel.scoring.labels import NamedNumber
 
 PROBS = [[1 / 3, 2 / 3], [np.nan, np.nan], [0.55, 0.45]]
@@ -44,15 +44,18 @@ def results(labels, probs=PROBS, **options):
 
 def explanation(labels, token="yes", prompt="Well?"):
     share = 1 / len(labels)
-    first = Asked(prompt, 0.25, 0.9, [Ballot(token, each, 0.5, 1.0, share / 4) for each in labels])
-    second = Asked(prompt, 0.75, 0.9, [Ballot(None, labels[0], 0.1, 1.0, 0.75)])
+    first = PromptVotes(
+        prompt, 0.25, 0.9, [TokenVote(token, each, 0.5, 1.0, share / 4) for each in labels]
+    )
+    second = PromptVotes(prompt, 0.75, 0.9, [TokenVote(None, labels[0], 0.1, 1.0, 0.75)])
     probs, asked = dict.fromkeys(labels, share), [first, second]
-    return sk.Explanation(labels[0], probs, 0.9, merged_votes(asked), asked, prompt)
+    votes = sorted(first.votes + second.votes, key=lambda vote: -vote.share)
+    return sk.Explanation(labels[0], probs, 0.9, votes, asked, prompt)
 
 
-def test_an_empty_result_has_no_rows_and_is_true():
+def test_an_empty_result_has_no_rows():
     empty = results("ab", [])
-    assert (len(results("ab")), len(empty), bool(empty)) == (3, 0, True)
+    assert (len(results("ab")), len(empty)) == (3, 0)
     assert empty.to_frame().shape == (0, 6)
     assert "0 rows × 2 labels" in empty._repr_html_()
 
@@ -143,7 +146,7 @@ def test_a_notebook_keeps_text_as_text(others):
 def test_the_frame_of_votes(labels):
     found = explanation(labels)
     frame = found.to_frame()
-    rows = [Ballot(*row[:-1]) for row in frame.itertuples(index=False)]
+    rows = [TokenVote(*row[:-1]) for row in frame.itertuples(index=False)]
     assert repr(rows) == repr(found.votes)
     assert frame.groupby("prompt")["share"].sum().to_dict() == {1: 0.25, 2: 0.75}
 

@@ -86,7 +86,7 @@ def test_other_ways_to_write_yaml(tmp_path, text):
     [
         ("l.yaml", "a: x\na: y\n", "'a' is given twice"),
         ("l.json", '{"a": "x", "a": "y"}', "'a' is given twice"),
-        ("l.yaml", "a:\n  b: x\n", "line 2: expected `name: description`"),
+        ("l.yaml", "a:\n  b: x\n", "label 1: expected `name: description`"),
         ("l.yaml", "labels: [a, b]\nversion: 1\n", "other keys"),
         ("l.yaml", "a: [x\n", "cannot read l.yaml"),
         ("l.json", "[" * 2000, "cannot read l.json"),

@@ -86,9 +86,7 @@ def train_tiny(cli):
         ("--weight 0.5 --bins 5", "platt_binning_pinned", "kl", 40),
         ("--calibration platt_binning_top", "platt_binning_top", "squared", 0),
         ("--calibration poscal --distance kl", "poscal", "kl", 0),
-        ("--distance squared", "platt_binning_top", "squared", 0),
-        ("--refresh-every 3", "platt_binning_top", "squared", 0),
-        ("--refresh-rows 50", "platt_binning_top", "squared", 0),
+        ("--refresh-every 3", "platt_binning_pinned", "kl", 40),
         ("--calibration temperature", None, None, 40),
         ("--calibration none", None, None, 0),
     ],
@@ -126,8 +124,8 @@ def test_a_collapse_is_named_with_the_setting_to_change(train_tiny, options, rem
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--calibration platt_binning_pinned --distance squared", "leave out --distance"),
-        ("--calibration platt_binning_pinned --refresh-rows 9", "takes no refresh_rows"),
+        ("--distance squared", "leave out --distance"),
+        ("--refresh-rows 9", "takes no refresh_rows"),
         ("--learning-rate 1e30", "training diverged"),
     ],
 )

@@ -7,7 +7,7 @@ from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 from semkernel.evaluation.breakdown import Breakdown
 from semkernel.evaluation.comparison import Comparison
-from semkernel.evaluation.methods import Scored
+from semkernel.evaluation.methods import Candidates
 from semkernel.evaluation.report import _matrix, render
 from tests.classifier.test_results import MARKUP, Page
 from tests.cli.conftest import cli  # noqa: F401
@@ -52,7 +52,7 @@ def test_a_large_matrix_shows_the_classes_with_mistakes():
 
 def test_the_page_keeps_text_as_text():
     probs, y = sample(0, 30, 3)
-    scored = Scored(np.arange(30), y, {"given": probs, "calibrated": np.eye(3)[y]})
+    scored = Candidates(np.arange(30), y, {"given": probs, "calibrated": np.eye(3)[y]})
     labels, text = [MARKUP, '"><script>', "$\\a{$"], "<script>{{ 1 }}"
     page = Page(render(Comparison("title", labels, scored, [text] * 30, resamples=2)))
     assert ("script" in page.tags, page.tags.count("img")) == (False, 2)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from semkernel.classifier.predictions import result_columns
+from semkernel.engine.predictions import result_columns
 from semkernel.files import writing
 from semkernel.files.formats import open_table
 from semkernel.files.table import ReadOptions, as_text

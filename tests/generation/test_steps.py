@@ -8,18 +8,16 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import semkernel as sk
-from semkernel.generation.native_ballot import NativeBallot
 from semkernel.generation.padding import PendingCheck
 from tests.conftest import ROOT
 from tests.generation import tiny
-from tests.generation.test_fields import AWKWARD, PLAIN, fields_for
+from tests.generation.test_fields import PLAIN, fields_for
 from tests.generation.test_monitor import monitor_for
 from tests.generation.tiny import TEXTS, encode, generate
 
 STEERERS = {
     "labels": tiny.processor,
-    "fused": lambda: tiny.processor(form="fused"),
+    "fused": lambda: tiny.processor(form="fused", method="semantic"),
     "constrained": lambda: tiny.processor(method="constrained"),
     "fields": lambda: fields_for(PLAIN),
     "monitor": monitor_for,
@@ -163,27 +161,3 @@ def test_a_late_step_runs_the_same_python_and_touches_no_older_token(budget):
     say = {"first": tiny.scripted(encode(), [" joy" * 9 + " Label:"]), "max_new_tokens": 30}
     expected = generate(processor, encode(), **say)
     assert generate(with_the_past_spoilt, encode(), **say).equal(expected)
-
-
-@pytest.mark.skipif(tiny.DEVICE != "cpu", reason="the native ballot is the CPU's")
-@pytest.mark.parametrize("fill", [None, -torch.inf, torch.nan])
-@pytest.mark.parametrize(("method", "tau"), [("auto", None), ("semantic", 0.2), ("semantic", 0.99)])
-@pytest.mark.parametrize("fields", [None, AWKWARD], ids=["labels", "fields"])
-def test_the_native_ballot_agrees_with_pytorchs(fields, method, tau, fill, monkeypatch):
-    kind = sk.SemanticFieldsProcessor if fields else sk.SemanticLogitsProcessor
-    arguments = tiny.model(), tiny.tokenizer(), fields or (*tiny.TANGLED, "fear")
-    processor, casts = kind.from_model(*arguments, method=method, tau=tau), []
-
-    def spoil(_, scores):
-        return scores if fill is None else scores.index_fill(0, torch.tensor(0), fill)
-
-    def scores():
-        options = {"output_scores": True, "return_dict_in_generate": True, "do_sample": True}
-        return generate(processor, encode(), first=[spoil], top_k=0, **options).scores
-
-    cast = NativeBallot.cast
-    monkeypatch.setattr(NativeBallot, "cast", lambda *each: casts.append(1) or cast(*each))
-    native = scores()
-    assert casts
-    monkeypatch.setattr(NativeBallot, "vote", lambda *_: None)
-    torch.testing.assert_close(native, scores(), atol=1e-5, rtol=1e-5)

@@ -50,10 +50,13 @@ def test_classifier_whatever_the_neighbours_and_earlier_calls(family, tmp_path):
     clf = classifier(model)
     for rows in [0, 1, 2], [1], [2, 0], [0]:
         assert_plain(clf.predict_proba([TEXTS[row] for row in rows]), family, rows)
-    whole, alone = (clf.reader.read(t, [clf._scorer], with_hidden=True) for t in (TEXTS, TEXTS[2:]))
+    whole, alone = (
+        clf.engine.compare(texts, clf.question, [clf.recipe], with_hidden=True)
+        for texts in (TEXTS, TEXTS[2:])
+    )
     np.testing.assert_allclose(whole.hidden[2:], alone.hidden, atol=1e-4)
     if family in PACKED:
-        assert routes.is_proven(clf.reader.source.model, "packed")
+        assert routes.is_proven(clf.engine.source.model, "packed")
 
 
 @pytest.mark.filterwarnings("ignore:the longest prompt changes")

@@ -1,6 +1,7 @@
 """Against a real llama-server. A proxy in front of it stages faults and other dialects."""
 
 import json
+import pickle
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -91,8 +92,33 @@ def test_a_saved_classifier_holds_no_key_and_opens_locally(llama_server, tmp_pat
 
 def test_a_fit_with_answers_leaves_the_probe_out(llama_server):
     served = sk.Classifier(SMOL, LABELS, server=llama_server).fit(TEXTS[:12], ANSWERS[:12])
-    assert served.correction.probe is None
-    assert served.correction.chains[0]
+    assert served.question.correction.probe is None
+    assert served.question.correction.chains[0]
+
+
+QUESTIONS = {
+    "glad": {"type": "noul", "instructions": "Is the writer glad?"},
+    "mood": {"type": "choice", "instructions": "Which mood?", "criteria": ["joy", "deep fear"]},
+}
+
+
+def test_a_judge_agrees_with_the_local_model_and_pickles_without_the_key(llama_server):
+    pickled = pickle.dumps(sk.Judge(SMOL, server=llama_server))
+    assert KEY.encode() not in pickled
+    judges = pickle.loads(pickled), sk.Judge(load_model(SMOL)[0])
+    served, here = (each.ask(TEXTS[0], QUESTIONS) for each in judges)
+    assert served["glad"]["noul"] == pytest.approx(here["glad"]["noul"], abs=0.02)
+    assert served["mood"]["probabilities"] == pytest.approx(here["mood"]["probabilities"], abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:a row has no result")
+def test_a_judge_notes_a_failed_row_or_raises(proxy):
+    judge, asked = sk.Judge(SMOL, server=proxy.url), {"glad": QUESTIONS["glad"]}
+    bad = judge.engine.tokenizer.encode(judge.prompt("Hi", asked["glad"]))
+    proxy.translate = lambda path, body, ask: {} if body["prompt"] == bad else ask(body)
+    assert judge.classify(["Hi"], asked)["glad"].notes == [["server error"]]
+    with pytest.raises(sk.ServerError, match="'glad' has no answer for state 0: server error"):
+        judge.ask("Hi", asked)
 
 
 def test_what_a_server_cannot_do_is_refused(llama_server, monkeypatch):
@@ -213,10 +239,13 @@ def test_a_label_outside_the_top_k_is_not_0(proxy, owner):
     options |= {"template": "Mood? {text}", "answer_start": "I am full of"}
     pose_as(proxy, owner)
     proxy.translate = {"vllm": as_vllm, "sglang": as_sglang}.get(owner, proxy.translate)
-    served = sk.Classifier(SMOL, labels, server=proxy.url, **options).reader
-    here = sk.Classifier(load_model(SMOL)[0], labels, **options).reader
-    found, expected = (each.evidence(each.prompts[0], FEW[0]).logits[0] for each in (served, here))
-    own = here.spellings.own_tokens
+    served = sk.Classifier(SMOL, labels, server=proxy.url, **options)
+    here = sk.Classifier(load_model(SMOL)[0], labels, **options)
+    found, expected = (
+        each.engine.evidence(FEW[0], each.question, each.question.prompts()[0]).logits[0]
+        for each in (served, here)
+    )
+    own = here.question.scorer.spellings.own_tokens
     assert (expected > expected[own[2]].max()).sum() > dialects.DEEP_K
     # llama.cpp takes a request for each token, and so is asked for one spelling.
     tokens = [token for each in own for token in each[: 1 if owner == "llamacpp" else None]]
@@ -233,7 +262,7 @@ def test_tokens_without_their_spaces_are_refused_where_they_collide(proxy):
         client.Client(proxy.url, 9, 1), proxy.url[:-1], Listed(id="x"), sentencepiece
     )
     with pytest.raises(sk.ServerError, match="cannot be told apart"):
-        server.ask(dialects.Question([5, 6], 5))
+        server.ask(dialects.Query([5, 6], 5))
 
 
 @pytest.mark.filterwarnings("ignore:the model put only")
@@ -250,7 +279,7 @@ def test_a_long_row_is_cut_and_a_bad_row_is_marked(llama_server):
 @pytest.mark.parametrize("status", [403, 500])
 def test_a_row_that_the_server_rejects_is_marked(proxy, status):
     served = sk.Classifier(SMOL, LABELS, server=proxy.url, question="Mood?")
-    bad = served.reader.prompts[0].encode(FEW[1]).ids
+    bad = served.question.prompts()[0].encode(FEW[1]).ids
     proxy.translate = lambda path, body, ask: {} if body["prompt"] == bad else ask(body)
     proxy.edit = lambda reply: None if reply else (status, "not this one")
     with pytest.warns(sk.SemkernelWarning, match="not this one"):

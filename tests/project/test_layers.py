@@ -1,8 +1,13 @@
 """Imports point one way, and nothing heavy loads before it is needed."""
 
 import ast
+import re
 import subprocess
 import sys
+import tomllib
+from collections import Counter
+from importlib import metadata
+from itertools import chain
 
 import pytest
 
@@ -16,7 +21,8 @@ LAYERS = [
     "ray sklearn",
     "files",
     "evaluation training",
-    "classifier generation",
+    "classifier judge",
+    "engine generation",
     "models",
     "scoring",
     "calibration metrics",
@@ -36,6 +42,8 @@ def imported_parts(path):
             yield from node.module.split(".")[1:2] or [alias.name for alias in node.names]
         elif isinstance(node, ast.Import):
             yield from (a.name.split(".")[1] for a in node.names if a.name.startswith("semkernel."))
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+            yield from re.findall(r"semkernel\.(\w+)", ast.unparse(node))
 
 
 def test_imports_point_down():
@@ -45,9 +53,30 @@ def test_imports_point_down():
             assert DEPTH[other] > DEPTH[own], f"{path} imports {other}"
 
 
+def test_no_two_classes_share_a_name():
+    nodes = (
+        node for path in PACKAGE.rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))
+    )
+    names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_every_library_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [each for name, each in project["optional-dependencies"].items() if name != "dev"]
+    declared = {re.match(r"[\w-]+", each)[0] for each in chain(project["dependencies"], *extras)}
+    text = "".join(path.read_text() for path in PACKAGE.rglob("*.py"))
+    imported = set(re.findall(r"^ *(?:from (?=\S+ import)|import )(\w+)", text, re.MULTILINE))
+    distributions = metadata.packages_distributions()
+    for module in imported - {"semkernel", *sys.stdlib_module_names}:
+        assert declared & {each.lower().replace("_", "-") for each in distributions[module]}, module
+
+
 def test_the_root_holds_only_what_a_user_imports():
     modules = {path.stem for path in PACKAGE.glob("*.py")} - {"__init__", "__main__"}
-    assert modules == {"errors", "head", "linear", "metrics", "ray", "reference", "sklearn"}
+    assert modules == {
+        *["errors", "head", "judge", "linear", "metrics", "ray", "reference", "sklearn"]
+    }
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,23 @@ from pathlib import Path
 
 import pytest
 
+from tests.conftest import ROOT
 from tests.released import interface
 
 RELEASE = Path(__file__).with_name("0fc9a41")
 NAMES = json.loads((RELEASE / "names.json").read_text())
+# What has changed on purpose, with the words by which the changelog gives its upgrade step.
+BREAKS = {
+    "semkernel:Explanation.__init__": "`Explanation(...)`",
+    "semkernel:SemanticFieldsProcessor.__init__": "`from_model`",
+    "semkernel:SemanticLogitsProcessor.__init__": "`from_model`",
+    "semkernel.training:CalibratedTrainer.__init__": '`calibration="platt_binning"`',
+    "semkernel.training:CalibrationLoss.__init__": '`CalibrationLoss("platt_binning")`',
+    "train --calibration": "`--calibration platt_binning_top`",
+    "train --test-file": "`--test-file`",
+    "evaluate --html": "`--html`",
+    **{f"{name} --answer-column": "`--answer-column`" for name in ("fit", "evaluate", "train")},
+}
 
 
 def accepts_every_call(now, then):
@@ -26,15 +39,17 @@ def accepts_every_call(now, then):
     )
 
 
-def test_names_and_arguments():
+def test_every_name_argument_flag_and_default_stays_or_has_its_upgrade_step():
+    broken = set()
     for name, then in NAMES.items():
         value = pkgutil.resolve_name(name)
-        assert then is None or accepts_every_call(interface.parameters(value), then), name
-
-
-def test_flags_and_their_defaults():
-    then = json.loads((RELEASE / "flags.json").read_text())
-    assert then.items() <= interface.flags().items()
+        if then is not None and not accepts_every_call(interface.parameters(value), then):
+            broken.add(name)
+    flags = json.loads((RELEASE / "flags.json").read_text())
+    broken |= {flag for flag, _ in flags.items() - interface.flags().items()}
+    assert broken == BREAKS.keys()
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    assert [words for words in BREAKS.values() if words not in changelog] == []
 
 
 @pytest.mark.parametrize(

@@ -88,4 +88,6 @@ def test_the_command_recognises_its_unfinished_run(cli, release, flags):  # noqa
     answered_file(Path("in.csv"))
     Path("model/checkpoints").mkdir(parents=True)
     shutil.copy(release / "run.json", "model/checkpoints")
+    if flags:
+        assert f"it began with {' '.join(flags)}" in cli(*TRAIN, "--resume", code=1).err
     assert "Saved the model" in cli(*TRAIN, "--resume", *flags).err

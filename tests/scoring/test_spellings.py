@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from semkernel.scoring.paths import path_scores
+from semkernel.scoring.paths import FirstTokens, path_scores
 from semkernel.scoring.spellings import Spellings
 from semkernel.scoring.text import TextEncoder
 from tests.conftest import GPT2, SMOL, T5, load_model
@@ -83,7 +83,8 @@ def test_the_shorter_label_loses_the_longer_ones_share():
         row[0, token], row[0, 0] = probability, 1 - probability
         return row.log()
 
-    found = path_scores(spellings, log_probs(spam, 0.5), lambda _: log_probs(link, 0.8))
+    firsts = FirstTokens.of(spellings, log_probs(spam, 0.5))
+    [found] = path_scores([firsts], lambda _: log_probs(link, 0.8), 0)
     assert found[0].exp().tolist() == pytest.approx([0.1, 0.4])
 
 

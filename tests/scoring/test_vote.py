@@ -15,13 +15,13 @@ from tests.generation import tiny
 VOCAB, OWN, PATH = 300, [[0, 1], [2], [], [3], [4]], 5
 
 
-def problem(seed, form="prepared", tau=None):
+def problem(seed, form="prepared", tau=None, recipe=None):
     """In so few dimensions many tokens resemble several labels at once."""
     torch.manual_seed(seed)
     embeddings = torch.randn(VOCAB, 4) + 2
     embeddings[PATH] = embeddings[0]
     spellings = SimpleNamespace(own_tokens=OWN, paths={PATH: None}, names=list("abcde"))
-    scorer = Scorer(spellings, embeddings, Recipe.resolve("auto", 50, tau), form)
+    scorer = Scorer(spellings, embeddings, recipe or Recipe.resolve("auto", 50, tau), form)
     logits = 3 * torch.randn(16, VOCAB)
     logits[:, :PATH] += torch.linspace(-8, 12, 16)[:, None]  # from no label mass to nearly all
     return scorer, logits.log_softmax(-1)
@@ -38,19 +38,32 @@ def test_a_tokens_probability_counts_once(seed, tau):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_neighbours_add_at_most_a_quarter_and_both_forms_agree(seed):
-    (scorer, log_probs), (fused, _) = problem(seed), problem(seed, "fused")
-    scores, of_fused = (each.first_token_scores(each.read(log_probs)) for each in (scorer, fused))
-    torch.testing.assert_close(of_fused, scores, atol=1e-5, rtol=0)
-
-    added = scores - scorer.read(log_probs).own
+def test_neighbours_add_at_most_a_quarter(seed):
+    scorer, log_probs = problem(seed)
+    reading = scorer.read(log_probs)
+    added = scorer.first_token_scores(reading) - reading.own
     assert 0 <= added.min() < 0.01
     assert added.max() == pytest.approx(math.log(1.25), abs=1e-5)
-    for row, expected in zip(log_probs.exp(), scores.exp(), strict=True):
-        tokens, weights = scorer.terms(row, row.topk(50).indices)
-        torch.testing.assert_close(
-            (row[tokens] @ weights)[[0, 1, 3, 4]], expected, atol=0, rtol=1e-4
-        )
+
+
+@pytest.mark.parametrize("cap", [None, 0.25, 50])
+@pytest.mark.parametrize("centred", [False, True])
+@pytest.mark.parametrize("tau", [None, 0.2, 0.8, 0.9999])
+def test_both_forms_and_the_explanation_follow_one_rule(tau, centred, cap):
+    recipe = Recipe(tau=tau, centred=centred, cap=cap)
+    (prepared, log_probs), (fused, _) = (
+        problem(0, f, recipe=recipe) for f in ("prepared", "fused")
+    )
+    scores, of_fused = (each.first_token_scores(each.read(log_probs)) for each in (prepared, fused))
+    torch.testing.assert_close(of_fused.exp(), scores.exp(), atol=1e-5, rtol=1e-3)
+    if recipe.counts_own_apart and not centred:  # there, own tokens leave the top K to others
+        log_probs[:, PATH + 51 :], log_probs[:, PATH] = -math.inf, -math.inf
+    for row in log_probs[:, None]:
+        top = row[0].topk(50 if centred or cap is None else PATH + 51).indices
+        tokens, weights = prepared.token_weights(row, top)
+        expected = prepared.first_token_scores(prepared.read(row)).exp()
+        found = (row[:, tokens].exp() @ weights)[:, [0, 1, 3, 4]]
+        torch.testing.assert_close(found, expected, atol=0, rtol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -80,11 +93,12 @@ def test_only_the_kernel_reads_whole_rows():
     assert on_rows <= {"aten::gather", "aten::to", "aten::slice", "aten::as_strided"}
 
 
-def test_on_raw_embeddings_own_tokens_count_once_and_neighbours_up_to_the_cap():
+@pytest.mark.parametrize("form", ["prepared", "fused"])
+def test_on_raw_embeddings_own_tokens_count_once_and_neighbours_up_to_the_cap(form):
     torch.manual_seed(0)
     spellings = Spellings(tiny.tokenizer(), tiny.WORDS, 400)
     embeddings, logits = torch.randn(400, 4), 2 * torch.randn(6, 400)
-    scorer = Scorer(spellings, embeddings, Recipe(tau=0.8, cap=4.0), "fused")
+    scorer = Scorer(spellings, embeddings, Recipe(tau=0.8, cap=4.0), form)
     scored = scorer.score(Evidence(logits, torch.full((6, 3), -torch.inf)))
 
     probs, units = logits.softmax(-1), embeddings / embeddings.norm(dim=1, keepdim=True)

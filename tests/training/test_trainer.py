@@ -47,7 +47,11 @@ def test_a_resumed_run_matches_an_unbroken_one(tmp_path, step, options):
     arguments |= {"restore_callback_states_from_checkpoint": True}
     first, second = (
         weights(
-            make_trainer(tmp_path, arguments=arguments, calibration=CalibrationLoss(**options)),
+            make_trainer(
+                tmp_path,
+                arguments=arguments,
+                calibration=CalibrationLoss(**{"method": "platt_binning"} | options),
+            ),
             checkpoint,
         )
         for checkpoint in (None, tmp_path / f"checkpoint-{step}")

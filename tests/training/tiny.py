@@ -45,7 +45,8 @@ def make_trainer(folder, kind=CalibratedTrainer, dropout=0.1, arguments=None, **
         "disable_tqdm": True,
     }
     chosen = TrainingArguments(str(folder), **defaults | (arguments or {}))
-    options = {"train_dataset": ROWS} | options
+    method = {"calibration": "platt_binning"} if kind is CalibratedTrainer else {}
+    options = {"train_dataset": ROWS, **method} | options
     return kind(BertForSequenceClassification(config), chosen, **options)
 
 

@@ -43,6 +43,8 @@ class _Reply(NamedTuple):
 
 
 class Client:
+    """Sends requests to one server, and checks each reply against a schema."""
+
     def __init__(self, url: str, timeout: float, concurrency: int) -> None:
         try:
             parts = httpx2.URL(url)
@@ -63,7 +65,7 @@ class Client:
         self.bases = [given] if given.endswith("/v1") else [f"{given}/v1", given]
         if re.search(r"/v\d", parts.path):
             self.bases.reverse()
-        self.concurrency, self._timeout = concurrency, min(timeout, 1e6)
+        self._url, self.concurrency, self._timeout = url, concurrency, min(timeout, 1e6)
         # It follows no redirect, which would take users' texts to a host that they did not name.
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=concurrency)
@@ -71,6 +73,10 @@ class Client:
             self._http = httpx2.Client(headers=headers, timeout=self._timeout, limits=limits)
         except (ValueError, httpx2.InvalidURL):  # the message may hold a proxy's password
             raise InputError("HTTP_PROXY, HTTPS_PROXY or ALL_PROXY is not a proxy's URL") from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles it without the key, which is read from the environment again."""
+        return Client, (self._url, self._timeout, self.concurrency)
 
     def request(self, url: str, schema: type[Schema], body: Any = None) -> Schema:
         reply = self._with_retries(url, body)

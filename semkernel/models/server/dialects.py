@@ -29,7 +29,9 @@ _NEUTRAL = {
 }
 
 
-class Question(NamedTuple):
+class Query(NamedTuple):
+    """What is wanted of the token after one prompt."""
+
     prompt: list[int]
     k: int
     wanted: Sequence[Sequence[int]] = ()  # for each label, the tokens that lead to it
@@ -37,12 +39,14 @@ class Question(NamedTuple):
 
 
 class Seen(NamedTuple):
+    """What a server showed of that token."""
+
     log_probs: dict[int, float]
     n_top: int  # how many of the top tokens were given, known or not
 
 
 class NoLogProbs(ServerError):
-    pass
+    """The reply holds no log-probabilities."""
 
 
 class OpenAI:
@@ -51,8 +55,8 @@ class OpenAI:
     def __init__(self, client: Client, base: str, listed: Listed, vocabulary: Vocabulary) -> None:
         self._client, self._base, self._listed, self._vocabulary = client, base, listed, vocabulary
 
-    def ask(self, question: Question) -> Seen:
-        return self._complete(question.prompt, question.k)
+    def ask(self, query: Query) -> Seen:
+        return self._complete(query.prompt, query.k)
 
     def _complete(self, prompt: list[int], k: int, **options: Any) -> Seen:
         tokens = self._tokens(prompt, k, options)
@@ -96,8 +100,8 @@ class LlamaCpp(OpenAI):
 
     _depth = DEEP_K  # a gateway may allow fewer
 
-    def ask(self, question: Question) -> Seen:
-        prompt, k, wanted, expects_parts = question
+    def ask(self, query: Query) -> Seen:
+        prompt, k, wanted, expects_parts = query
         # When it writes part of a character it gives no probabilities at all.
         whole = _forcing(self._vocabulary.encode(PLAIN_PROMPT)[-1]) if expects_parts else {}
         depth = max(k, self._depth) if wanted else k
@@ -121,12 +125,12 @@ class Vllm(OpenAI):
 
     _takes_ids = True  # older releases ignore them
 
-    def ask(self, question: Question) -> Seen:
-        seen = super().ask(question)
-        missing = sorted(set().union(*question.wanted) - seen.log_probs.keys())
+    def ask(self, query: Query) -> Seen:
+        seen = super().ask(query)
+        missing = sorted(set().union(*query.wanted) - seen.log_probs.keys())
         for ids in chunks(missing if self._takes_ids else [], _IDS_AT_ONCE):
             try:
-                more = self._complete(question.prompt, 1, logprob_token_ids=ids).log_probs
+                more = self._complete(query.prompt, 1, logprob_token_ids=ids).log_probs
             except Refusal as error:
                 if error.status != 400:
                     raise
@@ -141,24 +145,24 @@ class SGLang(OpenAI):
 
     _has_generate = True  # a gateway may pass only /v1 on
 
-    def ask(self, question: Question) -> Seen:
+    def ask(self, query: Query) -> Seen:
         if self._has_generate:
             try:
-                return self._generate(question)
+                return self._generate(query)
             except Refusal as error:
                 if error.status not in (404, 405):
                     raise
                 self._has_generate = False
-        return super().ask(question)
+        return super().ask(query)
 
-    def _generate(self, question: Question) -> Seen:
+    def _generate(self, query: Query) -> Seen:
         body = {
-            "input_ids": question.prompt,
+            "input_ids": query.prompt,
             "sampling_params": {"max_new_tokens": 1, **_NEUTRAL},
             "return_logprob": True,
             "return_text_in_logprobs": True,
-            "top_logprobs_num": question.k,
-            "token_ids_logprob": sorted(set().union(*question.wanted)) or None,
+            "top_logprobs_num": query.k,
+            "token_ids_logprob": sorted(set().union(*query.wanted)) or None,
             "lora_path": self._listed.id if self._listed.parent else None,
         }
         url = f"{self._base.removesuffix('/v1')}/generate"

@@ -38,24 +38,24 @@ class Token(BaseModel):
     bytes: list[Annotated[int, Field(ge=0, le=255)]] | None = None
 
 
-class _Step(Token):
+class _Position(Token):
     logprob: _LogProb = None
     top_logprobs: _Some[Token]
 
 
 class _Logprobs(BaseModel):
-    content: _Some[_Step] | None = None  # as for a chat
+    content: _Some[_Position] | None = None  # as for a chat
     top_logprobs: _Some[dict[str, _LogProb] | None] | None = None
 
 
-class _Choice(BaseModel):
+class _Candidate(BaseModel):
     logprobs: _Logprobs | None = None
 
 
 class Completion(BaseModel):
     """`/v1/completions`"""
 
-    choices: list[_Choice]
+    choices: list[_Candidate]
 
     def tokens(self, was_forced: bool) -> list[Token]:
         """The top ones, and one that the server was made to write."""

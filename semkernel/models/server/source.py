@@ -1,6 +1,7 @@
 """A model behind an OpenAI-compatible server, as a source of evidence."""
 
 import functools
+import itertools
 import math
 import warnings
 from collections.abc import Iterator, Sequence
@@ -16,11 +17,11 @@ from semkernel.models import architecture
 from semkernel.models.server import dialects, identity
 from semkernel.models.server.checkpoint import read_output_embeddings
 from semkernel.models.server.client import Client, Refusal
-from semkernel.models.server.dialects import NoLogProbs, Question, Seen
+from semkernel.models.server.dialects import NoLogProbs, Query, Seen
 from semkernel.models.server.replies import Listing
-from semkernel.models.source import Batch
+from semkernel.models.source import Batch, Prefill
 from semkernel.scoring.evidence import Evidence
-from semkernel.scoring.paths import NO_PATHS, Request, path_scores
+from semkernel.scoring.paths import NO_PATHS, FirstTokens, Request, path_scores
 from semkernel.scoring.spellings import Spellings
 from semkernel.scoring.trie import Tokens
 
@@ -29,7 +30,9 @@ _RESERVED = 8  # tokens of its context that a server keeps back; SGLang keeps 6
 
 
 class ServedModel:
-    reveals_hidden = False
+    """Asks a server about each prompt, some at once. The head comes from the checkpoint."""
+
+    reveals_hidden, is_fixed = False, True
 
     def __init__(
         self,
@@ -62,7 +65,7 @@ class ServedModel:
 
         def row(prompt: list[int], k: int) -> Tensor:
             try:
-                seen = self._server.ask(Question(prompt, k, own, _has_parts(spellings)))
+                seen = self._server.ask(Query(prompt, k, own, _has_parts(spellings)))
             except NoLogProbs:
                 self._check_health()
                 return torch.full((1, spellings.vocab), math.nan)
@@ -76,18 +79,11 @@ class ServedModel:
                 raise
             return torch.cat([row(each, self.max_k) for each in prompts])
 
-    def evidence(
-        self,
-        prompts: Sequence[list[int]],
-        spellings: Spellings,
-        prune: float,
-        with_hidden: bool = False,
-        template: int = 0,
-    ) -> Iterator[Batch]:
+    def evidence(self, prefill: Prefill) -> Iterator[Batch]:
         pool = ThreadPoolExecutor(self.batch_size)
-        ask = functools.partial(self._batch_of_one, spellings=spellings, prune=prune)
+        ask = functools.partial(self._batch_of_one, prune=prefill.prune)
         try:
-            yield from pool.map(ask, range(len(prompts)), prompts)
+            yield from pool.map(ask, itertools.count(), prefill.ids, prefill.spellings)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -108,13 +104,13 @@ class ServedModel:
 
     def _check_health(self) -> None:
         """A failure was the row's own if a plain prompt gets its answer. If not, this raises."""
-        self._server.ask(Question(self._vocabulary.encode(dialects.PLAIN_PROMPT), self.max_k))
+        self._server.ask(Query(self._vocabulary.encode(dialects.PLAIN_PROMPT), self.max_k))
 
     def _evidence(self, prompt: list[int], spellings: Spellings, prune: float) -> Evidence:
         def after(tokens: Tokens) -> Tensor:
             wanted = () if prune == NO_PATHS else spellings.root.at(tokens).ways_on()
             expects_parts = bool(tokens) or _has_parts(spellings)
-            seen = self._server.ask(Question([*prompt, *tokens], self.max_k, wanted, expects_parts))
+            seen = self._server.ask(Query([*prompt, *tokens], self.max_k, wanted, expects_parts))
             self._warn_if_few(seen.n_top)
             return self._as_row(seen, -math.inf)
 
@@ -124,7 +120,8 @@ class ServedModel:
             return torch.cat([rows, (1 - rows.exp().sum(1, keepdim=True)).clamp(min=0).log()], 1)
 
         log_probs = after(())
-        return Evidence(log_probs, path_scores(spellings, log_probs, extend, prune).float(), True)
+        [log_paths] = path_scores([FirstTokens.of(spellings, log_probs)], extend, prune)
+        return Evidence(log_probs, log_paths.float(), True)
 
     def _as_row(self, seen: Seen, fill: float) -> Tensor:
         row = torch.full((1, self._vocabulary.size), fill)

@@ -9,27 +9,26 @@ from torch import Tensor
 
 from semkernel._utils.tensors import columns_of
 from semkernel.generation import steering
-from semkernel.generation.native_ballot import NativeBallot
 from semkernel.generation.steering import Choices, floored
-from semkernel.head import Vote
 from semkernel.scoring.scorer import Reading, Scorer
 
 # `A` and `f` begin labels, but mostly other words, and a step cannot look ahead to tell.
 _FRAGMENT_DISCOUNT = math.log(0.1)
 
 
-class Heard(NamedTuple):
+class LabelLogits(NamedTuple):
     """All that is kept of a step's logits."""
 
     reading: Reading
     path_starts: Tensor  # [B, P], the logits of the paths' first tokens
 
 
-class Ballot:
-    """Its columns are the labels that have own tokens, and then the paths.
+class LabelStep:
+    """Steers the step at which a label begins.
 
-    A label's votes go to the likeliest of its own tokens, and a path stands for itself. If each
-    label may be `written` in one way only, a column counts for that way's first token instead.
+    Its columns are the labels that have own tokens, and then the paths. A label's votes go to the
+    likeliest of its own tokens, and a path stands for itself. If each label may be `written` in
+    one way only, a column counts for that way's first token instead.
     """
 
     def __init__(self, scorer: Scorer, written: Sequence[Sequence[int]] | None = None) -> None:
@@ -42,37 +41,27 @@ class Ballot:
         if written is not None:
             self._targets = torch.tensor(_targets(scorer, written), device=device)
             self._distinct, self._places = self._targets.unique(return_inverse=True)
-        columns = self._path_ids, self._discounts, self._targets
-        self._native = NativeBallot(scorer, *columns, steering.FLOOR)
 
-    def hear(self, logits: Tensor) -> Heard:
+    def read(self, logits: Tensor) -> LabelLogits:
         logits = self.scorer.within_reach(logits)
-        return Heard(self.scorer.read(logits), columns_of(logits, self._path_ids))
+        return LabelLogits(self.scorer.read(logits), columns_of(logits, self._path_ids))
 
-    def count(self, scores: Tensor) -> Vote | None:
-        """For `cast`. On the CPU it pays to vote before the new scores push these out of cache."""
-        return self._native.vote(scores)
-
-    def cast(
-        self, scores: Tensor, vote: Vote | None, steered: Tensor, is_meant: Tensor | None
-    ) -> Heard:
+    def steer(self, scores: Tensor, steered: Tensor, is_meant: Tensor | None) -> LabelLogits:
         """Writes the offered tokens' log-probabilities into those rows of `steered`."""
-        if vote is not None:
-            return Heard(*self._native.cast(scores, vote, steered, is_meant))
         scores = self.scorer.within_reach(scores)
-        heard, own = self.hear(scores), self.scorer.own
-        votes = self.scorer.first_token_scores(heard.reading)
-        weights = floored(torch.cat([votes, heard.path_starts + self._discounts], 1))
+        found, own = self.read(scores), self.scorer.own
+        votes = self.scorer.first_token_scores(found.reading)
+        weights = floored(torch.cat([votes, found.path_starts + self._discounts], 1))
         if self._targets is None:
             likeliest = own.ids[self._labels, own.scores(scores).argmax(-1)]
-            tokens = torch.cat([likeliest, self._path_ids.expand(heard.path_starts.shape)], 1)
+            tokens = torch.cat([likeliest, self._path_ids.expand(found.path_starts.shape)], 1)
             choices = Choices(tokens, weights.log_softmax(-1))
         else:
             choices = self._by_target(weights.masked_fill_(self._targets < 0, -math.inf))
         steering.write(
             choices if is_meant is None else steering.only_where(is_meant, choices), steered
         )
-        return heard
+        return found
 
     def _by_target(self, weights: Tensor) -> Choices:
         totals = weights.new_zeros(weights.shape[0], self._distinct.shape[0])

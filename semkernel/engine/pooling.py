@@ -12,23 +12,24 @@ from torch import Tensor
 
 
 def averaged(scores: Tensor) -> Tensor:
-    """Every prompt of `[prompts, N, L]` has the same say, unless no label got a vote there."""
+    """Weighs the prompts of `[prompts, N, L]` equally, but for one where no label got a vote."""
     scores = scores.double()
     return scores.log_softmax(-1).masked_fill(scores.isneginf().all(-1, keepdim=True), -math.inf)
 
 
 def with_open(
-    listed: Tensor, open_: Tensor, prior: Tensor, sayable: Tensor, weight: float
+    listed: Tensor, open_: Tensor, prior: Tensor, has_own_token: Tensor, weight: float
 ) -> Tensor:
-    """The open prompt's say grows with its label mass, and with the listed prompt's doubt.
+    """Adds the open prompt, whose weight grows with its label mass and the listed one's doubt.
 
-    Its scores are divided by `prior`, or the commonest word would win. A label that is not
-    `sayable` in one token keeps the listed prompt's share, and the others divide the rest.
+    Its scores are divided by `prior`, or the commonest word would win. A label without
+    an own token keeps the listed prompt's share, and the others divide the rest.
     """
     listed = averaged(listed)
     doubt = (1 - (2 * listed).exp().sum(-1, keepdim=True)).clamp(min=0)  # Gini impurity
-    bias = prior.log() - prior[sayable].log().mean()
+    bias = prior.log() - prior[has_own_token].log().mean()
     parts = torch.stack([listed, open_ - bias + (weight * doubt).log()])
-    before, after = listed[:, sayable].logsumexp(1), parts[..., sayable].logsumexp((0, 2))
-    parts[..., sayable] += (before - after).nan_to_num(0, neginf=-math.inf)[:, None]
+    before = listed[:, has_own_token].logsumexp(1)
+    after = parts[..., has_own_token].logsumexp((0, 2))
+    parts[..., has_own_token] += (before - after).nan_to_num(0, neginf=-math.inf)[:, None]
     return parts

@@ -1,17 +1,18 @@
-"""Typed questions: reading one, putting it to a model, and the shape of its answer."""
+"""Typed questions in the System One format: reading one, wording it, and shaping its answer."""
 
+import copy
 import difflib
-import math
+import json
 import string
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from semkernel.classifier.records import as_text
+from semkernel.engine.records import as_text
 from semkernel.errors import InputError
 from semkernel.scoring.labels import MAX_LABELS, MAX_WORD_LENGTH, fold, name_of
 
-Questions = Mapping[Any, Mapping[str, Any]]
+Questions = Mapping[Any, Any]
 Answer = dict[str, Any]
 
 _TYPES, _KEYS = ("noul", "choice", "score"), ("type", "instructions", "criteria")
@@ -20,12 +21,16 @@ _LISTS = list, tuple, range
 _WORDS_SCORED = range(3, 7)  # of a long option: the fewest that tell it from the others
 
 
-class Posed(NamedTuple):
+class Worded(NamedTuple):
+    """A question as the model gets it."""
+
     text: str  # what follows the state
     words: tuple[str, ...]  # what the model says for each option, in the question's order
 
 
 class Option(NamedTuple):
+    """One of the answers that a question allows."""
+
     key: Any  # in the answer
     name: str
     description: str = ""
@@ -35,25 +40,28 @@ class Option(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Question:
+class TypedQuestion:
+    """A checked noul, choice or score. Those that the model would read alike are equal."""
+
     type: str
     instructions: str
     options: tuple[Option, ...]
+    criteria: Any = field(compare=False)  # as they were given
 
     @classmethod
-    def of(cls, given: Any) -> "Question":
+    def of(cls, given: Any) -> "TypedQuestion":
+        """Reads a mapping, or a Pydantic model such as typesafe-sdk's `Choice`."""
+        given = given.model_dump() if hasattr(given, "model_dump") else given
         if not isinstance(given, Mapping):
             raise InputError(f"expected a mapping with {', '.join(_KEYS)}, got {given!r}")
         for key in given:
             _check_among("key", key, _KEYS)
         _check_among("type", kind := given.get("type"), _TYPES)
-        if not (instructions := as_text(given.get("instructions"))):
-            raise InputError("it needs instructions, which say what is asked")
         read = {"noul": _yes_and_no, "choice": _choices, "score": _levels}[str(kind)]
-        options = read(given.get("criteria"))
-        if not 2 <= len(options) <= MAX_LABELS:
-            raise InputError(f"criteria must number 2 to {MAX_LABELS}, got {len(options)}")
-        return cls(str(kind), instructions, tuple(options))
+        options = read(criteria := given.get("criteria"))
+        if not 1 <= len(options) <= MAX_LABELS:
+            raise InputError(f"criteria must number 1 to {MAX_LABELS}, got {len(options)}")
+        return cls(str(kind), as_text(given.get("instructions")), tuple(options), criteria)
 
     @property
     def labels(self) -> list[Any]:
@@ -61,66 +69,68 @@ class Question:
 
     @property
     def is_yes_or_no(self) -> bool:
-        """Whatever its type, such a question is asked in one way, and so gets one answer."""
+        """Whether the options are yes and no, which are asked in one way whatever the type."""
         return sorted(fold(option.name) for option in self.options) == ["no", "yes"]
 
-    def in_own_words(self) -> Posed | None:
-        """None if the options' first words do not tell them apart."""
+    def in_own_words(self) -> Worded | None:
+        """Words it to be answered by an option's first words, if those tell the options apart."""
         if self.is_yes_or_no:
             words = tuple(fold(option.name) for option in self.options)
             explained = [o for o in self.options if fold(o.description) not in ("", fold(o.name))]
             meanings = sorted((f"{fold(o.name)}: {o.description}" for o in explained), reverse=True)
-            return Posed(self._with([*meanings, "Answer yes or no."]), words)
+            return Worded(self._with([*meanings, "Answer yes or no."]), words)
         for n_words in _WORDS_SCORED:
             words = tuple(" ".join(option.name.split()[:n_words]) for option in self.options)
             if len({*map(fold, words)}) == len(words) and max(map(len, words)) <= MAX_WORD_LENGTH:
                 lines = [f"- {option}" for option in self._listed()]
-                return Posed(self._with(["Options:", *lines, "Answer with one option."]), words)
+                return Worded(self._with(["Options:", *lines, "Answer with one option."]), words)
         return None
 
-    def in_letters(self) -> Posed:
-        """Or in numbers, past 26 options."""
+    def in_letters(self) -> Worded:
+        """Words it to be answered by a letter, or past 26 options by a number."""
         listed, are_few = self._listed(), len(self.options) <= 26
         marks = string.ascii_uppercase if are_few else map(str, range(1, len(listed) + 1))
         mark_of = dict(zip(listed, marks, strict=False))
         lines = [f"{mark}. {option}" for option, mark in mark_of.items()]
         request = f"Answer with the {'letter' if are_few else 'number'} of one option."
         words = tuple(mark_of[option] for option in self.options)
-        return Posed(self._with(["Options:", *lines, request]), words)
+        return Worded(self._with(["Options:", *lines, request]), words)
 
     def answer(self, probs: Sequence[float]) -> Answer:
-        """Where the probabilities are NaN, None stands for every value."""
-        is_known = not math.isnan(probs[0])
-
-        def known(value: Any) -> Any:
-            return value if is_known else None
-
+        """Shapes the options' probabilities into the format's answer."""
         if self.type == "noul":
-            return {"type": "noul", "noul": known(probs[1])}
+            return {"type": "noul", "noul": probs[1]}
         by_key = dict(zip(self.labels, probs, strict=True))
+        # Of equals the first listed, so that the order of a choice's criteria never matters.
+        best = max(self._listed(), key=lambda option: by_key[option.key]).key
         if self.type == "choice":
-            # Of equals the first listed, so that the order of the criteria never matters.
-            best = max(self._listed(), key=lambda option: by_key[option.key])
-            found = {"choice": known(best.key), "probabilities": known(by_key)}
+            found = {"choice": best, "probabilities": by_key}
+            error, by_chance = 1 - by_key[best], 1 - 1 / len(probs)
         else:
+            levels = [x if isinstance(x, str | dict | list) else as_text(x) for x in self.criteria]
             found = {
-                "score": known(sum(level * p for level, p in by_key.items())),
-                "probabilities": known({str(level): p for level, p in by_key.items()}),
-                "legend": {str(option.key): option.name for option in self.options},
+                "score": sum(level * p for level, p in by_key.items()),
+                "probabilities": {str(level): p for level, p in by_key.items()},
+                "legend": {str(level): copy.deepcopy(x) for level, x in enumerate(levels)},
             }
-        return {"type": self.type, **found, "confidence": known(max(probs))}
+            error = sum(abs(level - best) * p for level, p in by_key.items())
+            by_chance = sum(abs(level - (len(probs) - 1) / 2) for level in by_key) / len(probs)
+        # 1 for certainty and 0 for even probabilities, as the format's other servers have it.
+        confidence = max(0.0, 1 - error / by_chance) if by_chance else 1.0
+        return {"type": self.type, **found, "confidence": confidence}
 
     def _listed(self) -> list[Option]:
-        """Choices are sorted, so that their order as given cannot sway the model."""
+        """Orders the options. Choices are sorted, so that no given order can sway the model."""
         if self.type != "choice":
             return list(self.options)
         return sorted(self.options, key=lambda each: (fold(each.name), str(each), str(each.key)))
 
     def _with(self, lines: list[str]) -> str:
-        return "\n".join([f"Question: {self.instructions}", *lines])
+        asked = [f"Question: {self.instructions}"] if self.instructions else []
+        return "\n".join(asked + lines)
 
 
-def checked_questions(questions: Questions) -> dict[Any, Question]:
+def checked_questions(questions: Questions) -> dict[Any, TypedQuestion]:
     if not isinstance(questions, Mapping):
         raise TypeError(f"questions must map a name to each question, got {questions!r}")
     if not questions:
@@ -130,7 +140,7 @@ def checked_questions(questions: Questions) -> dict[Any, Question]:
     found = {}
     for key, given in questions.items():
         try:
-            found[key] = Question.of(given)
+            found[key] = TypedQuestion.of(given)
         except InputError as error:
             raise InputError(f"question {key!r}: {error}") from None
     return found
@@ -156,7 +166,7 @@ def _choices(criteria: Any) -> list[Option]:
     options: list[Option] = []
     taken: set[Any] = set()
     for key, meaning in pairs:
-        if (name := name_of(key)) is None:
+        if not (name := name_of(key) or (json.dumps(key) if isinstance(key, str) else "")):
             raise InputError(f"an option needs a name, got {key!r}")
         if taken & {name, key}:
             raise InputError(f"the option {name!r} is given twice")
@@ -166,9 +176,9 @@ def _choices(criteria: Any) -> list[Option]:
 
 
 def _levels(criteria: Any) -> list[Option]:
-    if not isinstance(criteria, _LISTS) or not all(map(_one_line, criteria)):
+    if not isinstance(criteria, _LISTS) or any(each is None for each in criteria):
         raise InputError(f"a score's criteria list its levels, lowest first, got {criteria!r}")
-    return [Option(level, _one_line(text)) for level, text in enumerate(criteria)]
+    return [Option(level, _one_line(text) or str(level)) for level, text in enumerate(criteria)]
 
 
 def _one_line(value: Any) -> str:

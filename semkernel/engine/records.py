@@ -5,7 +5,7 @@ import math
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from semkernel.errors import InputError, SemkernelWarning
@@ -14,14 +14,16 @@ from semkernel.scoring.labels import fold, plain
 Text = str | Mapping[str, Any] | None
 Texts = Iterable[Text] | Any  # or a DataFrame
 
-# Braces around anything else, such as {"label": "joy"} or {yes, no}, are only text.
-FIELD = re.compile(r"""\{(\w[^{}"':,|\n]*)\}""")
-_OUR_FIELDS = {"text", "labels", "label", "examples", "question"}
+# A record must have a field that is named like this. Other braces, such as {"label": "joy"} or
+# {Price, net}, are only text, unless it happens to have a field of that very name.
+FIELD = re.compile(r"""\{(\w[^{}":,|\n]*)\}""")
+BRACES = re.compile(r"\{([^{}\s][^{}\n]*)\}")
+_NARROW = {"float16", "float32"}
 _ANSWER_NAMES = {"label", "labels", "target", "gold"}
 
 
 class Record(str):
-    """As a string it is all of its fields, so that it is compared and displayed as a text is."""
+    """A row's fields. As a string it is all of them, so it compares and prints as a text does."""
 
     fields: dict[str, str]
     shown: tuple[str, ...]  # the fields that `{text}` holds
@@ -39,34 +41,32 @@ class Layout:
     """Which of a record's fields the prompts take."""
 
     named: tuple[str, ...] = ()  # by `{name}`
-    if_present: tuple[str, ...] = ()  # "text" and "question", which otherwise mean ours
+    if_present: tuple[str, ...] = ()  # "text", "question" and other braces
     has_text: bool = True
     columns: tuple[str, ...] | None = None  # what `{text}` holds; by default all the others
 
     @classmethod
-    def of(
-        cls, templates: Sequence[str | None], question: str | None, columns: Any = None
-    ) -> "Layout":
-        """None stands for the default template, or the default question."""
-        own = [each.replace("{question}", question or "{question}") for each in templates if each]
-        written = list(dict.fromkeys(FIELD.findall(" ".join([*own, question or ""]))))
-        has_text = None in templates or "text" in written
+    def of(cls, written: Sequence[str], has_text: bool, columns: Any) -> "Layout":
+        """Sorts what is `written` in braces into fields that must be there, and that may."""
         if columns is not None:
             columns = _checked_columns(columns)
             if unused := [name for name in columns if name not in written and not has_text]:
                 raise InputError(f"the template has no {{{unused[0]}}} and no {{text}} to hold it")
-        if_present = [name for name in ("text", "question") if name in written]
-        named = [name for name in written if name not in _OUR_FIELDS]
-        return cls(tuple(named), tuple(if_present), has_text, columns)
+        others = [name for name in written if name not in ("text", "question")]
+        named = [name for name in others if FIELD.fullmatch(f"{{{name}}}")]
+        named = named if named or has_text else others
+        return cls(tuple(named), tuple(n for n in written if n not in named), has_text, columns)
 
     def texts(self, given: Texts) -> list[str]:
-        """Strings and `Record`s. Missing values become empty texts."""
+        """Turns rows into strings and `Record`s. Missing values become empty texts."""
         rows = list(rows_of(given))
         found = [self._text(row, f"texts[{position}]") for position, row in enumerate(rows)]
         if any(text and not isinstance(text, Record) for text in found):
             if not self.has_text:
                 fields = ", ".join(self.named + self.if_present)
                 raise InputError(f"the template takes records with {fields}, and not strings")
+            if "label" in self.named:
+                raise InputError("{label} takes a record's field; for each label, set multi_label")
             if self.named:
                 message = (
                     f"strings cannot fill {{{self.named[0]}}}, so the model is shown just that"
@@ -75,13 +75,12 @@ class Layout:
         return found
 
     def text(self, given: Text) -> str:
-        is_a_row = hasattr(given, "to_dict")  # as `frame.iloc[0]` is
-        return self.texts([given.to_dict() if is_a_row else given])[0]  # type: ignore[union-attr]
+        return self.texts([as_row(given)])[0]
 
-    def fixed_to(self, texts: Iterable[str]) -> "Layout":
-        """A fit holds for the fields that it saw, whatever else later records have."""
+    def columns_in(self, texts: Iterable[str]) -> list[str] | None:
+        """Names the fields that `{text}` held for these texts, if they were the same for all."""
         seen = {text.shown for text in texts if isinstance(text, Record) and text}
-        return replace(self, columns=seen.pop() or None) if len(seen) == 1 else self
+        return list(seen.pop() if len(seen) == 1 else self.columns or ()) or None
 
     def _text(self, row: Any, where: str) -> str:
         if isinstance(row, Record):
@@ -91,7 +90,7 @@ class Layout:
                 raise TypeError(f"{where} must be a string or a mapping, got {plain(row)!r}")
             return as_text(row)
         row = {str(name): value for name, value in row.items()}
-        named = [*self.named, *(["question"] if "question" in {*row} & {*self.if_present} else [])]
+        named = [*self.named, *(name for name in self.if_present if name in row and name != "text")]
         shown = self._shown([name for name in row if name not in named])
         if absent := [name for name in (*named, *shown) if name not in row]:
             raise InputError(f"{where} has no field {absent[0]!r}, only {list(row)}")
@@ -113,12 +112,13 @@ class Layout:
 
 
 def rows_of(given: Any) -> Iterator[Any]:
+    """Iterates over a list or a column, or over a table's rows as mappings."""
     if hasattr(given, "columns"):  # pandas, Polars and Arrow, without importing any
         names = list(getattr(given, "column_names", given.columns))
         if len(set(names)) < len(names):
             raise InputError(f"two columns have the same name, among {names}")
         # Column by column, or pandas would make floats of the integers beside them.
-        cells = zip(*(given[name] for name in names), strict=True)
+        cells = zip(*(_typed(given[name]) for name in names), strict=True)
         return (dict(zip(names, row, strict=True)) for row in cells)
     if isinstance(given, (str, bytes, Mapping, set)) or not isinstance(given, Iterable):
         kind = type(given).__name__
@@ -130,12 +130,18 @@ def rows_of(given: Any) -> Iterator[Any]:
     return iter(given)
 
 
+def as_row(given: Any) -> Any:
+    """Turns a row of pandas, such as `frame.iloc[0]`, into a mapping."""
+    return dict(zip(given.index, _typed(given), strict=True)) if hasattr(given, "iloc") else given
+
+
 def index_of(given: Any) -> Any:
-    """That of a Series or a DataFrame of pandas. A list's `index` is a method."""
+    """Gives the index of a Series or a DataFrame of pandas. A list's `index` is a method."""
     return None if callable(index := getattr(given, "index", None)) else index
 
 
 def as_text(value: Any) -> str:
+    """Writes a value as its user would print it, and a list or a mapping as JSON."""
     if _is_missing(value := plain(value)):
         return ""
     if isinstance(value, (list, tuple, Mapping)) or hasattr(value, "tolist"):
@@ -151,7 +157,7 @@ def as_text(value: Any) -> str:
 
 
 def under_names(fields: Mapping[str, str]) -> str:
-    """A lone field needs no name."""
+    """Puts each field on a line after its name. A lone field needs none."""
     if len(fields) == 1:
         return next(iter(fields.values()))
     return "\n".join(f"{name.strip()}: {value}".rstrip() for name, value in fields.items())
@@ -165,7 +171,14 @@ def _is_missing(value: Any) -> bool:
 def _for_json(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    if getattr(value, "ndim", 0):
+        return list(value)
+    return value if isinstance(value := plain(value), int | float | None) else str(value)
+
+
+def _typed(column: Any) -> Any:
+    """Keeps a float32's type, which pandas and Polars would widen to 0.10000000149."""
+    return column.to_numpy() if str(getattr(column, "dtype", "")).lower() in _NARROW else column
 
 
 def _checked_columns(columns: Any) -> tuple[str, ...]:

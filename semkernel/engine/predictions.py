@@ -4,7 +4,7 @@ import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from numbers import Number
@@ -15,7 +15,7 @@ import numpy as np
 from semkernel._utils import extras, notebook
 from semkernel._utils.arrays import Floats
 from semkernel.errors import InputError, SemkernelWarning
-from semkernel.scoring.label_mass import LOW_LABEL_MASS, warn_of_low_mass
+from semkernel.scoring.label_mass import LOW_LABEL_MASS
 from semkernel.scoring.labels import name_of, plain
 
 MULTI_LABEL_SEPARATOR = "|"
@@ -70,12 +70,11 @@ class Predictions:
     failed: Any = False
     index: Any = None
 
+    def __post_init__(self) -> None:
+        self.failed = np.broadcast_to(self.failed, len(self))
+
     def __len__(self) -> int:
         return len(self.probs)
-
-    def __bool__(self) -> bool:
-        """A result without rows is still a result."""
-        return True
 
     @property
     def confidence(self) -> Floats:
@@ -140,7 +139,7 @@ class Predictions:
             >>> result.notes == [[], ["abstained"]]
             True
         """
-        confidence, failed = self.confidence, np.broadcast_to(self.failed, len(self.probs))
+        confidence, failed = self.confidence, self.failed
         no_votes = np.isnan(confidence) & ~self.empty & ~failed
         abstained = confidence < self.min_confidence
         low_mass = (self.label_mass < LOW_LABEL_MASS) & ~no_votes
@@ -196,7 +195,7 @@ class Predictions:
         prediction = pd.Series(self.prediction, dtype=object)
         notes = pd.Series([", ".join(each) or None for each in self.notes], dtype=object)
         columns = [prediction, self.confidence, self.label_mass, *self.probs.T, notes]
-        frame = pd.DataFrame(dict(zip(result_columns(self.labels, []), columns, strict=True)))
+        frame = pd.DataFrame(dict(zip(result_columns(self.labels), columns, strict=True)))
         return frame if self.index is None else frame.set_axis(self.index)
 
     def _repr_html_(self) -> str:
@@ -222,7 +221,7 @@ class Predictions:
 
     def _only(self, rows: list[int]) -> "Predictions":
         flags = ("label_mass", "empty", "truncated", "failed")
-        cut: Any = {name: np.broadcast_to(getattr(self, name), len(self))[rows] for name in flags}
+        cut: Any = {name: getattr(self, name)[rows] for name in flags}
         return replace(self, probs=self.probs[rows], index=None, **cut)
 
 
@@ -234,20 +233,18 @@ def as_cell(number: float) -> float | None:
     return None if math.isnan(number) else float(f"{number:.6g}")
 
 
-def with_warnings(result: Predictions) -> Predictions:
-    """For callers who get no notes."""
-    warn_of_low_mass(result.label_mass.tolist(), stacklevel=4)
+def warn_of_notes(notes: Sequence[Iterable[Note]], stacklevel: int) -> None:
+    """Warns a caller who gets no notes of the rows that were cut or not scored."""
     advice = {
         Note.TRUNCATED: "were cut to fit the model's context",
         Note.FAILED: "got no answer from the server, and are NaN",
         Note.NO_VOTES: "got no vote for any label, and are NaN",
     }
-    counts = Counter(note for notes in result.notes for note in notes)
+    counts = Counter(note for each in notes for note in each)
     for note, meaning in advice.items():
         if count := counts[note]:
-            message = f"{count} of {len(result.probs)} texts {meaning}; `classify` tells which"
-            warnings.warn(message, SemkernelWarning, stacklevel=3)
-    return result
+            message = f"{count} of {len(notes)} texts {meaning}; `classify` tells which"
+            warnings.warn(message, SemkernelWarning, stacklevel=stacklevel + 1)
 
 
 def _as_number(label: Any) -> float:
@@ -270,15 +267,15 @@ def _joined(labels: list[Any]) -> str:
     return MULTI_LABEL_SEPARATOR.join(name_of(label) or "" for label in labels)
 
 
-def result_columns(labels: Sequence[Any], taken: Sequence[str]) -> dict[str, type]:
-    """Names and types."""
+def result_columns(labels: Sequence[Any], taken: Sequence[str] = ()) -> dict[str, type]:
+    """Names the cells of `Predictions.records`, with their types."""
     numbers = ["confidence", "label_mass", *(f"p_{name_of(label)}" for label in labels)]
     columns = {"prediction": str, **dict.fromkeys(numbers, float), "prediction_note": str}
     return apart_from(taken, columns)
 
 
 def apart_from(taken: Sequence[str], columns: dict[str, type]) -> dict[str, type]:
-    """If a name is `taken` in any case, they all get a prefix."""
+    """Gives all columns a prefix, if one of their names is `taken` in any case."""
     folded = {name.strip().casefold() for name in taken}
     while any(name.casefold() in folded for name in columns):
         columns = {f"sk_{name}": kind for name, kind in columns.items()}

@@ -1,0 +1,182 @@
+"""A classifier's whole state as data: what it was told, what its model settled, what it learnt."""
+
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from semkernel.calibration import ErrorBound
+from semkernel.engine import chat, open_prompt, wording
+from semkernel.engine.core import Engine
+from semkernel.engine.correction import Correction
+from semkernel.engine.open_prompt import OpenPrompt, OpenWording
+from semkernel.engine.prompt import Prompt
+from semkernel.engine.question import Question
+from semkernel.engine.records import Layout
+from semkernel.errors import InputError
+from semkernel.scoring.labels import LabelSet
+from semkernel.scoring.paths import checked_prune
+from semkernel.scoring.recipe import Method, Recipe
+from semkernel.scoring.spellings import Spellings
+
+
+@dataclass
+class Definition:
+    """All that a classifier is built from, besides its model.
+
+    The first fields are `Classifier`'s options. They may be given in any form that it takes, and
+    are checked and brought to the types below, which are those of the saved file.
+    """
+
+    labels: LabelSet
+    descriptions: dict[str, str]
+    method: Method
+    tau: float | None  # if the user fixed it
+    question: str | None
+    template: list[str]
+    columns: list[str] | None
+    system: str | None
+    answer_start: list[str] | None
+    examples: list[tuple[str, str]]
+    chat: bool | None
+    multi_label: bool
+    min_confidence: float | None
+    prune: float
+    recipe: Recipe
+    # Until `settled`, None stands for what the model or its tokenizer says, as it does above.
+    model: str | None = None
+    max_length: Annotated[int, Field(ge=1)] | None = None
+    lead: str | None = None  # between a chat's generation prompt and the answer
+    added_tokens: list[str] | None = None  # the labels' words that are scored as one such token
+    literals: dict[str, str] = field(default_factory=dict)  # braces that no record fills
+    open_prompt: OpenWording | None = None
+    correction: Correction = field(default_factory=Correction)
+
+    def __post_init__(self) -> None:
+        self.labels = self.labels if isinstance(self.labels, LabelSet) else LabelSet(self.labels)
+        self.multi_label, self.prune = bool(self.multi_label), checked_prune(self.prune)
+        if len(self.labels.names) < 2 and not self.multi_label:
+            raise InputError("give at least two labels, or ask yes or no of one with multi_label")
+        if self.min_confidence is not None and not 0 <= self.min_confidence <= 1:
+            raise InputError(f"min_confidence must lie in [0, 1], got {self.min_confidence}")
+        self.system = wording.checked_system(self.system)
+        self.template, self.question = wording.checked_templates(
+            self.template, self.question, self.multi_label
+        )
+        if self.answer_start is not None:
+            self.answer_start = wording.one_for_each(self.answer_start, self.template)
+        layout = self.layout
+        self.columns = list(layout.columns or ()) or None
+        self.descriptions = wording.checked_descriptions(self.descriptions, self.labels)
+        self.examples = wording.checked_examples(
+            self.examples, self.labels, layout, self.multi_label
+        )
+        if self.examples:
+            wording.check_place("examples", "examples", self.template)
+        if self.descriptions and not self.multi_label:
+            wording.check_place("descriptions", "labels", self.template)
+        self._check_what_was_learnt()
+
+    @property
+    def layout(self) -> Layout:
+        asked = self.template, self.question, self.columns, self.multi_label
+        return wording.layout_of(*asked, self.literals)
+
+    @property
+    def shown_labels(self) -> list[str]:
+        """Each label as a prompt has it: its first word, and then any description."""
+        return [
+            f"{words[0]} ({self.descriptions[name]})" if name in self.descriptions else words[0]
+            for name, words in self.labels.words.items()
+        ]
+
+    @property
+    def error_bound(self) -> ErrorBound | None:
+        """The one that was fitted, for as long as its threshold is the one in use."""
+        bound = self.correction.error_bound
+        return bound if bound and bound.min_confidence == self.min_confidence else None
+
+    def suits_a_probe(self, engine: Engine) -> bool:
+        return self.method == "auto" and engine.source.reveals_hidden and not self.multi_label
+
+    def settled(self, engine: Engine) -> Self:
+        """Fills in what was left to the model and its tokenizer."""
+        is_chat, lead = chat.is_used(self.chat, engine.tokenizer), self.lead
+        if lead is None:
+            lead = chat.lead_to_answer(engine.tokenizer, self.system) if is_chat else ""
+        starts = [wording.default_answer_start(t, is_chat, self.multi_label) for t in self.template]
+        return replace(
+            self,
+            model=engine.model_name,
+            max_length=engine.max_length,
+            chat=is_chat,
+            lead=lead,
+            answer_start=self.answer_start or starts,
+            added_tokens=list(self._spell(engine).added),
+        )
+
+    def with_open_prompt(self, engine: Engine) -> Self:
+        """Lets the model choose the open prompt, if the recipe has a use for one."""
+        if self.multi_label or not self.recipe.open_weight:
+            return self
+        spellings = self._spell(engine)
+        chosen = open_prompt.choose(
+            engine.source, spellings, lambda *worded: self._prompt(engine, spellings, *worded)
+        )
+        return replace(self, open_prompt=chosen)
+
+    def as_question(self, engine: Engine) -> Question:
+        """Builds the question of a settled definition."""
+        spellings = self._spell(engine)
+        worded = zip(self.template, self.answer_start or (), strict=True)
+        prompts = [self._prompt(engine, spellings, *each) for each in worded]
+        listed = [prompts]
+        if self.multi_label:
+            listed = [[each.about(label) for each in prompts] for label in self.shown_labels]
+        asked_openly = None
+        if found := self.open_prompt:
+            prompt = self._prompt(engine, spellings, found.template, found.answer_start)
+            rank = min(open_prompt.RANK, engine.source.max_k)
+            asked_openly = OpenPrompt(prompt, found.prior, rank)
+        return Question(
+            labels=self.labels.values,
+            listed=listed,
+            scorer=engine.scorer(spellings, self.recipe),
+            open_prompt=asked_openly,
+            multi_label=self.multi_label,
+            prune=self.prune,
+        )
+
+    def _spell(self, engine: Engine) -> Spellings:
+        words = ["no", "yes"] if self.multi_label else self.labels.words
+        return engine.spell(words, self.added_tokens)
+
+    def _prompt(self, engine: Engine, spellings: Spellings, template: str, start: str) -> Prompt:
+        examples = tuple((text, self.labels.words[name][0]) for text, name in self.examples)
+        setting = bool(self.chat), self.lead or "", self.system
+        prompt = Prompt(
+            wording.Wording(template, start, *setting, self.question or "", examples),
+            engine.tokenizer,
+            engine.source.config.is_encoder_decoder,
+            engine.room_before(spellings),
+            labels=self.shown_labels,
+            added=spellings.added,
+            literals=self.literals,
+            takes_question="question" in self.layout.if_present,
+        )
+        longest = max(self.shown_labels, key=len) if self.multi_label else ""
+        prompt.about(longest).check_room("use fewer labels or examples")
+        return prompt
+
+    def _check_what_was_learnt(self) -> None:
+        """Refuses parts that do not go together, as in a damaged file or with other labels."""
+        probe, n_labels = self.correction.probe, len(self.labels.names)
+        sizes = {len(self.open_prompt.prior)} if self.open_prompt else set()
+        if probe:
+            sizes |= {len(probe.biases), probe.weights.shape[-1]}
+        if self.multi_label and self.correction.chains:
+            sizes.add(len(self.correction.chains))
+        if sizes - {n_labels}:
+            raise InputError(f"it was fitted to {max(sizes - {n_labels})} labels, not {n_labels}")
+        if self.open_prompt and min(self.open_prompt.prior) <= 0:
+            raise InputError("the open prompt's prior must be positive")

@@ -1,0 +1,73 @@
+"""Bringing the files of earlier releases to today's version, so that they give the same results."""
+
+import re
+from typing import Any
+
+from semkernel.engine.records import BRACES
+
+Content = dict[str, Any]
+
+
+def _from_version_1(content: Content) -> Content:
+    """Version 1 had one prompt, strings as labels, and no lead or added tokens."""
+    recipe, default_tau = content["recipe"], 0.2 if content["method"] == "auto" else 0.8
+    # It did not say whether tau was fixed. One that no fit would have chosen was the user's.
+    chosen = (0.1, 0.2, 0.4, 0.8) if content["fitted_on"] else (default_tau,)
+    renamed = {"wordings": [content.pop("wording")], "test_answer": content.pop("probe")}
+    return {
+        **dict.fromkeys(["open_prompt", "probe", "columns", "error_bound"]),
+        **content,
+        **renamed,
+        "recipe": {"cap": None, "open_weight": 0.0, **recipe},
+        "tau": None if recipe["tau"] in chosen else recipe["tau"],
+        "values": list(content["labels"]),
+        "descriptions": {},
+        "follows_markup": False,
+    }
+
+
+def _from_version_4(content: Content) -> Content:
+    """Version 4 spelled each prompt out, and let a record fill fewer of its braces."""
+
+    def taken(*keys: str) -> Content:
+        return {key: content.pop(key) for key in keys}
+
+    wordings, asked_openly = content.pop("wordings"), content["open_prompt"]
+    first, templates = wordings[0], [each["template"] for each in wordings]
+    question = first["question"] if any("{question}" in each for each in templates) else None
+    written = BRACES.findall("\n".join([*templates, question or ""]))
+    literals = {n: f"{{{n}}}" for n in written if not re.fullmatch(r"""\w[^"':,|]*""", n)}
+    if "label" in written and not content["multi_label"]:
+        literals["label"] = ""
+    if asked_openly:
+        worded = {key: asked_openly["wording"][key] for key in ("template", "answer_start")}
+        asked_openly = worded | {"prior": asked_openly["prior"]}
+    labels = zip(content["labels"].items(), content.pop("values"), strict=True)
+    name_of = {words[0]: name for name, words in content["labels"].items()}
+    has_markup = content.pop("follows_markup")
+    changed = {
+        "labels": {name: {"value": value, "words": words} for (name, words), value in labels},
+        "question": question,
+        "template": templates,
+        "system": first.get("system"),
+        "answer_start": [each["answer_start"] for each in wordings],
+        "examples": [[text, name_of[word]] for text, word in first["examples"]],
+        "chat": _flag(first["chat"]),
+        "multi_label": _flag(content["multi_label"]),
+        "lead": None if has_markup else "",
+        "added_tokens": None if has_markup else [],
+        "literals": literals,
+        "open_prompt": asked_openly,
+        "correction": taken("chains", "fitted_on", "probe", "error_bound"),
+        "fingerprint": taken("head_shape", "head_sample", "prompt_digest", "test_answer"),
+    }
+    return content | changed
+
+
+def _flag(given: Any) -> Any:
+    """Flags were saved as they were given."""
+    return bool(given) if given in (None, 0, 1) else given
+
+
+# What to apply, in turn, to a file of each released version.
+MIGRATIONS = {1: [_from_version_1, _from_version_4], 4: [_from_version_4], 5: []}

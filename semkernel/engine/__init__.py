@@ -1,0 +1,1 @@
+"""Asks a model questions about records: prompts, batches, pooling and notes."""

@@ -1,0 +1,196 @@
+"""The engine behind `Classifier` and `Judge`."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from semkernel._utils.arrays import Floats, checked_count
+from semkernel.engine.predictions import Predictions
+from semkernel.engine.prompt import Prompt
+from semkernel.engine.question import Question
+from semkernel.engine.tally import Tally, Uncorrected
+from semkernel.models import loading
+from semkernel.models.options import ModelOptions
+from semkernel.models.source import Prefill
+from semkernel.ops import validation
+from semkernel.scoring.evidence import Evidence
+from semkernel.scoring.neighbours import Form
+from semkernel.scoring.recipe import Recipe
+from semkernel.scoring.scorer import Scorer
+from semkernel.scoring.spellings import Spellings
+
+Progress = Callable[[float], object]  # told how many more texts are done
+Pairs = Mapping[Question, Sequence[int]]  # each question with its texts' positions, ascending
+
+_PROMPTS_AT_ONCE = 8192  # bounds the token ids and the hidden states that are held
+
+
+class Variants(NamedTuple):
+    """One question under R recipes, for N texts."""
+
+    questions: list[Question]
+    probs: Floats  # [R, N, L], uncorrected; NaN for a text that was not scored
+    label_mass: Floats
+    hidden: Floats | None
+
+
+class _Input(NamedTuple):
+    """A text in a prompt, which the model reads once for all the questions that have it."""
+
+    text: str
+    prompt: Prompt
+    targets: list[tuple[Tally, int]]  # each with the text's row there
+    share: float  # of the work on its text
+
+
+class Engine:
+    """Asks one model, here or on a server, questions about texts. Threads may share it."""
+
+    def __init__(self, model: Any, options: ModelOptions, k: int | None) -> None:
+        """`k` is how many of the top tokens a server is asked for."""
+        validation.check_backend(options.backend)
+        for name in ("batch_size", "max_length"):
+            checked_count(name, 1 if (count := getattr(options, name)) is None else count)
+        self.model_name, self._backend = loading.name_of(model), options.backend
+        self.source = loading.source_for(model, options, k)
+        self.tokenizer = loading.tokenizer_for(
+            self.model_name, options.tokenizer, options.trust_remote_code
+        )
+        self.max_length = loading.context_length(self.source, options.max_length)
+
+    def spell(self, labels: Any, added: Sequence[str] | None = None) -> Spellings:
+        return Spellings(self.tokenizer, labels, len(self.source.output_embeddings()), added)
+
+    def scorer(self, spellings: Spellings, recipe: Recipe, form: Form = "prepared") -> Scorer:
+        return Scorer(spellings, self.source.output_embeddings(), recipe, form, self._backend)
+
+    def room_before(self, spellings: Spellings) -> int:
+        """Counts the tokens that a prompt may take, if any of these labels is to follow it."""
+        return self.max_length - (0 if self.source.config.is_encoder_decoder else spellings.longest)
+
+    def ask(
+        self,
+        texts: Sequence[str],
+        pairs: Pairs,
+        progress: Progress | None = None,
+        keeps_prefixes: bool = True,
+    ) -> dict[Question, Predictions]:
+        """Answers each question about its texts.
+
+        Without `keeps_prefixes`, these prompts leave the model's cache to those of earlier calls.
+        """
+        blocks, probed = defaultdict(list), {each for each in pairs if each.correction.probe}
+        for block in self._read(texts, pairs, progress, probed, keeps_prefixes):
+            for question, (probs, *rest, hidden) in block.items():
+                probs = question.correction.apply(probs, question.multi_label, hidden)
+                blocks[question].append((probs, *rest))
+        results = {}
+        for question, found in blocks.items():
+            probs, mass, empty, truncated, failed = map(np.concatenate, zip(*found, strict=True))
+            results[question] = Predictions(
+                list(question.labels), probs, mass, empty, truncated,
+                question.multi_label, question.min_confidence, failed,
+            )  # fmt: skip
+        return results
+
+    def compare(
+        self,
+        texts: Sequence[str],
+        question: Question,
+        recipes: Sequence[Recipe],
+        progress: Progress | None = None,
+        with_hidden: bool = False,
+    ) -> Variants:
+        """Scores a question under several recipes, from one pass over each prompt."""
+        tables = {
+            key: self.scorer(question.scorer.spellings, key)
+            for key in dict.fromkeys(map(Recipe.of_weights, recipes))
+        }
+        variants = [
+            replace(question, scorer=tables[r.of_weights()].with_recipe(r)) for r in recipes
+        ]
+        fullest = max(variants, key=lambda each: len(each.prompts()))
+        pairs = dict.fromkeys(variants, range(len(texts)))
+        blocks = list(self._read(texts, pairs, progress, [fullest] * with_hidden))
+        probs = np.stack([np.concatenate([b[each].probs for b in blocks]) for each in variants])
+        label_mass = np.concatenate([block[fullest].label_mass for block in blocks])
+        if not with_hidden:
+            return Variants(variants, probs, label_mass, None)
+        states = [block[fullest].hidden for block in blocks]
+        width = max(each.shape[1] for each in states)  # a block of empty texts has none
+        hidden = np.concatenate([np.pad(x, ((0, 0), (0, width - x.shape[1]))) for x in states])
+        return Variants(variants, probs, label_mass, hidden)
+
+    def evidence(self, text: str, question: Question, prompt: Prompt) -> Evidence:
+        """Gives the model's log-probabilities after one prompt."""
+        ids, spellings = [prompt.encode(text).ids], [question.scorer.spellings]
+        prefill = Prefill(ids, spellings, question.prune_after(prompt), prefix_key=prompt.wording)
+        return next(self.source.evidence(prefill)).evidence.normalised()
+
+    def _read(
+        self,
+        texts: Sequence[str],
+        pairs: Pairs,
+        progress: Progress | None,
+        with_hidden: Container[Question],
+        keeps_prefixes: bool = True,
+    ) -> Iterator[dict[Question, Uncorrected]]:
+        """Runs the model, and yields each question's results for a block of texts at a time."""
+        report = progress or (lambda done: None)
+        size = max(1, _PROMPTS_AT_ONCE // max((len(each.prompts()) for each in pairs), default=1))
+        for start in range(0, len(texts) or 1, size):
+            tallies = {}
+            for question, rows in pairs.items():
+                rows = rows[bisect_left(rows, start) : bisect_left(rows, start + size)]
+                tally = Tally(question, [texts[row] for row in rows], question in with_hidden)
+                tallies[tally] = rows
+            report(sum(not text.strip() for text in texts[start : start + size]))
+            for inputs in _grouped(texts, tallies):
+                self._run(inputs, report, inputs[0].prompt.wording if keeps_prefixes else None)
+            yield {tally.question: tally.result() for tally in tallies}
+
+    def _run(self, inputs: list[_Input], report: Progress, prefix_key: Hashable) -> None:
+        """Runs one group of inputs, and adds each batch to the tallies that wait for it."""
+        encoded = [each.prompt.encode(each.text) for each in inputs]
+        questions = [each.targets[0][0].question for each in inputs]
+        prefill = Prefill(
+            [each.ids for each in encoded],
+            [each.scorer.spellings for each in questions],
+            questions[0].prune_after(inputs[0].prompt),
+            any(tally.keeps_hidden for each in inputs for tally, _ in each.targets),
+            prefix_key,
+        )
+        for batch in self.source.evidence(prefill):
+            entries = defaultdict(list)
+            for place, at in enumerate(batch.rows):
+                for tally, row in inputs[at].targets:
+                    entries[tally].append((place, inputs[at].prompt, row, encoded[at].truncated))
+            for tally, own in entries.items():
+                tally.add(batch, own)
+            report(sum(inputs[at].share for at in batch.rows))
+
+
+def _grouped(texts: Sequence[str], tallies: Mapping[Tally, Sequence[int]]) -> list[list[_Input]]:
+    """Groups the inputs that begin alike, so that the model computes their prefix once.
+
+    Several questions about one text share that text. Otherwise texts share their prompt's start.
+    """
+    targets: dict[int, dict[Prompt, Any]] = defaultdict(lambda: defaultdict(list))
+    labels = defaultdict(set)
+    for tally, positions in tallies.items():
+        prompts = tally.question.prompts()
+        for row in np.flatnonzero(~tally.empty).tolist():
+            labels[positions[row]].add(tally.question.scorer.spellings)
+            for prompt in prompts:
+                targets[positions[row]][prompt].append((tally, row))
+    groups = defaultdict(list)
+    for position, by_prompt in targets.items():
+        for prompt, own in by_prompt.items():
+            prune = own[0][0].question.prune_after(prompt)
+            key = prompt.wording, prune, position if len(labels[position]) > 1 else None
+            groups[key].append(_Input(texts[position], prompt, own, 1 / len(by_prompt)))
+    return list(groups.values())

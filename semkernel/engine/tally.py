@@ -1,0 +1,59 @@
+"""Collecting a question's results, which arrive a batch at a time and in any order."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from semkernel._utils.arrays import Floats
+from semkernel.engine.prompt import Prompt
+from semkernel.engine.question import Question
+from semkernel.models.source import Batch
+
+
+class Uncorrected(NamedTuple):
+    """A question's results for N texts, before its correction. `Predictions` has the meanings."""
+
+    probs: Floats
+    label_mass: Floats
+    empty: Any
+    truncated: Any
+    failed: Any
+    hidden: Floats  # [N, prompts * d], or [N, 0] unless it was asked for
+
+
+class Tally:
+    """Holds the scores of N texts after each prompt of one question."""
+
+    def __init__(self, question: Question, texts: Sequence[str], keeps_hidden: bool) -> None:
+        self.question, self.keeps_hidden = question, keeps_hidden
+        self.empty = np.array([not text.strip() for text in texts], dtype=bool)
+        self._truncated, self._failed = np.zeros((2, len(texts)), dtype=bool)
+        self._number_of = {prompt: n for n, prompt in enumerate(question.prompts())}
+        shape = len(self._number_of), len(texts), len(question.scorer.spellings.names)
+        self._scores = torch.full(shape, math.nan, dtype=torch.float32, device="cpu")
+        self._label_mass, self._hidden = self._scores[..., 0].clone(), self._scores[..., :0]
+
+    def add(self, batch: Batch, entries: Sequence[tuple[int, Prompt, int, bool]]) -> None:
+        """Scores a batch. An entry is a place in it, the prompt, the text's row, and any cut."""
+        places, prompts, rows, truncated = map(list, zip(*entries, strict=True))
+        at = [self._number_of[prompt] for prompt in prompts], rows
+        scores, label_mass, _ = self.question.score(prompts[0], batch.evidence)
+        self._scores[at], self._label_mass[at] = scores[places], label_mass[places]
+        np.logical_or.at(self._truncated, rows, truncated)
+        self._failed[rows] |= batch.has_failed
+        if self.keeps_hidden and batch.hidden is not None:
+            if not self._hidden.numel():
+                shape = *self._label_mass.shape, batch.hidden.shape[1]
+                self._hidden = self._scores.new_full(shape, math.nan)
+            self._hidden[at] = batch.hidden.float().cpu()[places]
+
+    def result(self) -> Uncorrected:
+        probs = self.question.probs(self._scores, self._label_mass)
+        probs[self._failed] = np.nan  # not even what its other prompts gave
+        by_label = self._label_mass.double().unflatten(0, (len(self.question.listed), -1))
+        label_mass, hidden = by_label.amax(1).mean(0), self._hidden.transpose(0, 1).flatten(1)
+        flags = self.empty, self._truncated, self._failed
+        return Uncorrected(probs, label_mass.numpy(), *flags, hidden.numpy())

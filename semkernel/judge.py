@@ -1,0 +1,305 @@
+"""Typed questions about a state, whose options may differ in each call."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from semkernel.calibration import PriorCorrection
+from semkernel.engine import chat as chat_template
+from semkernel.engine.core import Engine, Progress
+from semkernel.engine.correction import Correction
+from semkernel.engine.predictions import Note, Predictions, warn_of_notes
+from semkernel.engine.prompt import Prompt
+from semkernel.engine.question import Question
+from semkernel.engine.records import Record, as_row, as_text, index_of, rows_of
+from semkernel.engine.system_one import Answer, Questions, TypedQuestion, Worded, checked_questions
+from semkernel.engine.wording import Wording, checked_system
+from semkernel.errors import InputError, ServerError
+from semkernel.models.options import ModelOptions, lists_model_options
+from semkernel.scoring.label_mass import warn_of_low_mass
+from semkernel.scoring.recipe import Recipe
+from semkernel.scoring.spellings import Spellings
+
+_TEMPLATE = "Text: {text}\n\n{label}"  # the question takes a label's place, which is never cut
+_RECIPE = Recipe(tau=0.8, cap=0.25)  # not centred, so that a new question needs no table
+_LONGEST_PATH = 48  # tokens, at a pass each. Longer options get letters.
+# Contextual calibration (Zhao et al., 2021), at the strength that docs/judge.md explains.
+_NO_STATE, _PRIOR_WEIGHT, _LOWEST_PRIOR = "N/A", 0.5, np.exp(-12)
+_SCORE_TEMPERATURE = 2.0  # levels shade into each other, and models pick one all too surely
+_QUESTIONS_KEPT = 1024
+
+
+class Judge:
+    """Answers yes or no, a choice or a score, in the shapes of the System One format.
+
+    A question is a mapping with `type`, `instructions` and `criteria`. The criteria of a `"choice"`
+    map each option to its meaning or to None, those of a `"score"` list its levels from the lowest,
+    and a `"noul"` needs none. No answer depends on the other questions.
+
+    Args:
+        model: a name on the Hub, a folder, or a loaded model.
+        debias: take off what the model answers about an empty state, which costs as much as the
+            question itself. It is kept for a model given by name, and else asked in each call.
+        system, chat, tokenizer, max_length, backend, device, dtype: as for `Classifier`.
+        batch_size, trust_remote_code, server, server_model, timeout: as for `Classifier`.
+
+    Raises:
+        TypeError: an argument has the wrong type.
+        ValueError: an option is out of range, or the model cannot be loaded or does not generate
+            text.
+        ServerError: the server cannot be reached, or runs another model.
+
+    Example:
+        >>> import semkernel as sk
+        >>> liked = {"type": "noul", "instructions": "Did the writer like the film?"}
+        >>> answers = sk.Judge("google/flan-t5-small").ask("A wonderful film.", {"liked": liked})
+        >>> answers["liked"]["noul"] > 0.5
+        True
+    """
+
+    @lists_model_options
+    def __init__(
+        self,
+        model: Any,
+        *,
+        debias: bool = True,
+        system: str | None = None,
+        chat: bool | None = None,
+        **options: Any,
+    ) -> None:
+        self._debias, system = debias, checked_system(system)
+        self.engine = engine = Engine(model, ModelOptions(**options), _RECIPE.k)
+        chat = chat_template.is_used(chat, engine.tokenizer)
+        lead = chat_template.lead_to_answer(engine.tokenizer, system) if chat else ""
+        wording = Wording(_TEMPLATE, "Answer:", chat, lead, system)
+        is_encoder_decoder = engine.source.config.is_encoder_decoder
+        self._prompt = Prompt(wording, engine.tokenizer, is_encoder_decoder, engine.max_length)
+        self._cache: dict[TypedQuestion, Question] = {}
+        self._question(TypedQuestion.of({"type": "noul"}))  # a model that cannot answer fails now
+
+    def ask(self, state: Any, questions: Questions) -> dict[Any, Answer]:
+        """Answer questions about one state. It warns of low label mass, and if the state was cut.
+
+        Args:
+            state: a text; a mapping, whose fields are shown under their names; or other JSON. An
+                empty one is shown as "N/A".
+            questions: each under a name of your choice, which the model never sees.
+
+        Returns:
+            Under each name, the `type` and: for a noul, `noul`, the probability of yes; for a
+            choice, `choice`, `probabilities` and `confidence`; for a score, `score`, the expected
+            level from 0, `probabilities`, `legend` and `confidence`.
+
+        Raises:
+            TypeError: `state` is a table, which `ask_batch` takes.
+            ValueError: a question is malformed, or leaves no room for the state.
+            ServerError: a server gives no usable answer.
+
+        Example:
+            >>> import semkernel as sk
+            >>> topic = {"type": "choice", "instructions": "What is it about?"}
+            >>> topic["criteria"] = {"sport": None, "money": "Banks and prices"}
+            >>> sk.Judge("google/flan-t5-small").ask("We won the cup!", {"a": topic})["a"]["choice"]
+            'sport'
+        """
+        if hasattr(state, "columns"):
+            raise TypeError("give a table of states to ask_batch")
+        return self._answers([_as_state(state)], [checked_questions(questions)])[0]
+
+    def ask_batch(
+        self, states: Any, questions: Questions | Sequence[Questions]
+    ) -> list[dict[Any, Answer]]:
+        """Answer questions about several states, as `ask` does.
+
+        Args:
+            states: N states, or a DataFrame.
+            questions: the same for all of them, or a list with each state's own.
+
+        Returns:
+            What `ask` gives for each.
+
+        Raises:
+            TypeError: `states` is one text or one mapping.
+            ValueError: a question is malformed, or the two lists differ in length.
+            ServerError: a server gives no usable answer.
+
+        Example:
+            >>> import semkernel as sk
+            >>> tone = {"type": "choice", "instructions": "What is the sentiment?"}
+            >>> asked = {"tone": tone | {"criteria": ["positive", "negative"]}}
+            >>> found = sk.Judge("google/flan-t5-small").ask_batch(["I loved it.", "Awful."], asked)
+            >>> [answers["tone"]["choice"] for answers in found]
+            ['positive', 'negative']
+        """
+        texts = list(map(_as_state, rows_of(states)))
+        if not isinstance(questions, list | tuple):
+            return self._answers(texts, [checked_questions(questions)] * len(texts))  # type: ignore[arg-type]
+        if len(questions) != len(texts):
+            raise InputError(
+                f"there are {len(texts)} states but {len(questions)} sets of questions"
+            )
+        return self._answers(texts, list(map(checked_questions, questions)))
+
+    def classify(
+        self, states: Any, questions: Questions, *, progress: Progress | None = None
+    ) -> dict[Any, Predictions]:
+        """Answer by question, with notes in place of warnings. An empty state is only noted.
+
+        Args:
+            states: N states, or a DataFrame.
+            questions: as for `ask`.
+            progress: called now and then with the number of further states that are done.
+
+        Returns:
+            Under each name, `Predictions` for N rows. Their labels are False and True, a choice's
+            options, or a score's levels from 0.
+
+        Raises:
+            TypeError: `states` is one text or one mapping.
+            ValueError: a question is malformed, or leaves no room for a state.
+
+        Example:
+            >>> import semkernel as sk
+            >>> tone = {"type": "choice", "instructions": "What is the sentiment?"}
+            >>> asked = {"tone": tone | {"criteria": ["positive", "negative"]}}
+            >>> found = sk.Judge("google/flan-t5-small").classify(["I loved it.", ""], asked)
+            >>> found["tone"].prediction.tolist()
+            ['positive', None]
+        """
+        asked, texts = checked_questions(questions), list(map(_as_state, rows_of(states)))
+        ready = self._questions(asked.values())
+        found = self.engine.ask(texts, dict.fromkeys(ready.values(), range(len(texts))), progress)
+        return {
+            key: replace(found[ready[typed]], labels=typed.labels, index=index_of(states))
+            for key, typed in asked.items()
+        }
+
+    def prompt(self, state: Any, question: Mapping[str, Any]) -> str:
+        """Show what the model gets for one question.
+
+        Args:
+            state: as for `ask`.
+            question: one question, without a name.
+
+        Returns:
+            The prompt, with the chat template applied and the state cut to fit.
+
+        Raises:
+            ValueError: the question is malformed, or leaves no room for the state.
+
+        Example:
+            >>> import semkernel as sk
+            >>> liked = {"type": "noul", "instructions": "Did the writer like it?"}
+            >>> print(sk.Judge("google/flan-t5-small").prompt("A wonderful film.", liked))
+            Text: A wonderful film.
+            <BLANKLINE>
+            Question: Did the writer like it?
+            Answer yes or no.
+        """
+        [prompt] = self._question(TypedQuestion.of(question)).prompts()
+        return prompt.encode(_as_state(state) or _NO_STATE).string
+
+    def __repr__(self) -> str:
+        return f"Judge({self.engine.model_name!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": {}}  # each question would bring a copy of the head
+
+    def _answers(
+        self, states: list[str], questions: list[dict[Any, TypedQuestion]]
+    ) -> list[dict[Any, Answer]]:
+        """Answers each state's own questions, and warns of what `classify` would note."""
+        ready = self._questions(typed for asked in questions for typed in asked.values())
+        pairs = defaultdict(list)
+        for row, asked in enumerate(questions):
+            for typed in dict.fromkeys(asked.values()):
+                pairs[ready[typed]].append(row)
+        cells: dict[tuple[int, Question], Any] = {}
+        for question, found in self.engine.ask([s or _NO_STATE for s in states], pairs).items():
+            for row, *cell in zip(
+                pairs[question], found.probs.tolist(), found.label_mass, found.notes, strict=True
+            ):
+                cells[row, question] = cell
+
+        answers: list[dict[Any, Answer]] = [{} for _ in states]
+        notes: list[set[Note]] = [set() for _ in states]
+        masses: dict[Any, Any] = defaultdict(lambda: np.full(len(states), np.nan))
+        for row, asked in enumerate(questions):
+            for key, typed in asked.items():
+                probs, masses[key][row], noted = cells[row, ready[typed]]
+                if np.isnan(probs[0]):  # the format has no answer without numbers
+                    error = InputError if self.engine.source.reveals_hidden else ServerError
+                    raise error(
+                        f"question {key!r} has no answer for state {row}: {noted[0]}; "
+                        "`classify` notes such states, and answers the others"
+                    )
+                answers[row][key] = typed.answer(probs)
+                notes[row].update(noted)
+        for key, label_mass in masses.items():
+            warn_of_low_mass(label_mass, stacklevel=4, of=f"question {key!r}, ")
+        warn_of_notes(notes, stacklevel=3)
+        return answers
+
+    def _questions(self, asked: Iterable[TypedQuestion]) -> dict[TypedQuestion, Question]:
+        """Prepares questions with their corrections, or finds them in the cache."""
+        ready = {
+            typed: self._cache.get(typed) or self._question(typed) for typed in dict.fromkeys(asked)
+        }
+        # Of nothing, no is the right answer, and shows no bias.
+        new = {
+            typed: question
+            for typed, question in ready.items()
+            if not (question.correction.chains or typed.is_yes_or_no or len(typed.options) == 1)
+        }
+        pairs = dict.fromkeys(new.values() if self._debias else (), range(1))
+        priors = self.engine.ask([_NO_STATE], pairs, keeps_prefixes=False)
+        for typed, question in new.items():
+            ready[typed] = replace(question, correction=_correction(typed, priors.get(question)))
+        if self.engine.source.is_fixed:
+            kept = self._cache if len(self._cache) < _QUESTIONS_KEPT else {}
+            self._cache = kept | ready
+        return ready
+
+    def _question(self, typed: TypedQuestion) -> Question:
+        """Builds the engine's question, as yet without a correction."""
+        worded, spellings = self._word(typed)
+        prompt = self._prompt.about(worded.text, self.engine.room_before(spellings))
+        prompt.check_room(f"use shorter instructions or options than {worded.text[:60]!r}")
+        return Question(typed.labels, [[prompt]], self.engine.scorer(spellings, _RECIPE, "fused"))
+
+    def _word(self, typed: TypedQuestion) -> tuple[Worded, Spellings]:
+        """Asks for the options' own words, or for letters if the model cannot spell those apart."""
+        if worded := typed.in_own_words():
+            with contextlib.suppress(InputError):
+                if (spellings := self.engine.spell(worded.words)).longest <= _LONGEST_PATH:
+                    return worded, spellings
+        worded = typed.in_letters()
+        return worded, self.engine.spell(worded.words)
+
+
+def _correction(typed: TypedQuestion, no_state: Predictions | None) -> Correction:
+    """Softens a score, and takes off what the model favours when there is no state."""
+    prior = np.ones((1, len(typed.options)))
+    if no_state is not None:
+        if no_state.failed[0]:
+            raise ServerError(f"no answer about the state {_NO_STATE!r}; try debias=False")
+        prior = np.fmax(no_state.probs, _LOWEST_PRIOR) ** _PRIOR_WEIGHT
+    temperature = _SCORE_TEMPERATURE if typed.type == "score" else 1.0
+    return Correction([[PriorCorrection(temperature=temperature).fit(prior / prior.sum())]])
+
+
+def _as_state(given: Any) -> str:
+    """Turns a state into a text, or a record of its fields."""
+    if isinstance(given := as_row(given), Record):
+        return given
+    if not isinstance(given, Mapping):
+        return as_text(given)
+    fields = {str(name): value for name, value in given.items()}
+    record = Record.of(fields, fields)
+    # A lone field's name, too, may be what a question asks about.
+    is_unnamed = record and len(fields) == 1 and "text" not in fields
+    return f"{next(iter(fields))}: {record}" if is_unnamed else record
