@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from semkernel.linear import LinearSemanticSoftmax
     from semkernel.ops import semantic_softmax
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "BackendError",
     "Classifier",
