@@ -3,9 +3,23 @@
 import re
 from typing import Any
 
+from pydantic import BaseModel, TypeAdapter
+
 from semkernel.engine.records import BRACES
 
 Content = dict[str, Any]
+_FLAG: TypeAdapter[bool | None] = TypeAdapter(bool | None)  # saved as it was given, even as 1
+
+
+class _OldWording(BaseModel):
+    """A prompt as versions 1 and 4 spelled it out."""
+
+    template: str
+    question: str
+    answer_start: str
+    examples: list[tuple[str, str]]
+    chat: bool | None
+    system: str | None = None
 
 
 def _from_version_1(content: Content) -> Content:
@@ -32,28 +46,29 @@ def _from_version_4(content: Content) -> Content:
     def taken(*keys: str) -> Content:
         return {key: content.pop(key) for key in keys}
 
-    wordings, asked_openly = content.pop("wordings"), content["open_prompt"]
-    first, templates = wordings[0], [each["template"] for each in wordings]
-    question = first["question"] if any("{question}" in each for each in templates) else None
+    wordings = list(map(_OldWording.model_validate, content.pop("wordings")))
+    first, templates = wordings[0], [each.template for each in wordings]
+    question = first.question if any("{question}" in each for each in templates) else None
     written = BRACES.findall("\n".join([*templates, question or ""]))
     literals = {n: f"{{{n}}}" for n in written if not re.fullmatch(r"""\w[^"':,|]*""", n)}
     if "label" in written and not content["multi_label"]:
         literals["label"] = ""
-    if asked_openly:
-        worded = {key: asked_openly["wording"][key] for key in ("template", "answer_start")}
-        asked_openly = worded | {"prior": asked_openly["prior"]}
+    if asked_openly := content["open_prompt"]:
+        worded = _OldWording.model_validate(asked_openly["wording"])
+        asked_openly = {"prior": asked_openly["prior"]}
+        asked_openly |= {"template": worded.template, "answer_start": worded.answer_start}
     labels = zip(content["labels"].items(), content.pop("values"), strict=True)
     name_of = {words[0]: name for name, words in content["labels"].items()}
-    has_markup = content.pop("follows_markup")
+    has_markup = _FLAG.validate_python(content.pop("follows_markup"))
     changed = {
         "labels": {name: {"value": value, "words": words} for (name, words), value in labels},
         "question": question,
         "template": templates,
-        "system": first.get("system"),
-        "answer_start": [each["answer_start"] for each in wordings],
-        "examples": [[text, name_of[word]] for text, word in first["examples"]],
-        "chat": _flag(first["chat"]),
-        "multi_label": _flag(content["multi_label"]),
+        "system": first.system,
+        "answer_start": [each.answer_start for each in wordings],
+        "examples": [[text, name_of[word]] for text, word in first.examples],
+        "chat": bool(first.chat),
+        "multi_label": bool(_FLAG.validate_python(content["multi_label"])),
         "lead": None if has_markup else "",
         "added_tokens": None if has_markup else [],
         "literals": literals,
@@ -62,11 +77,6 @@ def _from_version_4(content: Content) -> Content:
         "fingerprint": taken("head_shape", "head_sample", "prompt_digest", "test_answer"),
     }
     return content | changed
-
-
-def _flag(given: Any) -> Any:
-    """Flags were saved as they were given."""
-    return bool(given) if given in (None, 0, 1) else given
 
 
 # What to apply, in turn, to a file of each released version.

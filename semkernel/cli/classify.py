@@ -81,7 +81,7 @@ def classify(
         raise InputError("give a file, or pipe texts in")
     if ray:
         extras.require("ray", "--ray")
-    setup = Setup(options)
+    setup = Setup(options, takes_questions=True)
     labeller, read = setup.labeller(), reading.for_reading(setup.layout)
     label = functools.partial(labelling.here, labeller)
     if ray:

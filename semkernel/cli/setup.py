@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 class Setup:
     """Merges a command's flags, its task file and a saved classifier, in that order of rank."""
 
-    def __init__(self, options: ClassifierOptions) -> None:
+    def __init__(self, options: ClassifierOptions, takes_questions: bool = False) -> None:
         given = {
             k: v for k, v in dataclasses.asdict(options).items() if v is not None and v is not False
         }
@@ -40,6 +40,8 @@ class Setup:
         self.files: list[Path] = [given.pop(name) for name in names if name in given]
         self.saved = _read_saved(options.classifier) if options.classifier else None
         task = Task.read(options.task) if options.task else Task()
+        if task.questions is not None and not takes_questions:
+            raise InputError(f"{options.task} has questions, which only classify asks; give labels")
         self._given_labels = given_labels(options.labels, options.labels_file)
         if task.labels and self._given_labels.words:
             raise InputError(f"{options.task} has labels, so leave out --labels and --labels-file")
@@ -77,9 +79,6 @@ class Setup:
 
     def settle_labels(self, seen: Sequence[str] = ()) -> None:
         """Checks the labels. Those `seen` among a file's answers serve if no option gives any."""
-        if self._questions is not None:
-            task = self._options.task
-            raise InputError(f"{task} has questions, which only classify asks; this needs labels")
         given, saved = self._given_labels.words, self.saved and self.saved.labels
         if not (given or saved or seen):
             raise InputError("give the labels, as in --labels joy,anger,fear")

@@ -20,6 +20,7 @@ from semkernel import InputError, Predictions
 from semkernel.calibration import ErrorBound, bound_error, family_wise, selection
 from semkernel.calibration.probe import Regression
 from semkernel.classifier import bounding, fitting
+from semkernel.engine.correction import Correction
 from tests.test_metrics import sample
 
 HARDEST = ["just above the bound", "just above, in six ties", "crossing it slowly", "in waves"]
@@ -243,10 +244,7 @@ def test_with_several_labels_a_row_is_wrong_if_any_is():
     y, texts = (rng.random(probs.shape) < probs).astype(int), digests(300)
     fit, bound = bounding.with_error_bound(probs[None], y, texts, None, 0.2, 0.9)
     held = bounding.split(y, texts).held
-    corrected, no = (
-        fitting.Correction(fit.chains).apply(probs[held], True),
-        np.zeros(len(held), bool),
-    )
+    corrected, no = Correction(fit.chains).apply(probs[held], True), np.zeros(len(held), bool)
     result = Predictions([0, 1], corrected, 1 + no, no, no, True, bound.min_confidence)
     pairs = zip(result.prediction, y[held], strict=True)
     wrong = [said != list(np.flatnonzero(row)) for said, row in pairs if said is not None]

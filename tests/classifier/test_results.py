@@ -152,7 +152,7 @@ def test_the_frame_of_votes(labels):
 
 
 def test_an_explanation_without_votes():
-    found = sk.Explanation(None, {"a": np.nan, "b": np.nan}, 0.0, [])
+    found = sk.Explanation(None, {"a": np.nan, "b": np.nan}, 0.0, [], [])
     assert found.to_frame().shape == (0, 6)
     assert "No label (label mass 0.00)" in Page(found._repr_html_()).texts
 

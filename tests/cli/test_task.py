@@ -141,6 +141,7 @@ def test_questions_on_a_terminal(asked, monkeypatch):
 def test_what_does_not_go_with_questions(asked):
     for flags in (["-l", "a,b"], ["--min-confidence", "0.5"], ["--question", "Why?"]):
         assert "does not go with them" in asked("classify", "in.csv", *flags, code=1).err
-    assert "only classify asks" in asked("fit", "in.csv", "-o", "c.json", code=1).err
+    for command in (["fit", "in.csv", "-o", "c.json"], ["evaluate", "in.csv"], ["explain", "Hi"]):
+        assert "only classify asks" in asked(*command, code=1).err
     Path("task.yaml").write_text(QUESTIONS.replace("liked", "tone_confidence"))
     assert "two columns would be called" in asked("classify", "in.csv", code=1).err

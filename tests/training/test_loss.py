@@ -76,7 +76,7 @@ def test_mixed_precision_and_saturated_rows(method, dtype):
 
 
 def test_schedule_and_sample():
-    loss = CalibrationLoss(refresh_every=3, refresh_rows=5)
+    loss = CalibrationLoss("platt_binning", refresh_every=3, refresh_rows=5)
     due = {step: loss.rows_to_refresh(100) for step in range(8) if loss.is_due(step, 0)}
     assert list(due) == [3, 6]
     assert due[3] != due[6]

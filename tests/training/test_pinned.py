@@ -8,8 +8,9 @@ import torch
 from transformers import Trainer
 
 import semkernel as sk
-from semkernel.training import CalibrationLoss
+from semkernel.training import CalibratedTrainer, CalibrationLoss
 from semkernel.training.loss import PINNED
+from tests.released import interface
 from tests.test_metrics import sample
 from tests.training.tiny import NOISY, ROWS, make_trainer, weights
 
@@ -25,6 +26,12 @@ def pinned_to(probs, **options):
 def pinning(folder, weight=1.0, **options):
     options = {"held_out_dataset": NOISY} | options
     return make_trainer(folder, calibration=CalibrationLoss(PINNED, weight=weight), **options)
+
+
+def test_the_loss_the_trainer_and_the_command_have_it_as_their_default(tmp_path):
+    plain = make_trainer(tmp_path, Trainer)
+    assert CalibratedTrainer(plain.model, plain.args).calibration.method == PINNED
+    assert CalibrationLoss().method == interface.flags()["train --calibration"] == PINNED
 
 
 def test_the_targets_are_the_top_label_calibrators_output():

@@ -73,6 +73,16 @@ def test_attention_and_recurrence_are_recognised():
     assert not packable_length(AutoModelForCausalLM.from_config(config))
 
 
+def test_the_hooks_that_capture_hidden_states_come_off_and_a_users_stay():
+    model, ids = tiny_llama(), torch.tensor([[1, 2]])
+    own = model.model.layers[0].register_forward_hook(lambda *_: None)
+    for _ in range(2):  # they must go on again, too
+        with private_transformers.removing_capture_hooks(model):
+            states = model(ids, output_hidden_states=True).hidden_states
+        assert len(states) == model.config.num_hidden_layers + 1
+        assert [key for each in model.modules() for key in each._forward_hooks] == [own.id]
+
+
 def test_a_missing_file_is_none():
     # `cached_file` would take a keyword that it does not know without a word.
     assert "_raise_exceptions_for_missing_entries" in parameters(
