@@ -29,6 +29,7 @@ Every public name, with examples that the tests run. In shapes, V is the vocabul
 an embedding, L or C the labels, and B or N the rows. The calibrators inherit their methods from
 [`Calibrator`](#calibrationcalibrator).
 """
+TORCH_HOOKS = {"extra_repr", "get_extra_state", "set_extra_state"}
 
 
 class Entry(NamedTuple):
@@ -47,9 +48,8 @@ class Entry(NamedTuple):
 
     def signature(self) -> inspect.Signature | None:
         """Without annotations, which say less than the text does. None if it is not called."""
-        if isinstance(self.value, property) or (
-            inspect.isclass(self.value) and issubclass(self.value, Exception)
-        ):
+        is_error = inspect.isclass(self.value) and issubclass(self.value, Exception)
+        if is_error or isinstance(self.value, property) or hasattr(self.value, "from_model"):
             return None
         parameters = inspect.signature(self.value).parameters.values()
         return inspect.Signature(
@@ -68,18 +68,27 @@ def exported(module: ModuleType) -> dict[str, Any]:
 
 
 def entries() -> Iterator[Entry]:
-    """Each exported name, and each public method or property under the class that defines it."""
-    for module in MODULES:
-        for name, value in exported(import_module(module)).items():
-            if inspect.ismodule(value):
-                continue
-            yield Entry(module, name, value)
-            for member, defined in vars(value).items() if inspect.isclass(value) else ():
-                is_public = not member.startswith("_") or member == "__call__"
-                if is_public and isinstance(
-                    defined, (FunctionType, classmethod, staticmethod, property)
-                ):
-                    yield Entry(module, f"{name}.{member}", getattr(value, member))
+    """Each exported name, and under a class its public methods and properties."""
+    public = {module: exported(import_module(module)) for module in MODULES}
+    listed = [value for names in public.values() for value in names.values()]
+    for module, names in public.items():
+        for name, value in names.items():
+            if not inspect.ismodule(value):
+                yield Entry(module, name, value)
+            for member in _members(value, listed) if inspect.isclass(value) else ():
+                yield Entry(module, f"{name}.{member}", getattr(value, member))
+
+
+def _members(kind: type, listed: list[Any]) -> list[str]:
+    """Names a class's own members, and those of our base classes that have no entry."""
+    hidden = [b for b in kind.__mro__ if b.__module__.startswith("semkernel") and b not in listed]
+    defined = {name: value for base in (kind, *hidden) for name, value in vars(base).items()}
+    return [
+        name
+        for name, value in defined.items()
+        if (not name.startswith("_") or name == "__call__") and name not in TORCH_HOOKS
+        if isinstance(value, FunctionType | classmethod | staticmethod | property)
+    ]
 
 
 def sections(docstring: str) -> dict[str, str]:
@@ -99,9 +108,9 @@ def render() -> str:
     everything = list(entries())
     blocks = [INTRODUCTION + "\n" + _contents(everything)]
     for module in MODULES:
-        blocks += [f"## `{module}`"]
+        blocks += [f"## `{module}`", inspect.getdoc(import_module(module)).partition("\n\n")[2]]
         blocks += [block for entry in everything if entry.module == module for block in _of(entry)]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _contents(everything: list[Entry]) -> str:

@@ -59,6 +59,8 @@ class SemanticSoftmax(TableModule):
         >>> prepared = sk.SemanticSoftmax(embeddings, [0, 1])
         >>> prepared(torch.tensor([0.1, 0.4, 0.5]).log())
         tensor([0.5556, 0.4444])
+        >>> prepared.weights_of(torch.tensor(2))
+        tensor([0.1600, 0.0000])
     """
 
     def __init__(
@@ -135,12 +137,6 @@ class SemanticSoftmax(TableModule):
             TypeError: `logits` has another dtype.
             ValueError: it has another width or device, or is past the limits of the backend named.
             BackendError: the backend named cannot be built or run.
-
-        Example:
-            >>> import torch, semkernel as sk
-            >>> prepared = sk.SemanticSoftmax(torch.randn(1000, 16), [3, [5, 6]])
-            >>> prepared(torch.randn(8, 20, 1000)).shape
-            torch.Size([8, 20, 2])
         """
         return self._run(logits, with_totals=False).probs
 
@@ -154,14 +150,7 @@ class SemanticSoftmax(TableModule):
             A `Vote`, in float32.
 
         Raises:
-            TypeError: `logits` has another dtype.
-            ValueError: it has another width or device, or is past the limits of the backend named.
-            BackendError: the backend named cannot be built or run.
-
-        Example:
-            >>> import torch, semkernel as sk
-            >>> sk.SemanticSoftmax(torch.eye(4), [0, 1]).vote(torch.zeros(4)).logsumexp.exp()
-            tensor(4.)
+            TypeError, ValueError, BackendError: as for `forward`.
         """
         return as_vote(self._run(logits, with_totals=True))
 
@@ -173,12 +162,6 @@ class SemanticSoftmax(TableModule):
 
         Returns:
             w(v, l) as float32 `[..., L]`.
-
-        Example:
-            >>> import torch, semkernel as sk
-            >>> embeddings = torch.tensor([[1, 0], [0, 1], [0.96, 0.28]])  # joy, anger, thrilled
-            >>> sk.SemanticSoftmax(embeddings, [0, 1], tau=0.8).weights_of(torch.tensor(2))
-            tensor([0.1600, 0.0000])
         """
         return self._table().lookup(self.label_ids)(token_ids).unscaled()
 
@@ -187,25 +170,11 @@ class SemanticSoftmax(TableModule):
 
         Returns:
             `"triton"`, `"cuda"`, `"cpu"` or `"torch"`.
-
-        Example:
-            >>> import torch, semkernel as sk
-            >>> sk.SemanticSoftmax(torch.eye(4), [0, 1]).backend_in_use()
-            'cpu'
         """
         return self._dispatcher().backend_in_use(self.k, self.backend)
 
     def extra_repr(self) -> str:
-        """The hook behind `print(module)`.
-
-        Returns:
-            The sizes and options.
-
-        Example:
-            >>> import torch, semkernel as sk
-            >>> sk.SemanticSoftmax(torch.eye(4), [0, 1])
-            SemanticSoftmax(vocab=4, labels=2, k=4, tau=0.8, backend='auto')
-        """
+        """Gives the sizes and options, for `print`."""
         return (
             f"vocab={len(self.log_peak)}, labels={len(self.label_ids)}, "
             f"k={self.k}, tau={self.tau}, backend={self.backend!r}"

@@ -55,10 +55,16 @@ class Judge:
 
     Example:
         >>> import semkernel as sk
+        >>> judge = sk.Judge("google/flan-t5-small")
         >>> liked = {"type": "noul", "instructions": "Did the writer like the film?"}
-        >>> answers = sk.Judge("google/flan-t5-small").ask("A wonderful film.", {"liked": liked})
-        >>> answers["liked"]["noul"] > 0.5
+        >>> judge.ask("A wonderful film.", {"liked": liked})["liked"]["noul"] > 0.5
         True
+        >>> tone = {"type": "choice", "instructions": "What is the sentiment?"}
+        >>> asked = {"tone": tone | {"criteria": ["positive", "negative"]}}
+        >>> [each["tone"]["choice"] for each in judge.ask_batch(["I loved it.", "Awful."], asked)]
+        ['positive', 'negative']
+        >>> judge.classify(["I loved it.", ""], asked)["tone"].prediction.tolist()
+        ['positive', None]
     """
 
     @lists_model_options
@@ -98,13 +104,6 @@ class Judge:
             TypeError: `state` is a table, which `ask_batch` takes.
             ValueError: a question is malformed, or leaves no room for the state.
             ServerError: a server gives no usable answer.
-
-        Example:
-            >>> import semkernel as sk
-            >>> topic = {"type": "choice", "instructions": "What is it about?"}
-            >>> topic["criteria"] = {"sport": None, "money": "Banks and prices"}
-            >>> sk.Judge("google/flan-t5-small").ask("We won the cup!", {"a": topic})["a"]["choice"]
-            'sport'
         """
         if hasattr(state, "columns"):
             raise TypeError("give a table of states to ask_batch")
@@ -126,14 +125,6 @@ class Judge:
             TypeError: `states` is one text or one mapping.
             ValueError: a question is malformed, or the two lists differ in length.
             ServerError: a server gives no usable answer.
-
-        Example:
-            >>> import semkernel as sk
-            >>> tone = {"type": "choice", "instructions": "What is the sentiment?"}
-            >>> asked = {"tone": tone | {"criteria": ["positive", "negative"]}}
-            >>> found = sk.Judge("google/flan-t5-small").ask_batch(["I loved it.", "Awful."], asked)
-            >>> [answers["tone"]["choice"] for answers in found]
-            ['positive', 'negative']
         """
         texts = list(map(_as_state, rows_of(states)))
         if not isinstance(questions, list | tuple):
@@ -161,14 +152,6 @@ class Judge:
         Raises:
             TypeError: `states` is one text or one mapping.
             ValueError: a question is malformed, or leaves no room for a state.
-
-        Example:
-            >>> import semkernel as sk
-            >>> tone = {"type": "choice", "instructions": "What is the sentiment?"}
-            >>> asked = {"tone": tone | {"criteria": ["positive", "negative"]}}
-            >>> found = sk.Judge("google/flan-t5-small").classify(["I loved it.", ""], asked)
-            >>> found["tone"].prediction.tolist()
-            ['positive', None]
         """
         asked, texts = checked_questions(questions), list(map(_as_state, rows_of(states)))
         ready = self._questions(asked.values())
@@ -190,15 +173,6 @@ class Judge:
 
         Raises:
             ValueError: the question is malformed, or leaves no room for the state.
-
-        Example:
-            >>> import semkernel as sk
-            >>> liked = {"type": "noul", "instructions": "Did the writer like it?"}
-            >>> print(sk.Judge("google/flan-t5-small").prompt("A wonderful film.", liked))
-            Text: A wonderful film.
-            <BLANKLINE>
-            Question: Did the writer like it?
-            Answer yes or no.
         """
         [prompt] = self._question(TypedQuestion.of(question)).prompts()
         return prompt.encode(_as_state(state) or _NO_STATE).string

@@ -98,12 +98,6 @@ class LinearSemanticSoftmax(TableModule):
             TypeError: `hidden` has another dtype.
             ValueError: it has another width or device, or is past the limits of the backend named.
             BackendError: the backend named cannot be built or run.
-
-        Example:
-            >>> import torch, semkernel as sk
-            >>> layer = sk.LinearSemanticSoftmax(torch.randn(1000, 16), [3, [5, 6]])
-            >>> layer(torch.randn(8, 20, 16)).shape  # every position of every text
-            torch.Size([8, 20, 2])
         """
         weight, bias = self.weight, self.bias
         validation.check_floats("hidden", hidden)
@@ -123,16 +117,7 @@ class LinearSemanticSoftmax(TableModule):
         return with_leading_shape(parts[0] if len(parts) == 1 else torch.cat(parts), hidden)
 
     def extra_repr(self) -> str:
-        """The hook behind `print(module)`.
-
-        Returns:
-            The sizes and options.
-
-        Example:
-            >>> import torch, semkernel as sk
-            >>> sk.LinearSemanticSoftmax(torch.eye(4), [0, 1])
-            LinearSemanticSoftmax(dim=4, tokens=2, labels=2, tau=0.8, softcap=None, backend='auto')
-        """
+        """Gives the sizes and options, for `print`."""
         return (
             f"dim={self.weight.shape[1]}, tokens={len(self.weight)}, labels={len(self.label_ids)}, "
             f"tau={self.tau}, softcap={self.softcap}, backend={self.backend!r}"

@@ -1,4 +1,8 @@
-"""How good probabilities are. Arrays, tensors and lists all serve."""
+"""Measures of how good probabilities are.
+
+Each metric takes arrays, tensors or lists, and raises `ValueError` if their shapes do not match
+or a value is out of range.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
@@ -24,11 +28,6 @@ class Reliability(NamedTuple):
         count: `[bins]`, the rows in it.
         confidence: `[bins]`, their mean top probability.
         accuracy: `[bins]`, the share of them whose top label is right.
-
-    Example:
-        >>> import semkernel as sk
-        >>> sk.metrics.reliability([0.75, 0.75, 1.0], [1, 0, 1])
-        Reliability(count=array([2, 1]), confidence=array([0.75, 1.  ]), accuracy=array([0.5, 1. ]))
     """
 
     count: Ints  # type: ignore[assignment]
@@ -42,11 +41,6 @@ class Interval(NamedTuple):
     Attributes:
         value: the metric on all the rows.
         low, high: the ends of its interval, which holds `value`.
-
-    Example:
-        >>> import semkernel as sk
-        >>> sk.metrics.bootstrap(sk.metrics.accuracy, [0.9, 0.1], [1, 0], resamples=20)
-        Interval(value=1.0, low=1.0, high=1.0)
     """
 
     value: float
@@ -69,9 +63,6 @@ def ece(
     Returns:
         The gap between confidence and accuracy in each bin, averaged over the rows.
 
-    Raises:
-        ValueError: the shapes do not match, or a value is out of range.
-
     Example:
         >>> import semkernel as sk
         >>> round(sk.metrics.ece([0.9] * 4, [1, 1, 0, 0]), 3)
@@ -86,17 +77,10 @@ def classwise_ece(
     """The calibration error of each class's own probability.
 
     Args:
-        probs: `[N, L]`, or `[N]` for the second of two classes.
-        y: `[N]` class numbers, or with `classes` labels.
-        classes: the L labels in the order of the columns, such as a classifier's `classes_`.
-        bins: how many bins.
-        strategy: whether they have equal `"width"` or equal `"mass"`.
+        probs, y, classes, bins, strategy: as for `ece`.
 
     Returns:
         Its mean over the classes.
-
-    Raises:
-        ValueError: the shapes do not match, or a value is out of range.
 
     Example:
         >>> import semkernel as sk
@@ -114,17 +98,10 @@ def reliability(
     """What a reliability diagram shows.
 
     Args:
-        probs: `[N, L]`, or `[N]` for the second of two classes.
-        y: `[N]` class numbers, or with `classes` labels.
-        classes: the L labels in the order of the columns, such as a classifier's `classes_`.
-        bins: how many bins.
-        strategy: whether they have equal `"width"` or equal `"mass"`.
+        probs, y, classes, bins, strategy: as for `ece`.
 
     Returns:
         A `Reliability`.
-
-    Raises:
-        ValueError: the shapes do not match, or a value is out of range.
 
     Example:
         >>> import semkernel as sk
@@ -141,17 +118,12 @@ def noise_floor(
     """The ECE that these probabilities would show if the answers were drawn from them.
 
     Args:
-        probs: `[N, L]`, or `[N]` for the second of two classes.
-        bins: how many bins.
-        strategy: whether they have equal `"width"` or equal `"mass"`.
+        probs, bins, strategy: as for `ece`.
         draws: how many sets of answers to draw.
         seed: for the draws.
 
     Returns:
         The mean ECE over the draws. An ECE near it cannot be told from perfect.
-
-    Raises:
-        ValueError: the shapes do not match, or a value is out of range.
 
     Example:
         >>> import semkernel as sk
@@ -170,15 +142,10 @@ def brier(probs: Any, y: Any, *, classes: Any = None) -> float:
     """The Brier score.
 
     Args:
-        probs: `[N, L]`, or `[N]` for the second of two classes.
-        y: `[N]` class numbers, or with `classes` labels.
-        classes: the L labels in the order of the columns, such as a classifier's `classes_`.
+        probs, y, classes: as for `ece`.
 
     Returns:
         Squared error summed over the classes, so from 0 to 2 even for two classes.
-
-    Raises:
-        ValueError: the shapes do not match, or a value is out of range.
 
     Example:
         >>> import semkernel as sk
@@ -196,15 +163,10 @@ def nll(probs: Any, y: Any, *, classes: Any = None) -> float:
     """Negative log-likelihood.
 
     Args:
-        probs: `[N, L]`, or `[N]` for the second of two classes.
-        y: `[N]` class numbers, or with `classes` labels.
-        classes: the L labels in the order of the columns, such as a classifier's `classes_`.
+        probs, y, classes: as for `ece`.
 
     Returns:
         Its mean in nats. A probability of 0 counts as 2e-16, which costs 36.
-
-    Raises:
-        ValueError: the shapes do not match, or a value is out of range.
 
     Example:
         >>> import semkernel as sk
@@ -219,15 +181,10 @@ def accuracy(probs: Any, y: Any, *, classes: Any = None) -> float:
     """How often the top label is right.
 
     Args:
-        probs: `[N, L]`, or `[N]` for the second of two classes.
-        y: `[N]` class numbers, or with `classes` labels.
-        classes: the L labels in the order of the columns, such as a classifier's `classes_`.
+        probs, y, classes: as for `ece`.
 
     Returns:
         The share of rows, from 0 to 1.
-
-    Raises:
-        ValueError: the shapes do not match, or a value is out of range.
 
     Example:
         >>> import semkernel as sk
@@ -242,15 +199,10 @@ def macro_f1(probs: Any, y: Any, *, classes: Any = None) -> float:
     """The F1 score of the top label.
 
     Args:
-        probs: `[N, L]`, or `[N]` for the second of two classes.
-        y: `[N]` class numbers, or with `classes` labels.
-        classes: the L labels in the order of the columns, such as a classifier's `classes_`.
+        probs, y, classes: as for `ece`.
 
     Returns:
         Its mean over the classes that occur as an answer or as a prediction.
-
-    Raises:
-        ValueError: the shapes do not match, or a value is out of range.
 
     Example:
         >>> import semkernel as sk
@@ -265,15 +217,10 @@ def auroc(probs: Any, y: Any, *, classes: Any = None) -> float:
     """The area under the ROC curve, for each class against the rest.
 
     Args:
-        probs: `[N, L]`, or `[N]` for the second of two classes.
-        y: `[N]` class numbers, or with `classes` labels.
-        classes: the L labels in the order of the columns, such as a classifier's `classes_`.
+        probs, y, classes: as for `ece`.
 
     Returns:
         Its mean over the classes in `y`; NaN if there is only one.
-
-    Raises:
-        ValueError: the shapes do not match, or a value is out of range.
 
     Example:
         >>> import semkernel as sk
@@ -295,9 +242,6 @@ def rater_distance(probs: Any, shares: Any) -> float:
 
     Returns:
         The mean total variation distance, which for two classes is that of `|p - share|`.
-
-    Raises:
-        ValueError: the shapes do not match, or a value is out of range.
 
     Example:
         >>> import semkernel as sk
@@ -338,9 +282,6 @@ def bootstrap(
 
     Returns:
         An `Interval`, with `low <= value <= high`. Its ends are NaN if the metric is.
-
-    Raises:
-        ValueError: the shapes do not match, or a value is out of range.
 
     Example:
         >>> import semkernel as sk

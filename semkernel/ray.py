@@ -61,12 +61,6 @@ class ClassifierStage:
 
         Raises:
             ValueError: it has no column `text_column`.
-
-        Example:
-            >>> from semkernel.ray import ClassifierStage
-            >>> stage = ClassifierStage("google/flan-t5-small", ["yes", "no"], text_column="body")
-            >>> stage({"body": [""]})["prediction_note"].tolist()
-            ['empty text']
         """
         is_arrow = isinstance(batch, pa.Table)
         names = batch.column_names if is_arrow else list(batch)

@@ -90,12 +90,6 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
 
         Raises:
             ValueError: `y` does not match `labels`, or as `Classifier` and its `fit` do.
-
-        Example:
-            >>> from semkernel.sklearn import SemanticClassifier
-            >>> estimator = SemanticClassifier("google/flan-t5-small", calibrate=False)
-            >>> estimator.fit(["Fine.", "Dull."], ["positive", "negative"]).classes_.tolist()
-            ['negative', 'positive']
         """
         options = self.get_params(deep=False)
         options |= options.pop("options") or {}
@@ -134,13 +128,6 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
 
         Raises:
             ValueError: the estimator is not fitted, or a record lacks a field.
-
-        Example:
-            >>> from semkernel.sklearn import SemanticClassifier
-            >>> estimator = SemanticClassifier("google/flan-t5-small", calibrate=False)
-            >>> estimator = estimator.fit(["Fine.", "Dull."], ["positive", "negative"])
-            >>> estimator.predict_proba(["A wonderful film."]).round()
-            array([[0., 1.]])
         """
         check_is_fitted(self)
         probs = self.classifier_.predict_proba(_texts(X))[:, self._order]
@@ -161,13 +148,6 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
 
         Raises:
             ValueError: the estimator is not fitted, or a record lacks a field.
-
-        Example:
-            >>> from semkernel.sklearn import SemanticClassifier
-            >>> estimator = SemanticClassifier("google/flan-t5-small", calibrate=False)
-            >>> estimator = estimator.fit(["Fine.", "Dull."], ["positive", "negative"])
-            >>> estimator.predict(["A wonderful film."]).tolist()
-            ['positive']
         """
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]

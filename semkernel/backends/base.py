@@ -22,6 +22,8 @@ def count_tiles(n_labels: int) -> int:
 
 
 class Result(NamedTuple):
+    """What a backend returns for B rows."""
+
     probs: Tensor  # float32 [B, L]
     totals: Tensor | None  # float32 [B, 2] of log_total and logsumexp, if they were asked for
 
@@ -97,7 +99,7 @@ def allocator_of(shape: Shape) -> Callable[[], Result]:
 class Operands(NamedTuple):
     """What a launcher takes besides the logits."""
 
-    weights: Any  # `Cosines` or a `Tiles`
+    weights: Any  # `Cosines` or `Tiles`
     label_ids: Tensor
     # Of label_ids, log_peak, tile_index, tiles and embeddings, or 0; then the embeddings' stride.
     addresses: tuple[int, ...]
@@ -109,6 +111,8 @@ Launcher = Callable[[Tensor, Operands], Result]
 
 
 class Backend(Protocol):
+    """One implementation of the operator."""
+
     def unsupported_reason(self, shape: Shape) -> str | None:
         """Why this shape is beyond the backend's stated limits, if it is."""
 

@@ -24,6 +24,8 @@ _failed: set[tuple[str, torch.device]] = set()
 
 
 class Route(Protocol):
+    """What answers the calls of one shape: a launcher, with any fallbacks."""
+
     @property
     def backend(self) -> str:
         """The one that answers, and never "auto"."""

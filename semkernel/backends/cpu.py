@@ -21,6 +21,8 @@ _ERRORS = {  # by `Status`, in csrc/cpu/solve.h
 
 
 class CpuBackend:
+    """Calls the C++ kernel for one instruction set, on torch's threads."""
+
     def __init__(self, library: ctypes.CDLL, isa: str) -> None:
         self.isa, self._isa_code = isa, ISAS.index(isa)
         self._solve, self._parallel_for = library.semkernel_solve, parallel_for()

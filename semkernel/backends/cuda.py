@@ -21,6 +21,8 @@ def nvcc_flags(major: int, minor: int) -> tuple[str, ...]:
 
 
 class CudaBackend:
+    """Launches the CUDA kernels on the current stream."""
+
     def __init__(self, library: ctypes.CDLL, multiprocessors: int, use_pdl: bool) -> None:
         self._multiprocessors, self._use_pdl = multiprocessors, use_pdl
         self._scratch_bytes = library.semkernel_scratch_bytes

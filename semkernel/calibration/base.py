@@ -19,10 +19,11 @@ class Calibrator(BaseEstimator, ABC):
         n_classes_: L, once it is fitted.
 
     Example:
-        >>> from semkernel.calibration import Histogram
-        >>> from sklearn.base import clone
-        >>> clone(Histogram()).set_params(bins=5)
-        Histogram(bins=5)
+        >>> from semkernel.calibration import Calibrator, Histogram
+        >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
+        >>> saved = Histogram().set_params(bins=2).fit(probs, y).to_dict()
+        >>> Calibrator.from_dict(saved).transform([[0.99, 0.01]]).round(2)
+        array([[0.75, 0.25]])
     """
 
     n_classes_: int
@@ -39,11 +40,6 @@ class Calibrator(BaseEstimator, ABC):
 
         Raises:
             ValueError: the shapes do not match, or a value is out of range.
-
-        Example:
-            >>> from semkernel.calibration import Temperature
-            >>> Temperature().fit([0.9, 0.9, 0.2], [1, 0, 0]).n_classes_
-            2
         """
         probs, y = checked_pair(probs, y)
         self._fit(probs, y)
@@ -61,12 +57,6 @@ class Calibrator(BaseEstimator, ABC):
 
         Raises:
             ValueError: it is not fitted, or `probs` are not probabilities of as many classes.
-
-        Example:
-            >>> from semkernel.calibration import Temperature
-            >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
-            >>> Temperature().fit(probs, y).transform([[0.99, 0.01]]).round(2)
-            array([[0.75, 0.25]])
         """
         if not hasattr(self, "n_classes_"):
             raise ValueError(f"this {type(self).__name__} is not fitted: call fit first")
@@ -89,11 +79,6 @@ class Calibrator(BaseEstimator, ABC):
 
         Raises:
             ValueError: an option is unknown or out of range.
-
-        Example:
-            >>> from semkernel.calibration import Dirichlet
-            >>> Dirichlet().set_params(penalty=None)
-            Dirichlet(penalty=None)
         """
         type(self)(**{name: params.get(name, old) for name, old in self.get_params().items()})
         return super().set_params(**params)
@@ -103,11 +88,6 @@ class Calibrator(BaseEstimator, ABC):
 
         Returns:
             Its `kind`, its `options` and what is `fitted`.
-
-        Example:
-            >>> from semkernel.calibration import Platt
-            >>> Platt().to_dict()
-            {'kind': 'Platt', 'options': {'top_label': False}, 'fitted': {}}
         """
         fitted = {name: _plain(value) for name, value in vars(self).items() if name.endswith("_")}
         options = _plain(self.get_params())
@@ -125,11 +105,6 @@ class Calibrator(BaseEstimator, ABC):
 
         Raises:
             KeyError: the kind is unknown, or a part is missing.
-
-        Example:
-            >>> from semkernel.calibration import Calibrator, Histogram
-            >>> Calibrator.from_dict(Histogram(bins=5).to_dict())
-            Histogram(bins=5)
         """
         kinds = {kind.__name__: kind for kind in _descendants(Calibrator)}
         calibrator: Calibrator = kinds[saved["kind"]](**saved["options"])

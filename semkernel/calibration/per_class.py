@@ -87,8 +87,7 @@ class Isotonic(_CurveCalibrator):
     """The best curve that never falls. It needs about a thousand rows.
 
     Args:
-        top_label: fit one curve to the top probability, which keeps the prediction, in place of one
-            for each class.
+        top_label: as for `Platt`.
 
     Example:
         >>> from semkernel.calibration import Isotonic
@@ -106,8 +105,7 @@ class Histogram(_BinningCalibrator):
 
     Args:
         bins: how many bins of equal mass.
-        top_label: fit one curve to the top probability, which keeps the prediction, in place of one
-            for each class.
+        top_label: as for `Platt`.
 
     Raises:
         ValueError: `bins` is not a whole number of at least 1.
@@ -128,8 +126,7 @@ class PlattBinning(_BinningCalibrator):
 
     Args:
         bins: how many bins of equal mass.
-        top_label: fit one curve to the top probability, which keeps the prediction, in place of one
-            for each class.
+        top_label: as for `Platt`.
 
     Raises:
         ValueError: `bins` is not a whole number of at least 1.

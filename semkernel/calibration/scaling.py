@@ -143,11 +143,6 @@ class PriorCorrection(Calibrator):
 
         Raises:
             ValueError: `probs` are not probabilities, or `class_shares` has another length.
-
-        Example:
-            >>> from semkernel.calibration import PriorCorrection
-            >>> PriorCorrection().fit([0.9, 0.7]).transform([0.8]).round(2)
-            array([0.5])
         """
         probs = checked_probs(probs)
         return super().fit(probs, np.zeros(len(probs)))

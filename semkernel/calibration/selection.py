@@ -21,12 +21,16 @@ Chain = list[Calibrator]  # applied in turn
 
 
 class Choice(NamedTuple):
+    """The variant that won the cross-validation, with its fitted calibrators or probe."""
+
     variant: int
     chain: Chain
     probe: Probe | None = None  # in place of the chain
 
 
 class Fold(NamedTuple):
+    """The rows to fit on, and the rows held out."""
+
     fit: Ints  # row numbers
     held: Ints
 

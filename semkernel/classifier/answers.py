@@ -15,6 +15,8 @@ from semkernel.scoring.labels import LabelSet, fold, name_of, plain
 
 
 class Answers(NamedTuple):
+    """The answers as the labels' numbers."""
+
     y: Ints  # [N], or [N, L] with several labels to a text
     missing: set[int]  # the rows whose `y` means nothing
 

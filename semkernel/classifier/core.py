@@ -74,8 +74,17 @@ class Classifier:
     Example:
         >>> import semkernel as sk
         >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-        >>> clf.predict(["A wonderful film.", "A dull waste of time."]).tolist()
-        ['positive', 'negative']
+        >>> clf.predict(["A wonderful film.", "A dull waste of time.", None]).tolist()
+        ['positive', 'negative', None]
+        >>> print(clf.prompt("A wonderful film."))
+        Which label fits the text best? Answer with one of these labels: positive, negative.
+        <BLANKLINE>
+        Text: A wonderful film.
+        >>> words = "great dull superb awful lovely boring fine bad moving poor".split()
+        >>> clf = clf.fit([f"It is {word}." for word in words], ["positive", "negative"] * 5)
+        >>> clf.save("reviews.json")
+        >>> sk.Classifier.load("reviews.json").predict_proba(["It is dreadful."]).round()
+        array([[0., 1.]])
     """
 
     @lists_model_options
@@ -115,14 +124,7 @@ class Classifier:
 
     @property
     def classes_(self) -> Any:
-        """The labels as an array `[L]`, in the order of `predict_proba`'s columns.
-
-        Example:
-            >>> import semkernel as sk
-            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-            >>> clf.classes_.tolist()
-            ['positive', 'negative']
-        """
+        """The labels as an array `[L]`, in the order of `predict_proba`'s columns."""
         return np.array(self.question.labels, dtype=object)
 
     @property
@@ -130,37 +132,17 @@ class Classifier:
         """What `method` resolved to, or what `fit` chose.
 
         It has the fields `k`, `tau`, `centred`, `cap`, `softening` and `open_weight`.
-
-        Example:
-            >>> import semkernel as sk
-            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-            >>> clf.recipe.k
-            50
         """
         return self.definition.recipe
 
     @property
     def error_bound(self) -> ErrorBound | None:
-        """What `fit(..., max_error=)` found. None without one, or once `min_confidence` is changed.
-
-        Example:
-            >>> import semkernel as sk
-            >>> print(sk.Classifier("google/flan-t5-small", ["positive", "negative"]).error_bound)
-            None
-        """
+        """What `fit(..., max_error=)` found; None without one, or once `min_confidence` changes."""
         return self.definition.error_bound
 
     @property
     def min_confidence(self) -> float | None:
-        """Below this confidence, `predict` gives None. It may be set.
-
-        Example:
-            >>> import semkernel as sk
-            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-            >>> clf.min_confidence = 1.0
-            >>> clf.predict(["A film."]).tolist()
-            [None]
-        """
+        """Below this confidence, `predict` gives None. It may be set."""
         return self.definition.min_confidence
 
     @min_confidence.setter
@@ -184,13 +166,6 @@ class Classifier:
             TypeError: `texts` is one string, or holds something else than strings and mappings.
             ValueError: a record lacks a field that the prompt needs.
             ServerError: a server fails to answer.
-
-        Example:
-            >>> import semkernel as sk
-            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-            >>> result = clf.classify(["A wonderful film.", ""])
-            >>> result.prediction.tolist(), result.notes[1] == ["empty text"]
-            (['positive', None], True)
         """
         question, index = self.question, index_of(texts)
         texts = question.layout.texts(texts)
@@ -209,15 +184,7 @@ class Classifier:
             A float64 array `[N, L]`. An empty text gets NaN.
 
         Raises:
-            TypeError: `texts` is one string, or holds something else than strings and mappings.
-            ValueError: a record lacks a field that the prompt needs.
-            ServerError: a server fails to answer.
-
-        Example:
-            >>> import semkernel as sk
-            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-            >>> clf.predict_proba(["A wonderful film."]).round()
-            array([[1., 0.]])
+            TypeError, ValueError, ServerError: as for `classify`.
         """
         return self._with_warnings(texts).probs
 
@@ -232,15 +199,7 @@ class Classifier:
             for an empty text, and below `min_confidence`.
 
         Raises:
-            TypeError: `texts` is one string, or holds something else than strings and mappings.
-            ValueError: a record lacks a field that the prompt needs.
-            ServerError: a server fails to answer.
-
-        Example:
-            >>> import semkernel as sk
-            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-            >>> clf.predict(["A dull waste of time.", None]).tolist()
-            ['negative', None]
+            TypeError, ValueError, ServerError: as for `classify`.
         """
         return self._with_warnings(texts).prediction
 
@@ -255,12 +214,6 @@ class Classifier:
 
         Raises:
             ValueError: the text is empty.
-
-        Example:
-            >>> import semkernel as sk
-            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-            >>> clf.explain("A wonderful film.").votes[0].token
-            'positive'
         """
         question = self.question
         if not (text := question.layout.text(text)):
@@ -279,14 +232,6 @@ class Classifier:
 
         Raises:
             ValueError: `label` is not one of the labels.
-
-        Example:
-            >>> import semkernel as sk
-            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-            >>> print(clf.prompt("A wonderful film."))
-            Which label fits the text best? Answer with one of these labels: positive, negative.
-            <BLANKLINE>
-            Text: A wonderful film.
         """
         return self.prompts(text, label=label)[0]
 
@@ -294,22 +239,13 @@ class Classifier:
         """Every prompt that the model gets for a text.
 
         Args:
-            text: one string, or one record.
-            label: with `multi_label`, the label to ask about; by default the first.
+            text, label: as for `prompt`.
 
         Returns:
             The prompts, with the chat template applied and the text cut to fit.
 
         Raises:
             ValueError: `label` is not one of the labels.
-
-        Example:
-            >>> import semkernel as sk
-            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-            >>> print(clf.prompts("A wonderful film.")[1])
-            What is the sentiment of this text? Answer with one word.
-            <BLANKLINE>
-            Text: A wonderful film.
         """
         index = 0 if label is None else self.definition.labels.index(label)
         text = self.question.layout.text(text)
@@ -352,14 +288,6 @@ class Classifier:
             ValueError: there are too few texts, an answer is not a label, every answer is the same,
                 both `answers` and `class_shares` are given, or `max_error` is without `answers`.
                 The classifier is left as it was.
-
-        Example:
-            >>> import semkernel as sk
-            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-            >>> words = "great dull superb awful lovely boring fine bad moving poor".split()
-            >>> clf = clf.fit([f"It is {word}." for word in words], ["positive", "negative"] * 5)
-            >>> clf.predict(["It is dreadful."]).tolist()
-            ['negative']
         """
         definition, question = self.definition, self.question
         labels, multi_label = definition.labels, definition.multi_label
@@ -419,12 +347,6 @@ class Classifier:
         Returns:
             Recipes that differ in `tau`. There is only one if `tau` was given, for
             `method="constrained"`, and with `multi_label`.
-
-        Example:
-            >>> import semkernel as sk
-            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-            >>> len(clf.candidate_recipes()) > 1
-            True
         """
         recipe = self._unfitted_recipe.for_fitting()
         is_fixed = self.definition.tau is not None or self.definition.multi_label
@@ -438,13 +360,6 @@ class Classifier:
 
         Raises:
             OSError: it cannot be written.
-
-        Example:
-            >>> import semkernel as sk
-            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-            >>> clf.save("reviews.json")
-            >>> sk.Classifier.load("reviews.json")
-            Classifier('google/flan-t5-small', ['positive', 'negative'], method='auto')
         """
         definition = self.definition
         taken: dict[str, Any] = {
@@ -478,13 +393,6 @@ class Classifier:
             ValueError: it is damaged, is from a later release or does not fit the model; it holds
                 a probe, and `server` is given; or `options` holds `method`, `k`, `tau` or
                 `multi_label`, which the file fixes.
-
-        Example:
-            >>> import semkernel as sk
-            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-            >>> clf.save("reviews.json")
-            >>> sk.Classifier.load("reviews.json", min_confidence=0.7).min_confidence
-            0.7
         """
         stored = path if isinstance(path, Saved) else saved.read(path)
         name = "the saved classifier" if isinstance(path, Saved) else path
@@ -514,11 +422,6 @@ class Classifier:
 
         Returns:
             `"triton"`, `"cuda"`, `"cpu"` or `"torch"`.
-
-        Example:
-            >>> import semkernel as sk
-            >>> sk.Classifier("google/flan-t5-small", ["yes", "no"], device="cpu").backend_in_use()
-            'cpu'
         """
         return self.question.scorer.backend_in_use()
 

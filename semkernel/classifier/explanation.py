@@ -57,8 +57,10 @@ class Explanation:
         >>> import semkernel as sk
         >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
         >>> found = clf.explain("A wonderful film.")
-        >>> found.prediction, found.prompts[0].votes[0].weight
+        >>> found.votes[0].token, found.prompts[0].votes[0].weight
         ('positive', 1.0)
+        >>> found.to_frame().groupby("label")["share"].sum().idxmax()
+        'positive'
     """
 
     prediction: Any
@@ -88,13 +90,6 @@ class Explanation:
 
         Raises:
             ImportError: pandas is not installed.
-
-        Example:
-            >>> import semkernel as sk
-            >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-            >>> votes = clf.explain("A wonderful film.").to_frame()
-            >>> votes.groupby("label")["share"].sum().idxmax()
-            'positive'
         """
         extras.require("pandas", "to_frame")
         import pandas as pd

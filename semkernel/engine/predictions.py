@@ -53,11 +53,15 @@ class Predictions:
         index: the index of the texts, if pandas held them.
 
     Example:
-        >>> import semkernel as sk
-        >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
-        >>> result = clf.classify(["A wonderful film."])
-        >>> result.probs.shape, result.truncated.tolist()
-        ((1, 2), [False])
+        >>> import numpy as np, semkernel as sk
+        >>> probs, mass, no = np.array([[0.9, 0.1], [0.4, 0.6]]), np.ones(2), np.zeros(2, bool)
+        >>> result = sk.Predictions([1, 5], probs, mass, no, no, min_confidence=0.7)
+        >>> result.to_frame()
+          prediction  confidence  label_mass  p_1  p_5 prediction_note
+        0          1         0.9         1.0  0.9  0.1            None
+        1       None         0.6         1.0  0.4  0.6       abstained
+        >>> result.expected_value
+        array([1.4, 3.4])
     """
 
     labels: list[Any]
@@ -78,28 +82,12 @@ class Predictions:
 
     @property
     def confidence(self) -> Floats:
-        """`[N]`, the top probability; with `multi_label`, that of the least certain yes or no.
-
-        Example:
-            >>> import numpy as np, semkernel as sk
-            >>> probs, mass, no = np.array([[0.9, 0.1], [0.4, 0.6]]), np.ones(2), np.zeros(2, bool)
-            >>> result = sk.Predictions(["joy", "fear"], probs, mass, no, no, min_confidence=0.7)
-            >>> result.confidence
-            array([0.9, 0.6])
-        """
+        """`[N]`, the top probability; with `multi_label`, that of the least certain yes or no."""
         return confidence_of(self.probs, self.multi_label)
 
     @property
     def prediction(self) -> Any:
-        """`[N]`, a label, or with `multi_label` a list of them; None where there is none.
-
-        Example:
-            >>> import numpy as np, semkernel as sk
-            >>> probs, mass, no = np.array([[0.9, 0.1], [0.4, 0.6]]), np.ones(2), np.zeros(2, bool)
-            >>> result = sk.Predictions(["joy", "fear"], probs, mass, no, no, min_confidence=0.7)
-            >>> result.prediction.tolist()
-            ['joy', None]
-        """
+        """`[N]`, a label, or with `multi_label` a list of them; None where there is none."""
         names, result = np.array(self.labels, dtype=object), np.full(len(self.probs), None)
         for row in np.flatnonzero(self.confidence >= self.min_confidence):
             probs = self.probs[row]
@@ -114,12 +102,6 @@ class Predictions:
 
         Raises:
             ValueError: a label is no number, or the classifier is `multi_label`.
-
-        Example:
-            >>> import numpy as np, semkernel as sk
-            >>> probs, mass, no = np.array([[0.9, 0.1], [0.4, 0.6]]), np.ones(2), np.zeros(2, bool)
-            >>> sk.Predictions([1, 5], probs, mass, no, no).expected_value
-            array([1.4, 3.4])
         """
         if self.multi_label:
             raise InputError("expected_value needs one label for each text, not multi_label")
@@ -131,13 +113,6 @@ class Predictions:
 
         Any of "empty text", "server error", "no votes", "abstained", "truncated" and
         "low label mass" (under 0.1%).
-
-        Example:
-            >>> import numpy as np, semkernel as sk
-            >>> probs, mass, no = np.array([[0.9, 0.1], [0.4, 0.6]]), np.ones(2), np.zeros(2, bool)
-            >>> result = sk.Predictions(["joy", "fear"], probs, mass, no, no, min_confidence=0.7)
-            >>> result.notes == [[], ["abstained"]]
-            True
         """
         confidence, failed = self.confidence, self.failed
         no_votes = np.isnan(confidence) & ~self.empty & ~failed
@@ -152,13 +127,6 @@ class Predictions:
         Returns:
             For each row: the prediction, the confidence, the label mass, L probabilities and the
             notes. Numbers have six digits, and None stands for a missing value.
-
-        Example:
-            >>> import numpy as np, semkernel as sk
-            >>> probs, mass, no = np.array([[0.9, 0.1], [0.4, 0.6]]), np.ones(2), np.zeros(2, bool)
-            >>> result = sk.Predictions(["joy", "fear"], probs, mass, no, no, min_confidence=0.7)
-            >>> result.records()[1]
-            [None, 0.6, 1.0, 0.4, 0.6, 'abstained']
         """
         numbers = np.column_stack([self.confidence, self.label_mass, self.probs]).tolist()
         return [
@@ -179,14 +147,6 @@ class Predictions:
 
         Raises:
             ImportError: pandas is not installed.
-
-        Example:
-            >>> import numpy as np, semkernel as sk
-            >>> probs, mass, no = np.array([[0.9, 0.1], [0.4, 0.6]]), np.ones(2), np.zeros(2, bool)
-            >>> sk.Predictions(["joy", "fear"], probs, mass, no, no).to_frame()
-              prediction  confidence  label_mass  p_joy  p_fear prediction_note
-            0        joy         0.9         1.0    0.9     0.1            None
-            1       fear         0.6         1.0    0.4     0.6            None
         """
         extras.require("pandas", "to_frame")
         import pandas as pd

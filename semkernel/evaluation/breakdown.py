@@ -15,6 +15,8 @@ Record = dict[str, Any]  # a row of the report, and an object in the JSON; None 
 
 
 class Breakdown:
+    """One method's confusions, figures for each class, worst mistakes and thresholds."""
+
     def __init__(
         self,
         probs: Floats,

@@ -47,6 +47,8 @@ class Raters:
 
 
 class Comparison:
+    """Measures several methods on the same rows, with intervals."""
+
     def __init__(
         self,
         title: str,

@@ -20,6 +20,8 @@ GRID_TAU = (0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
 class Cell(NamedTuple):
+    """A point of the grid of settings."""
+
     k: int
     tau: float
 

@@ -17,6 +17,8 @@ _MOST_CLASSES_SHOWN = 100  # in a confusion matrix
 
 
 class Confusion(NamedTuple):
+    """A cell of the confusion matrix."""
+
     prediction: str
     rows: int
     share: float  # of the answer's rows

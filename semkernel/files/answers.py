@@ -16,6 +16,8 @@ _ITEM = r"""'[^']*'|"[^"]*"|-?\d[\d.]*"""
 
 
 class Matched(NamedTuple):
+    """The rows whose answers were found among the labels."""
+
     rows: list[int]
     texts: list[str]
     y: list[Any]  # a label's number; or with several labels to a text, whether each fits
@@ -23,6 +25,8 @@ class Matched(NamedTuple):
 
 
 class Answered(NamedTuple):
+    """A file's texts with their answers, as it writes them."""
+
     rows: list[int]  # counted from 0; those that lack a text or an answer are left out
     texts: list[str]
     answers: list[str]

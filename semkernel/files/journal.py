@@ -37,6 +37,8 @@ def was_being_published(output: Path) -> bool:
 
 
 class Journal:
+    """An open file of results, to which a run appends block by block."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.n_rows = self._header_bytes = 0

@@ -28,6 +28,8 @@ TEXT_COLUMNS = (
 
 
 class Absent(enum.Enum):
+    """Marks a cell that its row does not have."""
+
     KEY = enum.auto()  # a JSON object lacks it, which is not the same as null
 
 
@@ -36,12 +38,16 @@ class Numeral(str):
 
 
 class Row(NamedTuple):
+    """One row of a table."""
+
     cells: list[Any]
     problem: str | None = None  # why it could not be read; the cells then hold it as it stood
 
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """How to read a file. What is None is found from the file itself."""
+
     text_column: Sequence[str] | None = None
     format: str | None = None
     encoding: str | None = None
@@ -63,6 +69,8 @@ class ReadOptions:
 
 @dataclass
 class Table:
+    """A file's columns, and a function that reads its rows anew."""
+
     path: Path
     format: str
     columns: list[str]

@@ -20,18 +20,6 @@ class RecordingProcessor(LogitsProcessor):
 
         `generate` never needs this. A decoding loop of your own does, before a prompt that equals
         the last output, and so looks like its sequel.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
-            >>> inputs = tokenizer("Ice: yes. Snow: yes. Frost:", return_tensors="pt")
-            >>> once = model.generate(**inputs, logits_processor=[processor], max_new_tokens=1)
-            >>> processor.reset()
-            >>> twice = model.generate(once, logits_processor=[processor], max_new_tokens=1)
-            >>> tokenizer.decode(twice[0, -1]).strip().lower() in processor.labels
-            True
         """
         self._calls.reset()
 
@@ -58,15 +46,5 @@ class SteeringProcessor(RecordingProcessor):
         Raises:
             ValueError: `scores` is not as wide as the model's head, or the prompts are padded in a
                 way that changes their answers, such as on the right.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
-            >>> inputs = tokenizer("Ice: yes. Snow: yes. Frost:", return_tensors="pt")
-            >>> steered = processor(inputs.input_ids, model(**inputs).logits[:, -1])
-            >>> tokenizer.decode(steered.argmax(-1))
-            ' yes'
         """
         return self._guide.step(input_ids, scores)

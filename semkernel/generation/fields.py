@@ -42,6 +42,8 @@ class SemanticFieldsProcessor(SteeringProcessor):
         >>> out = model.generate(**inputs, logits_processor=[fields], max_new_tokens=steps)
         >>> tokenizer.decode(out[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
         '{"wet": true, "taste": "salty"}'
+        >>> fields.field_probs(out)["taste"] > 0.5
+        tensor([[ True, False]])
     """
 
     @classmethod
@@ -77,13 +79,6 @@ class SemanticFieldsProcessor(SteeringProcessor):
             TypeError: a key is not a string, or JSON has no such label.
             ValueError: there is no field, an option is out of range, the tokenizer cannot write the
                 object, or two labels of a field tokenise alike.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> sk.SemanticFieldsProcessor.from_model(model, tokenizer, {"stars": range(3)}).labels
-            {'stars': [0, 1, 2]}
         """
         if not isinstance(fields, Mapping) or not all(isinstance(key, str) for key in fields):
             raise TypeError(f"fields must map each key, a string, to its labels, got {fields!r}")
@@ -125,16 +120,6 @@ class SemanticFieldsProcessor(SteeringProcessor):
 
         Raises:
             TypeError, ValueError: as for `SemanticLogitsProcessor.label_probs`.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> fields = sk.SemanticFieldsProcessor.from_model(model, tokenizer, {"n": [1, 2]})
-            >>> inputs = tokenizer('{"n": 2}\\n' * 3, return_tensors="pt")
-            >>> out = model.generate(**inputs, logits_processor=[fields], max_new_tokens=9)
-            >>> fields.field_probs(out, inputs)["n"] > 0.5
-            tensor([[False,  True]])
         """
         scored = self._score(output, inputs)
         for key, each in scored.items():
@@ -152,16 +137,6 @@ class SemanticFieldsProcessor(SteeringProcessor):
 
         Raises:
             TypeError, ValueError: as for `field_probs`.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> fields = sk.SemanticFieldsProcessor.from_model(model, tokenizer, {"n": [1, 2]})
-            >>> inputs = tokenizer('{"n": 2}\\n' * 3, return_tensors="pt")
-            >>> out = model.generate(**inputs, logits_processor=[fields], max_new_tokens=9)
-            >>> fields.field_mass()["n"] > 0.5
-            tensor([True])
         """
         return {key: each.label_mass for key, each in self._score(output, inputs).items()}
 

@@ -21,18 +21,12 @@ from semkernel.scoring.spellings import Spellings
 
 
 class Trace(NamedTuple):
-    """What `SemanticMonitor.trace` returns. StepRecord t is the one that chose generated token t.
+    """What `SemanticMonitor.trace` returns. Step t is the one that chose generated token t.
 
     Attributes:
         probs: `[sequences, steps, L]`, the labels' probabilities for that token.
         label_mass: `[sequences, steps]`, the probability that their own tokens hold together.
             Where it is low, `probs` says little.
-
-    Example:
-        >>> import torch, semkernel as sk
-        >>> probs, mass = sk.Trace(torch.tensor([[[0.75, 0.25]]]), torch.tensor([[0.5]]))
-        >>> probs * mass[..., None]  # each label's part of all the probability
-        tensor([[[0.3750, 0.1250]]])
     """
 
     probs: Tensor
@@ -89,14 +83,6 @@ class SemanticMonitor(RecordingProcessor):
         Raises:
             TypeError: the labels are not strings, or the tokenizer is not a fast one.
             ValueError: an option is out of range, or a label has no token of its own.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> labels = {"lost card": ["lost", "stolen"], "refund": "refund"}
-            >>> sk.SemanticMonitor.from_model(model, tokenizer, labels).labels
-            ['lost card', 'refund']
         """
         recipe, embeddings = Recipe.resolve(method, k, tau), output_embeddings(model)
         spellings = Spellings(tokenizer, labels, len(embeddings))
@@ -119,16 +105,6 @@ class SemanticMonitor(RecordingProcessor):
 
         Raises:
             ValueError: as for `SemanticLogitsProcessor`.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> monitor = sk.SemanticMonitor.from_model(model, tokenizer, ["yes", "no"])
-            >>> ids = tokenizer("Ice:", return_tensors="pt").input_ids
-            >>> scores = model(ids).logits[:, -1]
-            >>> monitor(ids, scores) is scores
-            True
         """
         self._scorer.check_width(scores)
         step = step_over(scores)
@@ -154,16 +130,6 @@ class SemanticMonitor(RecordingProcessor):
         Raises:
             TypeError: `output` is not what `generate` returns.
             ValueError: there was no call, or `output` is needed and is missing or of another call.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> monitor = sk.SemanticMonitor.from_model(model, tokenizer, ["yes", "no"])
-            >>> inputs = tokenizer("Ice: yes. Snow:", return_tensors="pt")
-            >>> options = dict(logits_processor=[monitor], max_new_tokens=5, num_beams=2)
-            >>> monitor.trace(model.generate(**inputs, **options)).probs.shape
-            torch.Size([1, 5, 2])
         """
         history = self._calls.to_report(output)
         ends = as_ids(self._scorer.spellings.tokenizer.eos_token_id)

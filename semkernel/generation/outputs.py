@@ -11,6 +11,8 @@ from semkernel.generation.prompts import Inputs, Prompts
 
 
 class Generation(NamedTuple):
+    """The sequences of one call, and where the logits of their steps are kept."""
+
     sequences: Tensor  # [R, length], on the host
     prompt_length: int
     n_steps: int  # one more than the generated tokens, if the last of those is unknown

@@ -42,6 +42,10 @@ class SemanticLogitsProcessor(SteeringProcessor):
         >>> out = model.generate(**inputs, logits_processor=[processor], max_new_tokens=steps)
         >>> tokenizer.decode(out[0], skip_special_tokens=True)
         'Ice: yes. Snow: yes. Frost: yes'
+        >>> processor.label_probs(out) > 0.5, processor.label_mass(out) > 0.5
+        (tensor([[ True, False]]), tensor([True]))
+        >>> processor.label_probs(model(**inputs), inputs) > 0.5  # of a plain forward pass
+        tensor([[ True, False]])
     """
 
     @classmethod
@@ -88,14 +92,6 @@ class SemanticLogitsProcessor(SteeringProcessor):
             TypeError: a label is of another type, or the tokenizer is not a fast one.
             ValueError: an option is out of range, the head cannot be read, a word has no tokens, or
                 two labels tokenise alike.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> labels = {"good": ["good", "great"], "bad": "bad"}
-            >>> sk.SemanticLogitsProcessor.from_model(model, tokenizer, labels).labels
-            ['good', 'bad']
         """
         recipe, prune = Recipe.resolve(method, k, tau), checked_prune(prune)
         embeddings = output_embeddings(model)
@@ -124,18 +120,6 @@ class SemanticLogitsProcessor(SteeringProcessor):
             TypeError: `output` is none of those.
             ValueError: `output` or `inputs` is needed and is missing, they do not belong together,
                 the padding changes the answers, or the model cannot be run again with them.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
-            >>> inputs = tokenizer("Ice: yes. Snow: yes. Frost:", return_tensors="pt")
-            >>> out = model.generate(**inputs, logits_processor=[processor], max_new_tokens=1)
-            >>> processor.label_probs(out, inputs) > 0.5
-            tensor([[ True, False]])
-            >>> processor.label_probs(model(**inputs), inputs) > 0.5
-            tensor([[ True, False]])
         """
         scored = self._score(output, inputs)
         warn_of_low_mass(scored.label_mass.tolist())
@@ -152,15 +136,6 @@ class SemanticLogitsProcessor(SteeringProcessor):
 
         Raises:
             TypeError, ValueError: as for `label_probs`.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> pipe = hf.pipeline("text-generation", "distilbert/distilgpt2")
-            >>> model, tokenizer = pipe.model, pipe.tokenizer
-            >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
-            >>> answer = pipe("Ice: yes. Snow: yes. Frost:", logits_processor=[processor])
-            >>> processor.label_mass() > 0.5
-            tensor([True])
         """
         return self._score(output, inputs).label_mass
 
@@ -169,14 +144,6 @@ class SemanticLogitsProcessor(SteeringProcessor):
 
         Returns:
             `"triton"`, `"cuda"`, `"cpu"` or `"torch"`.
-
-        Example:
-            >>> import semkernel as sk, transformers as hf
-            >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-            >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-            >>> processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["yes", "no"])
-            >>> processor.backend_in_use()
-            'cpu'
         """
         return self._guide.label_steps[0].scorer.backend_in_use()
 

@@ -15,6 +15,8 @@ FLOOR = -1e4  # finite, so that a token stays available after another processor 
 
 
 class Choices(NamedTuple):
+    """The tokens that each row may write next."""
+
     tokens: Tensor  # [B, N]
     log_probs: Tensor  # [B, N]
 

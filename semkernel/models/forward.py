@@ -20,11 +20,15 @@ _LOCKS: weakref.WeakKeyDictionary[Any, threading.RLock] = weakref.WeakKeyDiction
 
 
 class LayerCache(NamedTuple):
+    """One attention layer's part of a key-value cache."""
+
     keys: Tensor  # [B, attention heads, tokens, width]
     values: Tensor
 
 
 class Output(NamedTuple):
+    """What is kept of a forward pass."""
+
     logits: Tensor  # [..., V]
     hidden: Tensor | None  # [..., d], the last layer's states, if they were asked for
 

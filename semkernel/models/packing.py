@@ -31,6 +31,8 @@ _WORTH_A_PASS = 16  # shared tokens, over the batch, that pay for computing them
 
 
 class Prefix(NamedTuple):
+    """The start of a prompt, with its key-value cache."""
+
     tokens: list[int]
     layers: list[LayerCache]
 

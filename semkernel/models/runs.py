@@ -23,6 +23,8 @@ _SMALLEST_PASS = 2048  # tokens. A pass of continuations holds as many as the pr
 
 
 class Run(Protocol):
+    """A batch of prompts that a model has read, and can continue."""
+
     def first(self) -> Output:
         """`[B, V]` and `[B, d]`, after each prompt."""
 

@@ -26,6 +26,8 @@ _CHECKS: dict[str, Callable[[float], float]] = {
 
 
 class TableModule(KernelModule):
+    """The base of the modules that vote with a prepared table of weights."""
+
     log_peak: Tensor
     tile_index: Tensor
     tiles: Tensor

@@ -9,11 +9,15 @@ from semkernel.errors import InputError
 
 
 class Span(NamedTuple):
+    """A range of characters in a string."""
+
     start: int
     end: int
 
 
 class Tokenised(NamedTuple):
+    """A string's tokens."""
+
     ids: list[int]
     offsets: list[tuple[int, int]]  # each token's start and end, as the tokenizer gives them
 

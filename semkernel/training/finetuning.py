@@ -24,6 +24,8 @@ MIN_ROWS, MIN_ROWS_PER_CLASS = 20, 5
 
 @dataclass(frozen=True)
 class Schedule:
+    """The settings of a training run."""
+
     epochs: float = 3
     batch_size: int = 32
     learning_rate: float = 5e-5
@@ -32,6 +34,8 @@ class Schedule:
 
 
 class Split(NamedTuple):
+    """The rows to train on, and the rows held out."""
+
     texts: list[str]
     held_texts: list[str]
     y: list[int]
@@ -63,6 +67,8 @@ def hold_out(texts: Sequence[str], y: Sequence[int], calibration: str, seed: int
 
 
 class FineTuning:
+    """A pretrained encoder with a new head for some labels, and its tokenizer."""
+
     def __init__(
         self, model: str, names: Sequence[str], schedule: Schedule, trust_remote_code: bool = False
     ) -> None:

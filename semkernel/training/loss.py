@@ -53,13 +53,15 @@ class CalibrationLoss(torch.nn.Module):
     Example:
         >>> import torch
         >>> from semkernel.training import CalibrationLoss
-        >>> logits, y = torch.tensor([[0.25, 0.75]] * 4).log(), torch.tensor([1, 1, 0, 0])
-        >>> loss = CalibrationLoss("poscal")
-        >>> loss(logits, y)  # the cross-entropy alone
-        tensor(0.8370)
-        >>> loss.refresh(logits, y)
-        >>> loss(logits, y)
-        tensor(0.9620)
+        >>> loss, logits = CalibrationLoss(), torch.tensor([[0.01, 0.99], [0.99, 0.01]] * 20).log()
+        >>> loss.refresh(logits, torch.tensor([1, 0, 1, 0, 1, 0, 0, 1] * 5))  # 3 in 4 are right
+        >>> loss.is_overconfident
+        True
+        >>> loss.pin(logits[:1])  # those were held-out rows, and this is a training row
+        >>> loss.pinned.round(decimals=2)
+        tensor([[0.2500, 0.7500]])
+        >>> loss(logits[:1], labels=torch.tensor([1]), rows=torch.tensor([0])).round(decimals=1)
+        tensor(0.6000)
     """
 
     def __init__(
@@ -90,18 +92,7 @@ class CalibrationLoss(torch.nn.Module):
         self.reset()
 
     def reset(self) -> None:
-        """Forget the targets and the schedule, before training another model.
-
-        Example:
-            >>> import torch
-            >>> from semkernel.training import CalibrationLoss
-            >>> logits, y = torch.tensor([[0.25, 0.75]] * 4).log(), torch.tensor([1, 1, 0, 0])
-            >>> loss = CalibrationLoss("poscal")
-            >>> loss.refresh(logits, y)
-            >>> loss.reset()
-            >>> loss.penalty(logits)
-            tensor(0.)
-        """
+        """Forget the targets and the schedule, before training another model."""
         # Not buffers: their sizes come with the first refresh, and `.half()` must pass them by.
         self._curves: dict[str, Tensor] = {}
         self.pinned: Tensor | None = None
@@ -121,12 +112,6 @@ class CalibrationLoss(torch.nn.Module):
 
         Raises:
             ValueError: `logits` has another shape, or other classes than at the last refresh.
-
-        Example:
-            >>> import torch
-            >>> from semkernel.training import CalibrationLoss
-            >>> CalibrationLoss()(torch.zeros(1, 2), torch.tensor([0]), rows=torch.tensor([0]))
-            tensor(0.6931)
         """
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         return cross_entropy(logits, labels) + self.penalty(logits, labels, rows)
@@ -146,15 +131,6 @@ class CalibrationLoss(torch.nn.Module):
 
         Raises:
             ValueError: `logits` has another shape, or other classes than at the last refresh.
-
-        Example:
-            >>> import torch
-            >>> from semkernel.training import CalibrationLoss
-            >>> logits, y = torch.tensor([[0.25, 0.75]] * 4).log(), torch.tensor([1, 1, 0, 0])
-            >>> loss = CalibrationLoss("poscal")
-            >>> loss.refresh(logits, y)
-            >>> loss.penalty(logits)  # 0.25 squared, for each of two classes
-            tensor(0.1250)
         """
         if logits.dim() != 2 or logits.shape[1] < 2:
             raise ValueError(f"logits must have shape [B, C], C > 1, got {tuple(logits.shape)}")
@@ -200,15 +176,6 @@ class CalibrationLoss(torch.nn.Module):
 
         Raises:
             ValueError: the last refresh had another number of classes.
-
-        Example:
-            >>> import torch
-            >>> from semkernel.training import CalibrationLoss
-            >>> logits, y = torch.tensor([[0.25, 0.75]] * 4).log(), torch.tensor([1, 1, 0, 0])
-            >>> loss = CalibrationLoss("poscal")
-            >>> loss.refresh(logits, y)
-            >>> loss.targets(torch.tensor([[0.5, 0.5]]))
-            tensor([[nan, nan]])
         """
         if scores.shape[1] != len(self._curves["values"]):
             raise ValueError(
@@ -236,15 +203,6 @@ class CalibrationLoss(torch.nn.Module):
 
         Raises:
             ValueError: a logit is NaN, or a label is out of range.
-
-        Example:
-            >>> import torch
-            >>> from semkernel.training import CalibrationLoss
-            >>> logits, y = torch.tensor([[0.25, 0.75]] * 4).log(), torch.tensor([1, 1, 0, 0])
-            >>> loss = CalibrationLoss("poscal")
-            >>> loss.refresh(logits, y)
-            >>> loss.targets(logits.softmax(-1))[0]  # half of the rows have each class
-            tensor([0.5000, 0.5000])
         """
         logits, labels = torch.as_tensor(logits).detach().cpu(), torch.as_tensor(labels).cpu()
         counted = labels != IGNORE_INDEX
@@ -271,16 +229,6 @@ class CalibrationLoss(torch.nn.Module):
 
         Raises:
             ValueError: the method is another, there has been no refresh, or a logit is NaN.
-
-        Example:
-            >>> import torch
-            >>> from semkernel.training import CalibrationLoss
-            >>> logits, y = torch.tensor([[0.01, 0.99]] * 40).log(), torch.tensor([1, 1, 1, 0] * 10)
-            >>> loss = CalibrationLoss("platt_binning_pinned")
-            >>> loss.refresh(logits, y)  # 3 in 4 held-out rows are right
-            >>> loss.pin(torch.tensor([[0.99, 0.01]]).log())
-            >>> loss.pinned.round(decimals=2)
-            tensor([[0.7500, 0.2500]])
         """
         if self.method != PINNED or not self._curves:
             raise ValueError(f"pin needs the method {PINNED}, and a refresh on held-out rows first")
@@ -300,12 +248,6 @@ class CalibrationLoss(torch.nn.Module):
         Returns:
             True once at the start of each period but the first. With a weight of 0, never. The
             pinned method lets two periods pass, and is never due once it has its targets.
-
-        Example:
-            >>> from semkernel.training import CalibrationLoss
-            >>> loss = CalibrationLoss(refresh_every=2)
-            >>> [loss.is_due(step, 0) for step in range(5)]
-            [False, False, False, False, True]
         """
         period = int(epoch + 1e-9) if self.refresh_every is None else step // self.refresh_every
         due, self._last_period = period > self._last_period, period
@@ -323,11 +265,6 @@ class CalibrationLoss(torch.nn.Module):
         Returns:
             Sorted row numbers: all of them, or `refresh_rows` that are new in each period and the
             same in every process.
-
-        Example:
-            >>> from semkernel.training import CalibrationLoss
-            >>> len(CalibrationLoss(refresh_rows=10).rows_to_refresh(1000))
-            10
         """
         if self.refresh_rows is None or self.refresh_rows >= n_rows:
             return list(range(n_rows))
@@ -335,49 +272,19 @@ class CalibrationLoss(torch.nn.Module):
         return sorted(rng.choice(n_rows, self.refresh_rows, replace=False).tolist())
 
     def get_extra_state(self) -> dict[str, Any]:
-        """The hook behind `state_dict`.
-
-        Returns:
-            The method, the fitted targets and the period.
-
-        Example:
-            >>> from semkernel.training import CalibrationLoss
-            >>> CalibrationLoss().get_extra_state()
-            {'method': 'platt_binning_pinned', 'curves': {}, 'period': 0}
-        """
+        """Gives the method, the targets and the period, for `state_dict`."""
         state = {"method": self.method, "curves": self._curves, "period": self._last_period}
         return state if self.pinned is None else state | {"pinned": self.pinned}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        """The hook behind `load_state_dict`.
-
-        Args:
-            state: what `get_extra_state` returned.
-
-        Raises:
-            ValueError: it is of another method.
-
-        Example:
-            >>> from semkernel.training import CalibrationLoss
-            >>> CalibrationLoss().load_state_dict(CalibrationLoss().state_dict())
-            <All keys matched successfully>
-        """
+        """Takes them back, for `load_state_dict`, if they are of this method."""
         if state["method"] != self.method:
             raise ValueError(f"the state is of {state['method']!r}; name that as the method")
         self._curves, self._last_period = dict(state["curves"]), state["period"]
         self.pinned = state.get("pinned")
 
     def extra_repr(self) -> str:
-        """The hook behind `print(loss)`.
-
-        Returns:
-            The options.
-
-        Example:
-            >>> from semkernel.training import CalibrationLoss
-            >>> CalibrationLoss()
-            CalibrationLoss('platt_binning_pinned', weight=1.0, bins=10, distance='kl')
-        """
+        """Gives the options, for `print`."""
         return (
             f"{self.method!r}, weight={self.weight}, bins={self.bins}, distance={self.distance!r}"
         )

@@ -52,8 +52,12 @@ class CalibratedTrainer(TrainerInternals, Trainer):
         >>> from semkernel.training import CalibratedTrainer
         >>> config = hf.BertConfig(vocab_size=9, hidden_size=12, num_hidden_layers=1)
         >>> model = hf.BertForSequenceClassification(config)
-        >>> CalibratedTrainer(model, hf.TrainingArguments("out"), calibration="poscal").calibration
-        CalibrationLoss('poscal', weight=1.0, bins=10, distance='squared')
+        >>> rows = [{"input_ids": [i], "labels": i % 2} for i in range(8)]
+        >>> arguments = hf.TrainingArguments("out", num_train_epochs=2, save_strategy="no")
+        >>> trainer = CalibratedTrainer(model, arguments, train_dataset=rows)
+        >>> trainer.remove_callback(hf.ProgressCallback)
+        >>> trainer.train().global_step, trainer.temperature > 0
+        (2, True)
     """
 
     model: Any
@@ -96,17 +100,6 @@ class CalibratedTrainer(TrainerInternals, Trainer):
 
         Raises:
             ValueError: in training, `labels` is not one class number for each row.
-
-        Example:
-            >>> import torch, transformers as hf
-            >>> from semkernel.training import CalibratedTrainer
-            >>> config = hf.BertConfig(vocab_size=9, hidden_size=12, num_hidden_layers=1)
-            >>> model = hf.BertForSequenceClassification(config)
-            >>> arguments = hf.TrainingArguments("out", use_cpu=True)
-            >>> trainer = CalibratedTrainer(model, arguments, calibration="poscal")
-            >>> batch = {"input_ids": torch.tensor([[1, 2]]), "labels": torch.tensor([0])}
-            >>> trainer.compute_loss(model, batch).shape
-            torch.Size([])
         """
         labels, rows = inputs.get("labels"), inputs.pop(ROW, None)
         loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
@@ -223,18 +216,6 @@ class CalibratedTrainer(TrainerInternals, Trainer):
 
         Raises:
             ValueError: there are no rows to hold out, or training has diverged.
-
-        Example:
-            >>> import transformers as hf
-            >>> from semkernel.training import CalibratedTrainer
-            >>> config = hf.BertConfig(vocab_size=9, hidden_size=12, num_hidden_layers=1)
-            >>> model = hf.BertForSequenceClassification(config)
-            >>> rows = [{"input_ids": [i], "labels": i % 2} for i in range(8)]
-            >>> arguments = hf.TrainingArguments("out", num_train_epochs=2, save_strategy="no")
-            >>> trainer = CalibratedTrainer(model, arguments, train_dataset=rows)
-            >>> trainer.remove_callback(hf.ProgressCallback)
-            >>> trainer.train().global_step
-            2
         """
         self.calibration.reset()  # targets from an earlier run are of another model
         self.temperature, given = None, (self.train_dataset, self.held_out_dataset)

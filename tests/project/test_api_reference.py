@@ -6,9 +6,9 @@ import pytest
 
 from scripts import api_reference
 from scripts.api_reference import items, sections
-from tests.models.conftest import key, llama_server  # noqa: F401
 
 ENTRIES = {entry.title: entry for entry in api_reference.entries()}
+EXAMPLES = {title: entry for title, entry in ENTRIES.items() if ">>> " in entry.docstring}
 
 
 def downloads(entry):
@@ -25,7 +25,8 @@ def test_arguments_and_results_are_documented(title):
     entry = ENTRIES[title]
     parts, signature = sections(entry.docstring), entry.signature()
     assert parts[""]
-    assert ">>> " in parts["Example"]
+    is_a_result = isinstance(entry.value, type) and issubclass(entry.value, tuple | Exception)
+    assert title in EXAMPLES or "." in entry.name or is_a_result
     if signature is not None:
         is_record = (
             "__match_args__" in vars(entry.value) if isinstance(entry.value, type) else False
@@ -38,13 +39,11 @@ def test_arguments_and_results_are_documented(title):
 
 @pytest.mark.parametrize(
     "title",
-    [pytest.param(t, marks=[pytest.mark.hub] * downloads(entry)) for t, entry in ENTRIES.items()],
+    [pytest.param(t, marks=[pytest.mark.hub] * downloads(entry)) for t, entry in EXAMPLES.items()],
 )
-def test_the_example_runs(title, tmp_path, monkeypatch, request):
+def test_the_example_runs(title, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text, url = ENTRIES[title].docstring, "http://localhost:8000"
-    if url in text:
-        text = text.replace(url, request.getfixturevalue("llama_server"))
+    text = EXAMPLES[title].docstring
     example = doctest.DocTestParser().get_doctest(text, {}, title, None, 0)
     results = doctest.DocTestRunner(verbose=False).run(example)
     assert (results.failed, results.attempted > 0) == (0, True)

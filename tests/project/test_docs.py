@@ -14,8 +14,8 @@ from tests.cli.conftest import cli  # noqa: F401
 from tests.conftest import ROOT, SMOL, T5
 from tests.models.conftest import key, llama_server  # noqa: F401
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-STAND_INS = {
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+SUBSTITUTES = {
     "HuggingFaceTB/SmolLM2-360M-Instruct": SMOL,
     "HuggingFaceTB/SmolLM2-1.7B-Instruct": SMOL,
     "google/flan-t5-base": T5,
@@ -26,15 +26,15 @@ STAND_INS = {
 RUN_ELSEWHERE = ("scripts/test", "pip install")  # by .ci/run, and by test_install.py
 
 
-def with_stand_ins(path, stand_ins):
+def substituted(path, substitutes):
     text = path.read_text()
-    for written, used in stand_ins.items():
+    for written, used in substitutes.items():
         text = text.replace(written, used)
     return text
 
 
-def examples(page, stand_ins=STAND_INS):
-    text = with_stand_ins(page, stand_ins)
+def examples(page, substitutes=SUBSTITUTES):
+    text = substituted(page, substitutes)
     return re.findall(r"^```(python|sh)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
@@ -44,13 +44,13 @@ def test_examples_run(page, cli, request, monkeypatch):  # noqa: F811
     if page.name != "README.md":  # one page is enough to try the default model
         monkeypatch.setattr("semkernel.cli.setup.DEFAULT_MODEL", T5)
     Path("examples").symlink_to(ROOT / "examples")
-    stand_ins, names, surroundings = dict(STAND_INS), {}, contextlib.ExitStack()
-    if page.name == "examples.md":  # its stand-in is too weak for the task
+    substitutes, names, surroundings = dict(SUBSTITUTES), {}, contextlib.ExitStack()
+    if page.name == "examples.md":  # the smaller model is too weak for the task
         warnings.filterwarnings("ignore", "the model put only|An error of at most")
     if page.name == "servers.md":
-        stand_ins["http://localhost:8000"] = request.getfixturevalue("llama_server")
+        substitutes["http://localhost:8000"] = request.getfixturevalue("llama_server")
     with surroundings:
-        for language, code in examples(page, stand_ins):
+        for language, code in examples(page, substitutes):
             if "import ray" in code:
                 from semkernel.cli.ray_driver import connected
 
@@ -63,7 +63,7 @@ def test_examples_run(page, cli, request, monkeypatch):  # noqa: F811
                 if program == "semkernel":
                     cli(*arguments)
                 elif program == "python":
-                    exec(with_stand_ins(Path(*arguments), stand_ins), {})
+                    exec(substituted(Path(*arguments), substitutes), {})
                 else:
                     assert line.startswith(RUN_ELSEWHERE)
 

@@ -19,6 +19,8 @@ INTERPRETED = not isinstance(scan.scan_kernel, triton.JITFunction)
 
 
 class TritonBackend(NamedTuple):
+    """Launches the Triton kernels on one GPU."""
+
     gpu: DeviceProperties
 
     def unsupported_reason(self, shape: Shape) -> str | None:

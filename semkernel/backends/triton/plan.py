@@ -47,6 +47,8 @@ class VoteBlocks(NamedTuple):
 
 @dataclass
 class Launch:
+    """One kernel with its grid and its fixed arguments."""
+
     kernel: triton.JITFunction
     n_programs: int
     settings: dict[str, Any]  # the arguments that are the same at every call
@@ -59,6 +61,8 @@ class Launch:
 
 @dataclass
 class Plan:
+    """The kernels that one shape runs, in order, and their scratch buffers."""
+
     scratch: Buffers
     launches: list[Launch]
 

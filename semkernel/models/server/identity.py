@@ -47,6 +47,8 @@ def check(listed: Listed, name: str, head_shape: tuple[int, ...], named_by_user:
 
 
 class Vocabulary:
+    """Matches the tokens that a server names to the local tokenizer's."""
+
     def __init__(self, name: str, tokenizer: Any, size: int) -> None:
         self._name, self._tokenizer, self.size = name, tokenizer, size
         self._texts = token_texts(tokenizer, size)

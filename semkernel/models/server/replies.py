@@ -17,6 +17,8 @@ class _Meta(BaseModel):
 
 
 class Listed(BaseModel):
+    """A model that the server offers."""
+
     id: str
     owned_by: str | None = None
     root: str | None = None
@@ -32,6 +34,8 @@ class Listing(BaseModel):
 
 
 class Token(BaseModel):
+    """A token with its log-probability. Servers name it by id, by text or by bytes."""
+
     logprob: _LogProb
     id: int | None = None
     token: str = ""
