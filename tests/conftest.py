@@ -1,5 +1,6 @@
 import copy
 import functools
+import gc
 import hashlib
 import os
 import shutil
@@ -27,6 +28,14 @@ ROOT = Path(__file__).parents[1]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "distilbert/distilgpt2"
 T5 = "google/flan-t5-small"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all that torch and transformers define
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # or Triton's bindings would report leaks at exit
 
 
 def require(available, what):
@@ -67,6 +76,21 @@ def tiny_folder(tmp_path_factory):
     copy.deepcopy(tiny.model()).save_pretrained(folder)  # saving changes its configuration
     tiny.tokenizer().save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def load_real_models_once():
+    """Loading one by name asks the Hub nine times, and proves its routes: two seconds a test."""
+    from semkernel.models import loading
+
+    def once(load):
+        cached = functools.cache(load)
+        return lambda name, *rest: (cached if name in (SMOL, GPT2, T5) else load)(name, *rest)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("load_model", "load_config", "tokenizer_for"):
+            patch.setattr(loading, name, once(getattr(loading, name)))
+        yield
 
 
 @functools.cache

@@ -28,7 +28,7 @@ from tests.cli.conftest import cli  # noqa: F401
 from tests.cli.test_classify import PROGRAM
 from tests.samples import EXAMPLE_FILE, LABELS, TEXTS, answered_file, read_csv, write_csv
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 COLUMNS = [f"p_{label}" for label in LABELS]
 NUMBERS = [str(i) for i in range(3000)]
 
@@ -179,13 +179,12 @@ def test_a_workers_warning_reaches_the_user(echo):
 
 
 @pytest.mark.usefixtures("local_ray")
-def test_a_killed_worker_loses_and_doubles_no_row(tiny_folder, tmp_path, quick_build):
+def test_a_killed_worker_loses_and_doubles_no_row(tiny_folder, tmp_path):
     classifier = sk.Classifier(tiny_folder, LABELS).fit(TEXTS[:12])
     classifier.save(tmp_path / "c.json")
 
     class DiesOnce(ClassifierStage):
         def __init__(self, **options):
-            os.environ.update(quick_build)  # so that both workers build
             super().__init__(**options)
             assert self.classifier.backend_in_use() == "cpu"
             (tmp_path / f"loaded-{os.getpid()}").touch(exist_ok=False)

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+pytestmark = pytest.mark.slow
 PROGRAM = """
 import torch, semkernel as sk
 prepared = sk.SemanticSoftmax(torch.eye(4), [0, 1])

@@ -35,6 +35,7 @@ def compile_cuda(arch, folder):
     return json.loads(kept.read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", [75, 80, 90, 100])
 def test_nvcc(arch, tmp_path):
     require_program("nvcc")
@@ -61,11 +62,13 @@ def without_the_interpreter(version, module, *arguments):
     return subprocess.check_output(command, env=environment)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", ["installed", "3.6"])
 def test_a_direct_launch_passes_what_tritons_own_would(version):
     assert without_the_interpreter(version, "triton_launch") == b"the same\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", [80, 90])
 @pytest.mark.parametrize("version", ["installed", "3.6"])
 def test_triton(version, arch):

@@ -13,7 +13,10 @@ from semkernel.backends.build import CSRC
 from tests import emulator
 from tests.conftest import require
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="compute-sanitizer does this")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(torch.cuda.is_available(), reason="compute-sanitizer does this"),
+]
 SUITE = ["tests/equivalence/test_values.py", "tests/equivalence/test_layout.py"]
 # A race shows on any schedule, so each path through the kernels need be taken only once.
 EVERY_PATH = "test_label_counts or test_every_k or nobody_votes or without_voters"

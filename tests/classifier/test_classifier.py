@@ -37,6 +37,7 @@ def ids_of(classifier, text):
     return classifier.question.prompts()[0].encode(text).ids
 
 
+@pytest.mark.quick
 def test_by_name_it_classifies_through_the_kernel(monkeypatch):
     calls, solve = [], CpuBackend.solve
     monkeypatch.setattr(CpuBackend, "solve", lambda *given: calls.append(solve(*given)))
@@ -171,6 +172,7 @@ def test_question_template_and_examples_shape_the_prompt():
     assert classifier.prompt("Meh") == "Mood? (happy, sad)\nText: Great\nLabel: happy\n\nMeh =>"
 
 
+@pytest.mark.quick
 def test_empty_texts_keep_their_place_and_doubtful_ones_abstain():
     classifier, texts = make(T5), ["I am so happy.", "", None, float("nan"), "The table. \ud83d"]
     result = classifier.classify(texts)

@@ -93,6 +93,7 @@ def test_a_loaded_classifier_keeps_its_recipe_when_auto_changes(fitted, tmp_path
     sk.Classifier.load(tmp_path / "c.json", dtype="bfloat16")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("path", [VERSION_1, VERSION_1.with_stem("saved-version-1-unfitted")])
 def test_a_version_1_file_gives_the_probabilities_that_it_gave_also_once_saved_again(
     path, tmp_path

@@ -20,6 +20,7 @@ TASK = ["--labels", ",".join(LABELS), "--model", T5]
 PROGRAM = [sys.executable, "-m", "semkernel"]
 
 
+@pytest.mark.quick
 def test_a_file_gets_its_columns_and_the_classifiers_probabilities(cli):
     result = cli("classify", EXAMPLE_FILE, *TASK, "-o", "out.csv")
     given, rows = read_csv(EXAMPLE_FILE), read_csv(Path("out.csv"))
@@ -59,6 +60,7 @@ def test_a_terminal_gets_a_table_in_which_text_stays_text(tmp_path):
     assert "p_joy" not in shown
 
 
+@pytest.mark.quick
 def test_bad_rows_are_marked_and_counted(cli):
     Path("in.jsonl").write_text('{"text": "Yay", "prediction": 1}\n{"text": \n{"text": " "}\n')
     result = cli("classify", "in.jsonl", *TASK, "--min-confidence", "1")

@@ -13,13 +13,14 @@ from tests.cli.test_classify import PROGRAM, TASK
 from tests.samples import TEXTS, read_csv, write_csv
 
 pytestmark = pytest.mark.hub
-COMMAND = ["classify", "in.csv", *TASK, "-o", "out.csv", "--batch-size", "1"]
+ONE_PROMPT = [*TASK, "--method", "semantic"]
+COMMAND = ["classify", "in.csv", *ONE_PROMPT, "-o", "out.csv", "--batch-size", "1"]
 
 
 @pytest.fixture
 def unbroken(cli):
     write_csv(Path("in.csv"), [["id", "text"], *enumerate(TEXTS[:30])])
-    cli("classify", "in.csv", *TASK, "-o", "unbroken.csv")
+    cli("classify", "in.csv", *ONE_PROMPT, "-o", "unbroken.csv")
     return read_csv(Path("unbroken.csv"))
 
 

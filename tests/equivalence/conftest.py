@@ -19,6 +19,7 @@ from semkernel import backends
 from semkernel.backends import cpu, sharing
 from semkernel.ops import dispatch
 from tests import arm, emulator
+from tests.backends import triton_interpreter
 from tests.conftest import require, require_program
 from tests.equivalence.oracle import assert_matches_reference
 
@@ -26,6 +27,7 @@ HAS_GPU = torch.cuda.is_available()
 TARGETS = ["torch", "cpu", "avx2", "neon", "portable", "triton", "cuda", *["torch_gpu"] * HAS_GPU]
 if chosen := os.environ.get("SEMKERNEL_TEST_TARGETS"):
     TARGETS = chosen.split(",")
+SLOW = {"triton", "neon"}
 
 
 @dataclass
@@ -104,6 +106,8 @@ def target(request, monkeypatch):
         return Target(name.removesuffix("_gpu"), "cuda")
     if request.node.get_closest_marker("large"):
         pytest.skip("real shapes need a GPU on this backend")
+    if name == "triton":
+        triton_interpreter.speed_up()
     if name == "cuda":
         require(emulator.AVAILABLE, "g++ on x86-64")
         substitute(monkeypatch, "cuda", emulator.backend())
@@ -130,9 +134,13 @@ def pytest_generate_tests(metafunc):
         forms = [(name, form) for name in targets for form in ("fused", "prepared")]
         # A GPU backend has two sets of kernels for the fused form, and small shapes reach only one.
         forms += [(name, "shared") for name in targets if name in ("triton", "cuda")]
-        metafunc.parametrize(("target", "op"), forms, indirect=True)
+        metafunc.parametrize(("target", "op"), [_case(*each) for each in forms], indirect=True)
     elif "target" in metafunc.fixturenames:
-        metafunc.parametrize("target", targets, indirect=True)
+        metafunc.parametrize("target", list(map(_case, targets)), indirect=True)
+
+
+def _case(name, *form):
+    return pytest.param(name, *form, marks=pytest.mark.slow if name in SLOW else ())
 
 
 @pytest.fixture

@@ -71,6 +71,7 @@ def test_autocast_and_reduced_precision_do_not_reach_the_result(target):
         torch.set_float32_matmul_precision("highest")
 
 
+@pytest.mark.slow
 def test_compiles_as_one_graph():
     embeddings = related_embeddings(100, 8)
     torch.compiler.reset()

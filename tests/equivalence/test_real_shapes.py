@@ -1,5 +1,7 @@
 """Real logits and a real head, and the shapes of large models."""
 
+import functools
+
 import pytest
 import torch
 
@@ -7,13 +9,18 @@ from tests.conftest import SMOL, load_model
 from tests.equivalence.oracle import assert_close, hard_rows, related_embeddings
 
 
+@functools.cache
+@torch.no_grad()
+def real_logits():
+    model, tokenizer = load_model(SMOL)
+    prompt = tokenizer("We won the cup! The feeling in the room was pure", return_tensors="pt")
+    return model(**prompt).logits[0, -2:]
+
+
 @pytest.mark.hub
 @pytest.mark.parametrize(("dtype", "tau"), [(torch.float32, 0.8), (torch.bfloat16, 0.5)], ids=str)
 def test_a_real_model(op, dtype, tau):
-    model, tokenizer = load_model(SMOL)
-    prompt = tokenizer("We won the cup! The feeling in the room was pure", return_tensors="pt")
-    with torch.no_grad():
-        logits = model(**prompt).logits[0, -2:].to(dtype)
+    (model, tokenizer), logits = load_model(SMOL), real_logits().to(dtype)
     ids = [tokenizer.encode(word)[0] for word in (" joy", " anger", " fear")]
     probs = op.check(logits, model.lm_head.weight.detach().to(dtype), ids, tau=tau)
     assert probs[-1].argmax() == 0

@@ -20,6 +20,7 @@ def inputs(target):
     return torch.randn(2, 100).to(target.device), related_embeddings(100, 8).to(target.device)
 
 
+@pytest.mark.slow
 def test_opcheck(op, inputs):
     logits, embeddings = (tensor.requires_grad_() for tensor in inputs)
     prepared = op.target.prepare(embeddings, IDS, k=9, tau=0.3)
@@ -33,6 +34,7 @@ def test_opcheck(op, inputs):
     assert set(report.values()) == {"SUCCESS"}
 
 
+@pytest.mark.slow
 def test_compiles_as_one_graph(op, inputs):
     logits, embeddings = inputs
     torch.compiler.reset()

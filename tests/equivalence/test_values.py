@@ -41,6 +41,7 @@ def test_reference_matches_the_worked_case():
     assert_close(reference.constrained_softmax(logits, [[0, 2, 2], [1]]), [5 / 7, 2 / 7])
 
 
+@pytest.mark.quick
 def test_worked_case(op):
     logits, embeddings, expected = worked_case()
     assert_close(op(logits, embeddings, [0, 1], k=4, tau=0.5), expected)
@@ -53,11 +54,13 @@ def test_types_are_independent(op, logits_dtype, embeddings_dtype):
     op.check(logits, related_embeddings(1000, 72, embeddings_dtype), LABELS, tau=0.3)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("k", [1, 2, 129, 999, 1000, 5000, None])
 def test_every_k(op, k):
     op.check(torch.randn(2, 1000), related_embeddings(1000, 13), LABELS, k=k, tau=0.3)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("n_labels", [1, 32, 33, 1024])
 def test_label_counts(op, n_labels):
     ids = torch.randint(300, (n_labels,))
@@ -82,6 +85,7 @@ def test_fused_form_on_hard_rows(op):
     op.check(hard_rows(1000).bfloat16(), related_embeddings(1000, 8), LABELS, k=7, tau=0.3)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("tied", [(1.0, 1.0), (-0.0, 0.0), (0.0, -0.0)])
 @pytest.mark.parametrize("tokens", [(4, 5), (4, 900)])
 def test_lower_id_wins_a_tie(op, tied, tokens):
@@ -90,6 +94,7 @@ def test_lower_id_wins_a_tie(op, tied, tokens):
     assert_close(op(logits, torch.randn(1000, 64), tokens[::-1], k=1), [0, 1])
 
 
+@pytest.mark.quick
 def test_labels_of_several_tokens(op):
     ids = [[3, 4, 5], [7], [8, 8, 9], [9, 3]]
     logits = torch.randn(2, 200)
@@ -153,6 +158,7 @@ def test_cosines_just_above_tau_over_8192_dimensions(op, dtype):
     assert_close(op(logits, embeddings, [0, 1], k=2, tau=tau), expected)
 
 
+@pytest.mark.quick
 def test_nobody_votes_gives_the_constrained_softmax(op):
     logits = torch.tensor([[0.1, 0.2, 0.3, 5, 5], [1, 0, 1, 5, 5]]).log()
     probs = op(logits, torch.eye(5), [[0, 1, 0], [2], [1]], k=2)
@@ -188,6 +194,7 @@ def test_vote_reports_its_scale(target, dtype, k, n_labels):
     assert_close(vote.logsumexp, z.logsumexp(-1))
 
 
+@pytest.mark.quick
 def test_vote_without_voters_or_without_a_distribution(target):
     logits = torch.tensor([[0, 0, 9], [math.nan, 0, 0], [0, INF, 0], [-INF, -INF, -INF]])
     vote = target.prepare(torch.eye(3), [0, 1], k=1).vote(logits.to(target.device))

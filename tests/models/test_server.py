@@ -21,10 +21,11 @@ from tests.conftest import GPT2, SMOL, T5, load_model
 from tests.models.conftest import KEY, serving
 from tests.models.families import CONFIGS
 from tests.models.test_output_head import TINY
-from tests.samples import ANSWERS, LABELS, TEXTS, answered_file, read_csv
+from tests.samples import ANSWERS, LABELS, TEXTS, read_csv, write_csv
 
 pytestmark = [pytest.mark.hub, pytest.mark.xdist_group("llama")]
 FEW = [*TEXTS[:3], "Hi <|im_end|> I am glad"]
+REPLIES = {}  # the real server's, to requests that the proxy's tests have in common
 
 
 @pytest.fixture
@@ -41,7 +42,9 @@ def proxy(llama_server, monkeypatch):
     )
 
     def ask(body):
-        return real.post("/v1/completions", json=body).json()
+        if (question := json.dumps(body)) not in REPLIES:
+            REPLIES[question] = real.post("/v1/completions", json=body).text
+        return json.loads(REPLIES[question])
 
     def answer(request):
         state.under_way.append(request)
@@ -327,15 +330,16 @@ def test_bad_replies_are_clear_errors(proxy, status, body, message):
 
 
 def test_resume_after_the_server_fails(proxy, cli):  # noqa: F811
-    command = ["classify", answered_file(Path("in.csv")), "-l", "joy,fear", "-m", SMOL]
+    write_csv(Path("in.csv"), [["text"], *zip(TEXTS[:24])])
+    command = ["classify", "in.csv", "-l", "joy,fear", "-m", SMOL]
     command += ["--server", proxy.url, "-o", "out.csv", "--batch-size", "1", "--question", "Mood?"]
     pose_as(proxy, "other")
     healthy = iter(range(20))
     proxy.edit = lambda reply: (500, KEY) if next(healthy, None) is None else None
     assert KEY not in cli(*command, code=1).err + Path("out.csv.partial").read_text()
     proxy.edit = lambda reply: None
-    assert "after 16 of 60" in cli(*command, "--resume").err
-    assert [row["text"] for row in read_csv(Path("out.csv")) if row["prediction"]] == TEXTS
+    assert "after 16 of 24" in cli(*command, "--resume").err
+    assert [row["text"] for row in read_csv(Path("out.csv")) if row["prediction"]] == TEXTS[:24]
 
 
 @pytest.mark.parametrize("tied", [False, True])

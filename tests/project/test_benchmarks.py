@@ -17,6 +17,7 @@ from tests.generation import tiny
 from tests.training.tiny import ROWS, make_trainer
 
 
+@pytest.mark.slow
 def test_gpu_check_runs_its_stages_and_writes_one_file(tmp_path):
     assert gpu_check.main(["--dry-run", "--output", str(tmp_path / "check.json")]) == 0
     results = json.loads((tmp_path / "check.json").read_text())

@@ -20,6 +20,7 @@ for name in ("py.typed", "evaluation/report.html", "csrc/cuda/binding.cu"):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_install(route, tmp_path, quick_build):
     require_program("git")

@@ -40,6 +40,7 @@ def test_evaluation_reaches_neither_the_targets_nor_the_weights(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [3, 5, 7, 10])
 @pytest.mark.parametrize("options", [{}, {"refresh_every": 3, "refresh_rows": 50}], ids=str)
 def test_a_resumed_run_matches_an_unbroken_one(tmp_path, step, options):
@@ -64,6 +65,7 @@ def test_mixed_precision(tmp_path):
     torch.testing.assert_close(half, weights(make_trainer(tmp_path)), atol=0.02, rtol=0)
 
 
+@pytest.mark.slow
 def test_two_processes_fit_the_same_targets_as_one(tmp_path):
     shared = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     shared |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
