@@ -8,7 +8,7 @@ import functools
 def speed_up():
     from triton.runtime import interpreter
 
-    # It patches the whole language anew at each call of a device function. Once in a launch will do.
+    # It patches the whole language anew at each call of a device function. Once a launch will do.
     patch, launch, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, set()
 
     def patch_once(function):
