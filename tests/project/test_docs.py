@@ -20,6 +20,7 @@ SUBSTITUTES = {
     "HuggingFaceTB/SmolLM2-1.7B-Instruct": SMOL,
     "google/flan-t5-base": T5,
     "num_gpus=1": "num_cpus=0.5",
+    "max_size=8": "max_size=1",
     "--ray auto": "--ray",
     "semkernel evaluate ": "semkernel evaluate --resamples 10 ",
 }
