@@ -152,6 +152,7 @@ class Judge:
         Raises:
             TypeError: `states` is one text or one mapping.
             ValueError: a question is malformed, or leaves no room for a state.
+            ServerError: a server is down or busy, or gives no answer about the empty state.
         """
         asked, texts = checked_questions(questions), list(map(_as_state, rows_of(states)))
         ready = self._questions(asked.values())
