@@ -90,6 +90,6 @@ def split_answer(answer: str) -> list[str]:
 
 
 def _as_answer(cell: Any) -> str:
-    """A float32 in Parquet arrives widened, as 0.10000000149."""
+    """Writes a cell as an answer. A float32 may have been widened, as to 0.10000000149."""
     is_fraction = isinstance(cell, float) and math.isfinite(cell) and not cell.is_integer()
     return f"{cell:.7g}" if is_fraction else as_text(cell).strip()

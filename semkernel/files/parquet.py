@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from semkernel._utils.iteration import chunks
 from semkernel.errors import InputError
 from semkernel.files.table import Absent, Row, Table, as_text, distinct_names, reporting_damage
+from semkernel.scoring.labels import plain
 
 _BATCH_ROWS = 4096
 _DAMAGE = pa.ArrowException, OSError, UnicodeError
@@ -78,6 +79,8 @@ def _batches(path: Path) -> Iterator[Any]:
 
 
 def _values(array: Any) -> list[Any]:
+    if array.type in (pa.float16(), pa.float32()):  # or 0.1 would be 0.10000000149
+        return list(map(plain, array))
     try:
         values: list[Any] = array.to_pylist()
     except (ValueError, OverflowError):  # times finer or later than Python's

@@ -340,3 +340,10 @@ def test_a_json_array_may_be_cut_anywhere_between_blocks(tmp_path_factory, value
         patch.setattr(records, "_BLOCK", block)
         rows, _ = read(tmp_path_factory.mktemp("json"), "a.json", json.dumps(values, indent=1))
     assert [row.cells[0] for row in rows] == values
+
+
+def test_a_float32_in_parquet_reads_as_it_prints(tmp_path):
+    column = pa.array([0.1, 1234567, None], pa.float32())
+    pq.write_table(pa.table({"price": column}), path := tmp_path / "in.parquet")
+    with open_table(path, ReadOptions()) as table:
+        assert [row.cells for row in table.rows()] == [[0.1], [1234567], [None]]
