@@ -167,7 +167,7 @@ class Classifier:
             ValueError: a record lacks a field that the prompt needs.
             ServerError: a server fails to answer.
         """
-        question, index = self.question, index_of(texts)
+        question, index = self._current(), index_of(texts)
         texts = question.layout.texts(texts)
         result = self.engine.ask(texts, {question: range(len(texts))}, progress)[question]
         if warn:
@@ -215,7 +215,7 @@ class Classifier:
         Raises:
             ValueError: the text is empty.
         """
-        question = self.question
+        question = self._current()
         if not (text := question.layout.text(text)):
             raise InputError("the text is empty")
         return explanation.explain(self.engine, question, text)
@@ -248,8 +248,9 @@ class Classifier:
             ValueError: `label` is not one of the labels.
         """
         index = 0 if label is None else self.definition.labels.index(label)
-        text = self.question.layout.text(text)
-        return [each.encode(text).string for each in self.question.prompts(index)]
+        question = self._current()
+        text = question.layout.text(text)
+        return [each.encode(text).string for each in question.prompts(index)]
 
     def fit(
         self,
@@ -289,7 +290,7 @@ class Classifier:
                 both `answers` and `class_shares` are given, or `max_error` is without `answers`.
                 The classifier is left as it was.
         """
-        definition, question = self.definition, self.question
+        question, definition = self._current(), self.definition
         labels, multi_label = definition.labels, definition.multi_label
         texts, bound = question.layout.texts(texts), None
         if max_error is not None:
@@ -361,10 +362,10 @@ class Classifier:
         Raises:
             OSError: it cannot be written.
         """
-        definition = self.definition
+        question, definition = self._current(), self.definition
         taken: dict[str, Any] = {
             "correction": replace(definition.correction, error_bound=definition.error_bound),
-            "fingerprint": Fingerprint.of(self.engine, definition, self.question),
+            "fingerprint": Fingerprint.of(self.engine, definition, question),
         }
         saved.write(Saved(**vars(definition) | taken), path)
 
@@ -430,8 +431,16 @@ class Classifier:
         return f"Classifier({known.model!r}, {known.labels.values}, method={known.method!r})"
 
     def _build(self, definition: Definition) -> None:
-        self._unfitted_recipe = definition.recipe
+        self._unfitted_recipe, version = definition.recipe, self.engine.source.weights_version()
         self._adopt(definition, definition.as_question(self.engine))
+        self._weights_version = version
+
+    def _current(self) -> Question:
+        """Gives the question, built anew if it is unfitted and the caller's model has changed."""
+        definition, version = self.definition, self.engine.source.weights_version()
+        if version != self._weights_version and not definition.correction.fitted_on:
+            self._build(definition.with_open_prompt(self.engine))
+        return self.question
 
     def _adopt(self, definition: Definition, question: Question) -> None:
         """Replaces the question whole, so that a call in another thread sees the old or the new."""

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from semkernel._utils.private.torch import weights_version
 from semkernel.models import architecture, output_head, routes
 from semkernel.models.forward import evaluating, is_out_of_memory
 from semkernel.models.packing import PrefixCache, tokens_held
@@ -31,17 +32,22 @@ class LocalModel:
         self.context = architecture.context(model)
         self.batch_size = batch_size or (16 if model.device.type == "cpu" else 64)
         self._prefixes: dict[Hashable, PrefixCache] = defaultdict(PrefixCache)
-        self._head: Tensor | None = None
+        self._head: tuple[int, Tensor] | None = None  # with the version of its weights
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles it without the prefixes, which hold the last texts."""
         return LocalModel, (self.model, self.batch_size, self.is_fixed)
 
+    def weights_version(self) -> int:
+        return 0 if self.is_fixed else weights_version(self.model)
+
     def output_embeddings(self) -> Tensor:
-        """Reads the head as it is now, unless it has to be measured, which is done once."""
-        if self._head is None or output_head.is_plain_linear(self.model.get_output_embeddings()):
-            self._head = output_head.output_embeddings(self.model)
-        return self._head
+        """Reads the head. One that has to be measured is kept until the weights change."""
+        head, version = self._head, self.weights_version()
+        is_plain = head and output_head.is_plain_linear(self.model.get_output_embeddings())
+        if head is None or head[0] != version or is_plain:
+            head = self._head = version, output_head.output_embeddings(self.model)
+        return head[1]
 
     def first_tokens(self, prompts: Sequence[list[int]], spellings: Spellings) -> Tensor:
         log_probs = torch.empty(len(prompts), spellings.vocab, dtype=torch.float32)

@@ -38,6 +38,9 @@ class Source(Protocol):
     reveals_hidden: bool
     is_fixed: bool  # whether what it answered once stays true: no caller holds its weights
 
+    def weights_version(self) -> int:
+        """Gives a number that changes when a caller changes the weights."""
+
     def output_embeddings(self) -> Tensor: ...
 
     def first_tokens(self, prompts: Sequence[list[int]], spellings: Spellings) -> Tensor:

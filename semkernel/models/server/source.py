@@ -57,6 +57,9 @@ class ServedModel:
         limits = [architecture.context(outline), *(n - _RESERVED for n in stated if n)]
         self.context = min(filter(None, limits), default=None)
 
+    def weights_version(self) -> int:
+        return 0
+
     def output_embeddings(self) -> Tensor:
         return self._embeddings
 
