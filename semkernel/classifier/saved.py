@@ -31,6 +31,7 @@ from semkernel.errors import InputError
 from semkernel.scoring.labels import LabelSet, NamedNumber, name_of, plain
 
 FORMAT, VERSION = "semkernel classifier", max(MIGRATIONS)
+MAX_MB = 500  # a probe for 1,024 labels and two prompts of a model 8,192 wide takes 300
 
 
 class _SavedLabel(TypedDict):
@@ -108,8 +109,11 @@ def write(saved: Saved, path: str | os.PathLike[str]) -> None:
 
 def read(path: str | os.PathLike[str]) -> Saved:
     """Opens a file of any released version, and checks all of it."""
+    with Path(path).open("rb") as file:
+        if len(data := file.read(MAX_MB * 10**6 + 1)) > MAX_MB * 10**6:
+            raise InputError(f"{path} is not a saved classifier, which has {MAX_MB} MB at most")
     try:
-        content = json.loads(Path(path).read_bytes())
+        content = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a saved classifier: {error}") from error
     if not isinstance(content, dict) or content.pop("format", None) != FORMAT:

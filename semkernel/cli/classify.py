@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, BinaryIO, NamedTuple
 
 import typer
 
@@ -18,7 +18,7 @@ from semkernel.cli import labelling, terminal
 from semkernel.cli.inputs import open_table
 from semkernel.cli.labellers import Labeller
 from semkernel.cli.labelling import Summary, with_problems
-from semkernel.cli.options import ClassifierOptions, File, FileOptions, Overwrite
+from semkernel.cli.options import ClassifierOptions, File, FileOptions, KeepFormulas, Overwrite
 from semkernel.cli.setup import Setup, check_output
 from semkernel.errors import InputError
 from semkernel.files import journal, writing
@@ -44,6 +44,15 @@ class Job(NamedTuple):
     added: dict[str, type]
     format: str
     output: Path | None
+    escapes_formulas: bool
+
+    def write(self, file: BinaryIO, records: Iterator[list[Any]]) -> None:
+        # A pipe's reader is a program, which may take a byte-order mark for part of a name.
+        n_escaped = writing.write(
+            file, self.format, self.table, self.added, records,
+            escapes_formulas=self.escapes_formulas, keeps_mark=self.output is not None,
+        )  # fmt: skip
+        labelling.tell_of_escapes(n_escaped)
 
 
 def classify(
@@ -60,6 +69,7 @@ def classify(
     output_format: Annotated[str | None, typer.Option(help="For a pipe: csv, jsonl, ...")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish an interrupted run.")] = False,
     overwrite: Overwrite = False,
+    keep_formulas: KeepFormulas = False,
     show_prompt: Annotated[
         bool, typer.Option("--show-prompt", help="Print the first text's prompts, and stop.")
     ] = False,
@@ -100,7 +110,7 @@ def classify(
             table = stack.enter_context(open_table(source, read))
             added = apart_from(table.columns, labeller.columns)
             format = writing.output_format(target, output_format, table, len(added))
-            jobs.append(Job(table, Texts(table, read), added, format, target))
+            jobs.append(Job(table, Texts(table, read), added, format, target, not keep_formulas))
         if show_prompt:
             text = next(filter(str.strip, _texts(jobs)), "")
             terminal.show_prompts(labeller.prompts(text))
@@ -174,9 +184,9 @@ def _to_files(
             kept.mark_complete()
             results = kept.records()
             for job, output in zip(jobs, outputs, strict=True):
-                own = with_problems(job.table, islice(results, job.table.n_rows))
+                own = with_problems(job.texts, islice(results, job.table.n_rows))
                 with replacing(output) as file:
-                    writing.write(file, job.format, job.table, job.added, summary.counting(own))
+                    job.write(file, summary.counting(own))
         except BaseException:
             if kept.holds_results():
                 terminal.say("The rows done so far are kept; add --resume to go on")
@@ -188,10 +198,10 @@ def _to_stdout(
 ) -> None:
     blocks = label(_texts([job]), job.table.n_rows, 0)
     first = next(blocks, [])  # so that a failure to load prints no header
-    records = summary.counting(with_problems(job.table, chain(first, chain.from_iterable(blocks))))
+    records = summary.counting(with_problems(job.texts, chain(first, chain.from_iterable(blocks))))
     if as_table:
         rows = writing.joined(job.table, records)
         labeller.show((job.texts.of(row), row[len(job.table.columns) :]) for row in rows)
     else:
-        writing.write(sys.stdout.buffer, job.format, job.table, job.added, records)
+        job.write(sys.stdout.buffer, records)
         sys.stdout.flush()

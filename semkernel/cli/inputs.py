@@ -3,9 +3,6 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from semkernel.cli import terminal
 from semkernel.errors import InputError
@@ -19,7 +16,7 @@ from semkernel.scoring.labels import LabelSet
 @contextlib.contextmanager
 def open_table(path: Path, options: ReadOptions) -> Iterator[Table]:
     with formats.open_table(path, options) as table:
-        _say(table.name, table.encoding, [*table.notes, *_text_source(table, options)])
+        say_reading(table.name, table.encoding, [*table.notes, *_text_source(table, options)])
         yield table
 
 
@@ -32,38 +29,6 @@ def match_answers(
         hint = f" ({markers}; if that is a label, give it in --labels)" * bool(markers)
         terminal.say(f"{left_out:,} of {n_rows:,} rows lack a text or an answer{hint}")
     return matched
-
-
-def read_lines(path: Path) -> list[str]:
-    encoding = decoding.choose_encoding(path, None)
-    _say(str(path), encoding)
-    return list(decoding.lines(path, encoding))
-
-
-def parse_yaml(text: str) -> Any:
-    """Reads YAML into strings, lists and dicts, so that `no` and `1.10` stay as written."""
-    try:
-        return yaml.load(text, _StringLoader)
-    except (RecursionError, yaml.YAMLError) as error:
-        raise InputError(str(error)) from error
-
-
-class _StringLoader(yaml.BaseLoader):
-    """Gives None for a key without a value, and refuses a repeated key, which PyYAML would drop."""
-
-    def construct_scalar(self, node: Any) -> Any:
-        return node.value.strip("\n").replace("\xa0", " ")
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        found = {}
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                raise InputError(f"line {key.start_mark.line + 1}: a key must be a plain name")
-            if key.value in found:
-                raise InputError(f"line {key.start_mark.line + 1}: {key.value!r} is given twice")
-            is_null = value.value in ("", "~", "null") and not value.style
-            found[key.value] = None if is_null else self.construct_object(value, deep)
-        return found
 
 
 def _text_source(table: Table, options: ReadOptions) -> list[str]:
@@ -79,7 +44,7 @@ def _text_source(table: Table, options: ReadOptions) -> list[str]:
     return [f"texts from {chosen([table.columns[at] for at in columns], others)}", *unfilled]
 
 
-def _say(name: str, encoding: str | None, notes: Sequence[str] = ()) -> None:
+def say_reading(name: str, encoding: str | None, notes: Sequence[str] = ()) -> None:
     how = "" if encoding in (None, decoding.UTF_8) else f" as {encoding}"
     if how or notes:
         terminal.say(f"Reading {name}{how}" + f": {'; '.join(notes)}" * bool(notes))

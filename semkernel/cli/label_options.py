@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from semkernel.cli.inputs import parse_yaml, read_lines
+from semkernel.cli.small_files import parse_yaml, read_lines
 from semkernel.errors import InputError
 from semkernel.scoring.labels import LabelSet, fold
 
@@ -30,8 +30,8 @@ def given_labels(listed: str | None, path: Path | None) -> GivenLabels:
         return GivenLabels(_with_words(split_list(listed or "")), {})
     if listed is not None:
         raise InputError("give --labels or --labels-file, not both")
-    lines, suffix = read_lines(path), path.suffix.lower()
     try:
+        lines, suffix = read_lines(path), path.suffix.lower()
         if suffix == ".json":
             content = json.loads("".join(lines), object_pairs_hook=_once_each)
             return GivenLabels(LabelSet(content).words, {})
@@ -68,7 +68,7 @@ def _with_words(items: Iterable[str]) -> dict[str, list[str]]:
 
 def _from_yaml(text: str) -> GivenLabels:
     content = parse_yaml(text)
-    if isinstance(content, dict) and isinstance(content.get("labels"), list | dict):
+    if isinstance(content, dict) and isinstance(content.get("labels"), list | dict | str):
         if len(content) > 1:
             raise InputError("it has other keys beside `labels`; if it is a task, use --task")
         content = content["labels"]
@@ -77,6 +77,8 @@ def _from_yaml(text: str) -> GivenLabels:
 
 def labels_in(content: Any) -> GivenLabels:
     """Reads a list of names, a mapping from each to its description or its words, or a mix."""
+    if isinstance(content, str):
+        return GivenLabels(_with_words(split_list(content)), {})
     items = content if isinstance(content, list) else filter(None, [content])
     pairs = [p for x in items for p in (x.items() if isinstance(x, dict) else [(x, None)])]
     try:

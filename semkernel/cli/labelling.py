@@ -10,7 +10,7 @@ from semkernel.cli import terminal
 from semkernel.cli.display import Cells
 from semkernel.cli.labellers import Labeller
 from semkernel.errors import SemkernelWarning
-from semkernel.files.table import Table
+from semkernel.files.texts import Texts
 from semkernel.scoring.label_mass import LOW_LABEL_MASS, low_mass_message
 
 _BATCHES_IN_A_BLOCK = 8  # enough to group rows by length, few enough to lose little in a crash
@@ -43,10 +43,18 @@ def on_ray(
             yield block
 
 
-def with_problems(table: Table, records: Iterable[Cells]) -> Iterator[Cells]:
+def with_problems(texts: Texts, records: Iterable[Cells]) -> Iterator[Cells]:
     """Notes what was wrong with each unreadable row, which was sent as an empty text."""
-    for row, record in zip(table.rows(), records, strict=True):
-        yield [*record[:-1], f"unreadable: {row.problem}"] if row.problem else record
+    for problem, record in zip(texts.problems(), records, strict=True):
+        yield [*record[:-1], f"unreadable: {problem}"] if problem else record
+
+
+def tell_of_escapes(n_cells: int) -> None:
+    if n_cells:
+        terminal.say(
+            f"{n_cells:,} cells got a leading apostrophe, or a spreadsheet would run them as "
+            "formulas; --keep-formulas leaves them as they are"
+        )
 
 
 class Summary:

@@ -27,6 +27,10 @@ File = Annotated[
 AnswerColumn = Annotated[
     str | None, typer.Option(help="The column of true labels; by default 'label'.")
 ]
+KeepFormulas = Annotated[
+    bool,
+    typer.Option("--keep-formulas", help="In CSV and TSV, put no apostrophe before =1+1."),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing output.")]
 
 
@@ -39,10 +43,13 @@ class FileOptions:
         _option("Its name or number; by default 'text'. Repeat it to use several."),
     ] = None
     format: Annotated[str | None, _option("csv, tsv, jsonl, json, parquet, xlsx or txt.")] = None
-    encoding: Annotated[str | None, _option("Unless it is UTF-8, -16, -32 or Windows-1252.")] = None
+    encoding: Annotated[str | None, _option("Such as utf-8 or cp1252, where it is unclear.")] = None
     delimiter: Annotated[str | None, _option("One character, or 'tab'.")] = None
     sheet: Annotated[str | None, _option("In a workbook that has several.")] = None
     header_row: Annotated[int | None, _option("Counted from 1; 0 for none.", min=0)] = None
+    quotes: Annotated[
+        bool | None, _option("Whether quotes enclose cells, or are text.", "--quotes/--no-quotes")
+    ] = None
 
     def for_reading(self, layout: Layout | None = None) -> ReadOptions:
         return ReadOptions(**dataclasses.asdict(self), layout=layout or Layout())

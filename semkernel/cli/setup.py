@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from semkernel.classifier.core import Classifier
     from semkernel.classifier.saved import Saved
 
+MAX_EXAMPLES = 1000
+
 
 class Setup:
     """Merges a command's flags, its task file and a saved classifier, in that order of rank."""
@@ -111,18 +113,23 @@ class Setup:
         harmless = {"batch_size", "backend", "timeout", "trust_remote_code"}
         names = [*ClassifierOptions.__annotations__, "descriptions", "columns"]
         found = {name: self.arguments.get(name) for name in names if name not in harmless}
-        folder = Path(self.model)
-        files = sorted(folder.glob("*.safetensors")) + sorted(folder.glob("*config.json"))
+        from semkernel.models import loading  # it imports torch, for which `--help` need not wait
+
         return found | {
             "labels": json.dumps(found["labels"]),  # as text, with their order
             "questions": json.dumps(self._questions),
             "server": bool(found["server"]),  # it may come back on another port
             "classifier": self._options.classifier and digest_of_file(self._options.classifier),
-            "model files": [(f.name, f.stat().st_size, f.stat().st_mtime) for f in files],
+            "model files": loading.files_of(self.model),
         }
 
     def _examples(self, path: Path) -> list[tuple[str, str]]:
         with open_table(path, options := ReadOptions(layout=self.layout)) as table:
+            if table.n_rows > MAX_EXAMPLES:
+                raise InputError(
+                    f"{path} has {table.n_rows:,} rows, and a prompt may show {MAX_EXAMPLES:,} "
+                    "examples; `semkernel fit` learns from more"
+                )
             answered = read_answers(table, options, None)
         known = [*self.labels.names, *(words[0] for words in self.labels.words.values())]
         pairs = zip(answered.texts, answered.answers, strict=True)

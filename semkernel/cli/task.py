@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from semkernel._utils.schema import first_fault
-from semkernel.cli.inputs import parse_yaml, read_lines
 from semkernel.cli.label_options import GivenLabels, labels_in
+from semkernel.cli.small_files import parse_yaml, read_lines
 from semkernel.errors import InputError
 
 _OneOrMore = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)]

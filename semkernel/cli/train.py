@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,8 +16,8 @@ from semkernel._utils.iteration import chunks
 from semkernel.cli import terminal
 from semkernel.cli.inputs import match_answers, open_table
 from semkernel.cli.label_options import split_list
-from semkernel.cli.labelling import with_problems
-from semkernel.cli.options import AnswerColumn, File, FileOptions
+from semkernel.cli.labelling import tell_of_escapes, with_problems
+from semkernel.cli.options import AnswerColumn, File, FileOptions, KeepFormulas
 from semkernel.cli.setup import hide_weight_bars
 from semkernel.errors import InputError
 from semkernel.files import writing
@@ -76,6 +76,7 @@ def train(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Write into a folder in use.")
     ] = False,
+    keep_formulas: KeepFormulas = False,
     reading: FileOptions,
 ) -> None:
     """Fine-tune a classifier, with calibration as part of its loss."""
@@ -92,7 +93,7 @@ def train(
         names = split_list(labels) if labels else answered.labels()
         _, texts, y, _ = match_answers(answered, LabelSet(names), table.n_rows)
         test_table = test and stack.enter_context(open_table(test, reading.for_reading()))
-        test_texts = Texts(test_table, reading.for_reading()) if test_table else ()
+        test_texts = Texts(test_table, reading.for_reading()) if test_table else None
 
         from semkernel.models.loading import load_config
         from semkernel.training import finetuning
@@ -139,8 +140,9 @@ def train(
                 f"warning: the model has collapsed to one class: it answers {names[favourite]!r} "
                 f"for nearly every row. {_remedy(loss, schedule)}"
             )
-        if test_table:
-            _write_predictions(tuning, names, test_table, test_texts, output / PREDICTIONS)
+        if test_table and test_texts:
+            path = output / PREDICTIONS
+            _write_predictions(tuning, names, test_table, test_texts, path, not keep_formulas)
         shutil.rmtree(checkpoints)
 
 
@@ -206,7 +208,7 @@ def _reporting_to(advance: Callable[[float], Any], n_rows: int) -> Any:
 
 
 def _write_predictions(
-    tuning: "FineTuning", names: list[str], table: Table, given: Iterable[str], path: Path
+    tuning: "FineTuning", names: list[str], table: Table, given: Texts, path: Path, escapes: bool
 ) -> None:
     import numpy as np
 
@@ -221,5 +223,6 @@ def _write_predictions(
         records += Predictions(names, probs, mass, empty, np.zeros_like(empty)).records()
     with replacing(path) as file:
         added = result_columns(names, table.columns)
-        writing.write(file, "csv", table, added, with_problems(table, records))
+        rows = with_problems(given, records)
+        tell_of_escapes(writing.write(file, "csv", table, added, rows, escapes_formulas=escapes))
     terminal.say(f"Check its probabilities with: semkernel evaluate {path}")

@@ -3,10 +3,11 @@
 import csv
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from semkernel.errors import InputError
 from semkernel.files import decoding, grid
@@ -17,19 +18,25 @@ _ONE_COLUMN = "\x1f"  # a delimiter that does not occur
 
 
 def read(path: Path, format: str, encoding: str, options: ReadOptions) -> Table:
-    delimiter = _given_delimiter(path, encoding, options) or _detect(
-        path, encoding, format, options
-    )
-    records = partial(_records, path, encoding, delimiter)
+    delimiter = _given_delimiter(path, encoding, options) or _detect(path, encoding, options)
+    records = partial(_records, path, encoding, delimiter, options)
     table = grid.read(path, format, records, options, delimiter)
     if len(table.columns) > 1 and all(name.startswith(" ") for name in table.columns[1:]):
         table = grid.read(path, format, partial(records, is_spaced=True), options, delimiter)
-    # Two stray quotes join the rows between them, and look just like a cell of several lines.
-    joined = (n for n, row in records() if re.search("[\r\n]", "".join(row.cells)))
+    joined = (n for n, row in records() if _joins_lines(n, row, delimiter, options))
     if first := next(joined, 0):
         more = f" and {n:,} more" if (n := sum(1 for _ in joined)) else ""
         table.notes.append(f"quotes join several lines into one row, at line {first:,}{more}")
     return table
+
+
+def format_by_header(path: Path, encoding: str, options: ReadOptions) -> str | None:
+    """Gives "csv" or "tsv" if the file begins like a table of several columns."""
+    for delimiter, top in _tops(path, encoding, options).items():
+        for header in grid.named_headers(top, options):
+            if all(len(top[n]) > 1 for n in [n for n in top if n >= header][:2]):
+                return "tsv" if delimiter == "\t" else "csv"
+    return None
 
 
 def _given_delimiter(path: Path, encoding: str, options: ReadOptions) -> str | None:
@@ -42,25 +49,46 @@ def _given_delimiter(path: Path, encoding: str, options: ReadOptions) -> str | N
     return delimiter
 
 
-def _detect(path: Path, encoding: str, format: str, options: ReadOptions) -> str:
-    """It splits every row alike, or else finds the text's column, or else splits most alike."""
-    merits = {}
-    for delimiter in _DELIMITERS:
-        top = grid.top_rows(_records(path, encoding, delimiter), options)
-        header = top.get(grid.find_header(top, options) or min(top, default=0), [])
-        share = sum(len(cells) == len(header) for cells in top.values()) / max(len(top), 1)
-        share *= len(header) > 1
-        merits[delimiter] = share == 1, options.names_the_text(header), share
-    best = [delimiter for delimiter, merit in merits.items() if merit == max(merits.values())]
-    usual = "\t" if format == "tsv" else ","
-    if not merits[best[0]][-1]:
-        return _ONE_COLUMN
-    if len(best) > 1 and usual not in best:
-        raise InputError(f"its cells may be separated by any of {best}; set --delimiter")
-    return usual if usual in best else best[0]
+def _detect(path: Path, encoding: str, options: ReadOptions) -> str:
+    """Finds the delimiter that splits the header; or if there is none, each of the first rows."""
+    tops = _tops(path, encoding, options)
+
+    def splitting(rows_of: Callable[[grid.Top], Iterable[int]]) -> list[str]:
+        widths = {d: [len(top.get(n, [])) for n in rows_of(top)] for d, top in tops.items()}
+        return [d for d in tops if min(widths[d], default=0) > 1]
+
+    if any(grid.named_headers(top, options) for top in tops.values()):
+        found = splitting(lambda top: grid.named_headers(top, options)[-1:])
+    elif (given := options.header_row) is not None:
+        found = splitting(lambda top: [given] if given else top)
+    else:  # the first row may be a title, of which `find_header` then asks
+        found = splitting(lambda top: list(top)[:1]) or splitting(lambda top: list(top)[1:])
+    if len(found) > 1:
+        raise InputError(f"its cells may be separated by any of {found}; set --delimiter")
+    return found[0] if found else _ONE_COLUMN
 
 
-def _records(path: Path, encoding: str, delimiter: str, is_spaced: bool = False) -> grid.Records:
+def _tops(path: Path, encoding: str, options: ReadOptions) -> dict[str, grid.Top]:
+    return {d: grid.top_rows(_records(path, encoding, d, options), options) for d in _DELIMITERS}
+
+
+def _joins_lines(number: int, row: Row, delimiter: str, options: ReadOptions) -> bool:
+    """Whether a row has several lines. If each looks like a row, two quotes may be stray ones."""
+    if len(lines := re.split("[\r\n]+", delimiter.join(row.cells))) == 1:
+        return False
+    separator = re.compile(f"{re.escape(delimiter)}(?! )")  # in prose, a space follows a comma
+    widths = {1 + len(separator.findall(line)) for line in lines}
+    if options.quotes is None and widths == {len(row.cells)} != {1}:
+        raise InputError(
+            f"quotes at line {number:,} join {len(lines):,} lines that look like rows; "
+            "set --no-quotes if each line is a row, or --quotes if they are one"
+        )
+    return True
+
+
+def _records(
+    path: Path, encoding: str, delimiter: str, options: ReadOptions, is_spaced: bool = False
+) -> grid.Records:
     """After broken quoting, reading goes on at the next line, so that it swallows no rows."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
     source, again, taken = decoding.lines(path, encoding), deque[str](), []
@@ -70,7 +98,10 @@ def _records(path: Path, encoding: str, delimiter: str, is_spaced: bool = False)
             taken.append(line)
             yield line
 
-    new_reader = partial(csv.reader, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
+    quoting: Any = csv.QUOTE_NONE if options.quotes is False else csv.QUOTE_MINIMAL
+    new_reader = partial(
+        csv.reader, delimiter=delimiter, quoting=quoting, skipinitialspace=is_spaced, strict=True
+    )
     reader = new_reader(feed())
     for number in count(1):
         taken.clear()

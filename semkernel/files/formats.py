@@ -76,7 +76,7 @@ def _read(path: Path, format: str | None, options: ReadOptions, scratch: Path) -
             table = records.read_lines(path, encoding)
         case _:
             raise InputError(f"--format must be one of {', '.join(FORMATS)}, got {format!r}")
-    table.encoding = encoding
+    table.encoding, table.has_byte_order_mark = encoding, decoding.has_byte_order_mark(path)
     return table
 
 
@@ -88,8 +88,6 @@ def _guess(path: Path, stated: str | None, encoding: str, options: ReadOptions) 
     names_a_column = any(name != "text" for name in options.text_names)
     if options.delimiter or options.header_row is not None or names_a_column:
         return "csv"
-    for delimiter in "\t" if stated else "\t,;":
-        cells = [cell.strip('"') for cell in first.split(delimiter)]
-        if options.names_the_text(cells) and (len(cells) > 1 or not stated):
-            return "tsv" if delimiter == "\t" and len(cells) > 1 else "csv"
-    return "txt"
+    if stated is None and options.names_the_text([first.strip('"')]):
+        return "csv"
+    return delimited.format_by_header(path, encoding, options) or "txt"

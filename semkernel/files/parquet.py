@@ -1,6 +1,7 @@
 """Parquet."""
 
 import datetime
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -79,13 +80,22 @@ def _batches(path: Path) -> Iterator[Any]:
 
 
 def _values(array: Any) -> list[Any]:
-    if array.type in (pa.float16(), pa.float32()):  # or 0.1 would be 0.10000000149
-        return list(map(plain, array))
+    if re.search(r"\b(half)?float\b", str(array.type)):
+        return list(map(_as_printed, array))
     try:
         values: list[Any] = array.to_pylist()
     except (ValueError, OverflowError):  # times finer or later than Python's
         values = array.cast(pa.string()).to_pylist()
     return values
+
+
+def _as_printed(cell: Any) -> Any:
+    """Keeps a float32's 0.1 from becoming 0.10000000149, within lists and structs too."""
+    if cell.is_valid and isinstance(cell, pa.StructScalar):
+        return {name: _as_printed(value) for name, value in cell.items()}
+    if cell.is_valid and isinstance(cell, pa.ListScalar) and not isinstance(cell, pa.MapScalar):
+        return list(map(_as_printed, cell))
+    return plain(cell)
 
 
 def _column_types(table: Table) -> list[type]:

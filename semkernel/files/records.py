@@ -13,6 +13,7 @@ from semkernel.errors import InputError
 from semkernel.files import decoding, grid
 from semkernel.files.table import (
     MAX_CELL,
+    MAX_COLUMNS,
     Absent,
     Numeral,
     ReadOptions,
@@ -26,6 +27,7 @@ from semkernel.scoring.labels import fold
 
 Items = Iterator[tuple[Any, str | None]]  # each value, and why it is unreadable if it is
 
+MAX_OBJECT_MB = 100
 _BLOCK = 1 << 16
 _UNREAD = "unreadable_line"  # the column that keeps a line which is no JSON
 _NEXT_DOCUMENT = re.compile(r'[}"]\s*[\r\n][{"]')  # with no comma between them
@@ -69,13 +71,17 @@ def read_json(path: Path, stated: str | None, encoding: str, options: ReadOption
             key = _UNREAD if problem else (options.text_names or ["text"])[0]
             yield value if isinstance(value, dict) else {key: value}, problem
 
-    columns = list(dict.fromkeys(key for value, _ in objects() for key in value))
+    columns: dict[str, None] = {}
+    for value, _ in objects():
+        columns |= dict.fromkeys(value)
+        if len(columns) > MAX_COLUMNS:
+            raise InputError(f"its objects have over {MAX_COLUMNS:,} different keys")
 
     def rows() -> Iterator[Row]:
         for value, problem in objects():
             yield Row([value.get(name, Absent.KEY) for name in columns], problem)
 
-    return Table(path, format, columns, rows, notes)
+    return Table(path, format, list(columns), rows, notes)
 
 
 def _number(text: str) -> float | Numeral:
@@ -130,6 +136,8 @@ def _array_items(path: Path, encoding: str) -> Items:
 
 def _unwrapped(path: Path, encoding: str, options: ReadOptions) -> tuple[list[Any], list[str]]:
     """The rows that an object wraps, as in {"data": [...]}, or else itself; and what to say."""
+    if path.stat().st_size > MAX_OBJECT_MB * 10**6:  # it is held in memory whole
+        raise InputError(f"one JSON object may have {MAX_OBJECT_MB} MB; use a list or JSON Lines")
     with decoding.open_text(path, encoding) as file:
         try:
             document = _DECODER.decode(file.read())

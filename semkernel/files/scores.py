@@ -8,7 +8,7 @@ from semkernel.errors import InputError
 from semkernel.files.table import Table, as_text
 from semkernel.scoring.labels import is_gap
 
-SHARE_COLUMNS = ("share", "rater_share", "toxicity", "score")
+SHARE_COLUMN = "rater_share"  # a "score" or a "toxicity" may as well be another model's
 
 
 def probability_columns(table: Table) -> dict[str, int]:
@@ -39,14 +39,11 @@ def numbers(table: Table, columns: Sequence[int], rows: Sequence[int]) -> list[l
 
 
 def rater_shares(table: Table, column: str | None, rows: Sequence[int]) -> list[float] | None:
-    """From the column named, or else from one with a usual name that holds only shares."""
-    try:
-        at = table.find(column, SHARE_COLUMNS, "--share-column")
-        return [share for [share] in numbers(table, [at], rows)]
-    except InputError:
-        if column is None:
-            return None
-        raise
+    """Reads the column that was named, or else `SHARE_COLUMN` if there is one."""
+    if column is None and not table.matching(SHARE_COLUMN, ()):
+        return None
+    at = table.find(column or SHARE_COLUMN, (), "--share-column")
+    return [share for [share] in numbers(table, [at], rows)]
 
 
 def _fraction(text: str) -> float | None:

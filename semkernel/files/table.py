@@ -13,6 +13,7 @@ from semkernel.errors import InputError
 from semkernel.scoring.labels import fold
 
 MAX_CELL = 1_000_000  # characters
+MAX_COLUMNS = 16_384  # Excel's
 MAX_DEPTH = 100  # of lists and objects in a cell
 TEXT_COLUMNS = (
     "text",
@@ -37,6 +38,10 @@ class Numeral(str):
     """A JSON number that no float holds, such as 1e400."""
 
 
+class NoValue(str):
+    """A sheet's cell that shows an error, or holds a formula that no program has computed."""
+
+
 class Row(NamedTuple):
     """One row of a table."""
 
@@ -54,6 +59,7 @@ class ReadOptions:
     delimiter: str | None = None
     sheet: str | None = None
     header_row: int | None = None  # counted from 1; 0 if there is none
+    quotes: bool | None = None  # whether they enclose cells, or are only text
     layout: Layout = field(default_factory=Layout)  # the columns that the prompt names
 
     @property
@@ -78,6 +84,7 @@ class Table:
     notes: list[str] = field(default_factory=list)  # what was chosen, and what passed over
     header_row: int = 0  # 0 unless a row gave the names, which may then be data
     encoding: str | None = None  # None for a binary format
+    has_byte_order_mark: bool = False
     name: str = ""  # for messages
     n_rows: int = 0
 
@@ -140,10 +147,14 @@ _encode = json.JSONEncoder(ensure_ascii=False, default=as_text).encode
 def distinct_names(columns: Iterable[str]) -> list[str]:
     """For formats that cannot hold one name twice."""
     names: dict[str, None] = {}
-    for name in columns:
+    latest: dict[str, str] = {}
+    for given in columns:
+        name = latest.get(given, given)
         while name in names:
             name += "_"
-        names[name] = None
+        if len(name) - len(given) >= MAX_COLUMNS:
+            raise InputError(f"the name {given[:60]!r} is there over {MAX_COLUMNS:,} times")
+        names[name], latest[given] = None, name
     return list(names)
 
 
@@ -160,6 +171,8 @@ def chosen(taken: Sequence[str], others: Sequence[str]) -> str:
 def reporting_damage(kind: str, errors: tuple[type[Exception], ...]) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except errors as error:
         cause = " ".join(str(error.__cause__ or error).split())[:200] or type(error).__name__
         raise InputError(f"it is not a readable {kind} ({cause}); save it again") from error

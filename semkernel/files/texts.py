@@ -5,7 +5,7 @@ from typing import Any
 
 from semkernel.engine.records import Record
 from semkernel.errors import InputError
-from semkernel.files.table import TEXT_COLUMNS, ReadOptions, Table, as_text, listed
+from semkernel.files.table import TEXT_COLUMNS, NoValue, ReadOptions, Row, Table, as_text, listed
 
 
 class Texts:
@@ -35,7 +35,15 @@ class Texts:
         self.columns |= shown
 
     def __iter__(self) -> Iterator[str]:
-        return ("" if row.problem else self.of(row.cells) for row in self._table.rows())
+        return ("" if self.problem(row) else self.of(row.cells) for row in self._table.rows())
+
+    def problems(self) -> Iterator[str | None]:
+        return map(self.problem, self._table.rows())
+
+    def problem(self, row: Row) -> str | None:
+        """Says why a row's text cannot be read, if it cannot."""
+        has_no_value = any(isinstance(row.cells[at], NoValue) for at in self.columns.values())
+        return row.problem or ("an error, or a formula with no value" if has_no_value else None)
 
     def of(self, cells: Sequence[Any]) -> str:
         fields = {name: as_text(cells[at]) for name, at in self.columns.items()}

@@ -1,49 +1,73 @@
-"""Excel workbooks."""
+"""Reading Excel workbooks."""
 
-import datetime
-import math
 import pickle
 import re
 import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, NamedTuple
 
-import openpyxl
-from openpyxl.cell import WriteOnlyCell
-from openpyxl.cell.rich_text import CellRichText
 from openpyxl.cell.text import Text
 from openpyxl.reader.excel import ExcelReader
-from openpyxl.xml.constants import SHARED_STRINGS
+from openpyxl.utils import coordinate_to_tuple
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 from openpyxl.xml.functions import iterparse
 
 from semkernel.errors import InputError
 from semkernel.files import grid
-from semkernel.files.table import ReadOptions, Row, Table, as_text, chosen, listed, reporting_damage
+from semkernel.files.table import NoValue, ReadOptions, Row, Table, chosen, listed, reporting_damage
 
-MAX_ROWS, MAX_COLUMNS, MAX_CELL = 1_048_576, 16_384, 32_767  # Excel's
+MAX_ROWS = 1_048_576  # Excel's
 MAX_EXTENT = 50_000_000  # cells: the rows that have a value, times the widest of them
-_EXACT_INTEGERS = 10**15
+MAX_SHEET_MB, MAX_PART_MB = 2000, 200  # unpacked; the other parts are held in memory
 # For a damaged archive; and for damaged XML, for which openpyxl has no error of its own.
 _DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError
 _BAD_XML = SyntaxError, LookupError, TypeError, ValueError
-# What XML cannot hold is written as _x001B_, and so a literal "_x001B_" needs escaping too.
-_NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
-# Any other, such as _x0020_, is meant as it stands: openpyxl and pandas escape nothing.
+# What XML cannot hold is stored as _x001B_. Any other, such as _x0020_, is meant as it stands:
+# openpyxl and pandas escape nothing.
 _ESCAPE = re.compile(r"_x((?i:00[01][0-9A-F]|005F|D[89A-F][0-9A-F]{2}|FFF[EF]))_")
+_ROW, _CELL, _FORMULA, _VALUE = (f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("row", "c", "f", "v"))
 
 
-class _Reader(ExcelReader):
+class _Stored(NamedTuple):
+    """What a cell's XML holds, and openpyxl does not pass on."""
+
+    formula: str | None
+    number: str | None
+
+
+class _Workbook(ExcelReader):
     def read_strings(self) -> None:
-        """As they are stored. openpyxl undoes only the escape that protects the others."""
+        """Reads them as they are stored. openpyxl undoes only the escape that protects others."""
         if (part := self.package.find(SHARED_STRINGS)) is not None:
             for _, node in iterparse(self.archive.open(part.PartName[1:])):
                 if node.tag.endswith("}si"):
                     self.shared_strings.append(Text.from_tree(node).content)
                     node.clear()
+
+    def records(self, name: str) -> grid.Records:
+        """Rows end at their last value, since a cell that is only styled may lie anywhere."""
+        for number, cells, stored in self._parsed(name):
+            values = [
+                _value(cell, stored.get(at)) for at, cell in enumerate(cells[: max(stored)], 1)
+            ]
+            if width := next(
+                (i for i in range(len(values), 0, -1) if values[i - 1] is not None), 0
+            ):
+                yield number, Row(values[:width])
+
+    def _parsed(self, name: str) -> Iterator[tuple[int, Any, dict[int, _Stored]]]:
+        """Apart from `records`, so that only the parsers' errors are blamed on the file."""
+        with reporting_damage("xlsx workbook", _DAMAGE + _BAD_XML):
+            part = next(
+                rel.target for sheet, rel in self.parser.find_sheets() if sheet.name == name
+            )
+            self.wb[name].reset_dimensions()  # some writers state wrong ones
+            rows = enumerate(self.wb[name].rows, 1)
+            for number, stored in _stored_rows(self.archive.open(part)):
+                yield number, next(cells for n, cells in rows if n == number), stored
 
 
 def read(path: Path, options: ReadOptions, spool: Path) -> Table:
@@ -51,13 +75,13 @@ def read(path: Path, options: ReadOptions, spool: Path) -> Table:
     # It warns of styles and extensions that it does not know.
     with path.open("rb") as file, spool.open("wb") as out, warnings.catch_warnings(action="ignore"):
         with reporting_damage("xlsx workbook", _DAMAGE + _BAD_XML):
-            readers = [_Reader(file, read_only=True, data_only=only) for only in (True, False)]
-            for reader in readers:
-                reader.read()
+            book = _Workbook(file, read_only=True, data_only=True)
+            _check_sizes(book.archive)
+            book.read()
             # A sheet that the workbook lists and lacks is a KeyError.
-            sheets = {s.name: [r.wb[s.name] for r in readers] for s in readers[0].parser.sheets}
-        name, n_rows, width = _choose_sheet(sheets, options), 0, 0
-        for n_rows, (number, row) in enumerate(_records(*sheets[name]), 1):
+            sheets = {sheet.name: book.wb[sheet.name] for sheet in book.parser.sheets}
+        name, n_rows, width = _choose_sheet(book, sheets, options), 0, 0
+        for n_rows, (number, row) in enumerate(book.records(name), 1):
             if n_rows * (width := max(width, len(row.cells))) > MAX_EXTENT:
                 raise InputError(
                     f"by row {number:,}, {width:,} columns make over {MAX_EXTENT:,} cells; "
@@ -74,90 +98,72 @@ def read(path: Path, options: ReadOptions, spool: Path) -> Table:
     return table
 
 
-def _choose_sheet(sheets: dict[str, list[Any]], options: ReadOptions) -> str:
-    """The one that was named, or the only visible one with a text column, or with anything."""
-    tables = {name: sheet for name, (sheet, _) in sheets.items() if hasattr(sheet, "rows")}
-    found = [name for name, sheet in tables.items() if sheet.sheet_state == "visible"]
+def _check_sizes(archive: zipfile.ZipFile) -> None:
+    for part in archive.infolist():
+        is_streamed = re.match("xl/(worksheets|pivotCache)/", part.filename)
+        most = MAX_SHEET_MB if is_streamed else MAX_PART_MB
+        if part.filename.endswith((".xml", ".rels")) and part.file_size > most * 10**6:
+            raise InputError(f"its part {part.filename} unpacks to over {most} MB; save it as CSV")
+
+
+def _choose_sheet(book: _Workbook, sheets: dict[str, Any], options: ReadOptions) -> str:
+    """Gives the one that was named, or the first if no other has a text column and it has."""
+    tables = [name for name, sheet in sheets.items() if hasattr(sheet, "rows")]
+    found = [name for name in tables if sheets[name].sheet_state == "visible"]
     if options.sheet is not None:
         found = [name for name in tables if name.casefold() == options.sheet.casefold()]
     elif len(found) > 1:
-        tops = {name: grid.top_rows(_records(*sheets[name]), options) for name in found}
-        headers = {name: top.get(grid.find_header(top, options), []) for name, top in tops.items()}
-        named = [name for name in found if options.names_the_text(headers[name])]
-        found = named or [name for name in found if tops[name]] or found[:1]
+        tops = {name: grid.top_rows(book.records(name), options) for name in found}
+        found = [name for name in found if tops[name]] or found[:1]
+        if [name for name in found if grid.named_headers(tops[name], options)] == found[:1]:
+            del found[1:]
     if len(found) != 1:
-        raise InputError(f"it has the sheets {listed(list(tables), 100)}; choose one with --sheet")
+        raise InputError(f"it has the sheets {listed(tables, 100)}; choose one with --sheet")
     return found[0]
 
 
-def _records(computed: Any, written: Any) -> grid.Records:
-    """Rows end at their last value, since a cell that is only styled may lie anywhere."""
-    for number, (cells, raw) in enumerate(_parsed(computed, written), 1):
+def _stored_rows(source: IO[bytes]) -> Iterator[tuple[int, dict[int, _Stored]]]:
+    """Gives each row's filled cells by column. openpyxl drops those out of order without a word."""
+    number = 0
+    for _, row in iterparse(source):
+        if row.tag != _ROW:
+            if row.tag.endswith("}row") or (row.find(_CELL) is not None):
+                raise ValueError(f"the row after row {number:,} is damaged")
+            continue
+        previous, number = number, int(float(row.get("r", number + 1)))
         if number > MAX_ROWS:
             raise InputError(f"a sheet may have {MAX_ROWS:,} rows")
-        if raw and raw.count(None) < len(raw):
-            width = next(i for i in range(len(raw), 0, -1) if raw[i - 1] is not None)
-            yield number, Row(list(map(_value, cells[:width], raw)))
+        if number <= previous:
+            raise ValueError(f"row {number:,} follows row {previous:,}")
+        stored, column = {}, 0
+        for cell in row.iter(_CELL):
+            place = coordinate_to_tuple(name) if (name := cell.get("r")) else (number, column + 1)
+            if place[0] != number or place[1] <= column:
+                raise ValueError(f"the cell {name} is out of place")
+            column = place[1]
+            if len(cell):
+                is_number = cell.get("t", "n") == "n"
+                stored[column] = _Stored(
+                    cell.findtext(_FORMULA), cell.findtext(_VALUE) if is_number else None
+                )
+        row.clear()
+        if stored:
+            yield number, stored
 
 
-def _parsed(computed: Any, written: Any) -> Iterator[tuple[Any, Any]]:
-    """Apart from `_records`, so that only openpyxl's errors are blamed on the file."""
-    with reporting_damage("xlsx workbook", _DAMAGE + _BAD_XML):
-        for sheet in (computed, written):
-            sheet.reset_dimensions()  # some writers state wrong ones
-        yield from zip(computed.rows, written.values, strict=True)
-
-
-def _value(cell: Any, formula: Any) -> Any:
-    """A formula gives its stored result, or its text if no program has computed it yet."""
+def _value(cell: Any, stored: _Stored | None) -> Any:
+    """Gives a cell's value as a sheet would show it."""
     value = cell.value
-    if value is None and cell.data_type == "n":
-        value = getattr(formula, "text", formula)
+    if stored is None:
+        return value
+    if value is None and cell.data_type == "n" and stored.formula is not None:
+        return NoValue(f"={stored.formula}")
+    if cell.data_type == "e" and stored.number:  # too large for the date that it is styled as
+        return int(stored.number) if stored.number.isdecimal() else float(stored.number)
+    if cell.data_type == "e":
+        return NoValue(value or "")
     if type(value) is int:
         with reporting_damage("xlsx workbook", _BAD_XML):  # a style that it lacks
             shown_as = cell.number_format or ""
         return str(value).zfill(len(shown_as)) if re.fullmatch("00+", shown_as) else value
     return _ESCAPE.sub(lambda m: chr(int(m[1], 16)), value) if isinstance(value, str) else value
-
-
-def check_room(table: Table, n_added: int) -> None:
-    cells = chain(table.columns, chain.from_iterable(row.cells for row in table.rows()))
-    sizes = (len(as_text(cell).encode("utf-16-le", "surrogatepass")) // 2 for cell in cells)
-    for what, size, limit in (
-        ("rows", table.n_rows, MAX_ROWS - 1),
-        ("columns", len(table.columns) + n_added, MAX_COLUMNS),
-        ("characters in a cell (an emoji counts as two)", max(sizes), MAX_CELL),
-    ):
-        if size > limit:
-            raise InputError(f"xlsx holds {limit:,} {what}, not {size:,}; write CSV or Parquet")
-
-
-def write(file: BinaryIO, table: Table, added: dict[str, type], rows: Iterator[list[Any]]) -> None:
-    workbook = openpyxl.Workbook(write_only=True)
-    sheet = workbook.create_sheet("classified")
-    sheet.freeze_panes = "A2"
-    for cells in chain([[*table.columns, *added]], rows):
-        sheet.append([_cell(sheet, value) for value in cells])
-    workbook.save(file)
-
-
-def _cell(sheet: Any, value: Any) -> Any:
-    """What Excel has no exact number or time for is written as text."""
-    if (isinstance(value, int) and abs(value) < _EXACT_INTEGERS) or _is_excel_time(value):
-        return value
-    if not (text := _NEEDS_ESCAPE.sub(lambda m: f"_x{ord(m[0]):04X}_", as_text(value))):
-        return None
-    # openpyxl would cut a plain string, escapes and all, to MAX_CELL, and a float to 16 digits.
-    cell = WriteOnlyCell(sheet, CellRichText(text) if len(text) > MAX_CELL else text)
-    # Left alone, "=1+1" would be a formula, and "#N/A" an error.
-    cell.data_type = "n" if isinstance(value, float) and math.isfinite(value) else "s"
-    return cell
-
-
-def _is_excel_time(value: Any) -> bool:
-    """In whole milliseconds, with no zone, and after 1900."""
-    is_time = isinstance(value, (datetime.date, datetime.time, datetime.timedelta))
-    is_plain = (
-        is_time and not getattr(value, "tzinfo", None) and getattr(value, "year", 1901) > 1900
-    )
-    return is_plain and not re.search(r"\.\d{3}0*[1-9]", str(value))

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,6 +23,10 @@ _AUTO_CLASSES = (
     ("AutoModelForImageTextToText", "MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING"),
     ("AutoModelForSeq2SeqLM", "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING"),
 )
+_MODEL_FILE = re.compile(
+    r".*\.(safetensors|bin|gguf|model|jinja|py)|merges\.txt|"
+    r"(.*config|.*\.index|tokenizer|vocab|.*tokens.*)\.json"
+)
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
@@ -32,6 +38,15 @@ def name_of(model: Any) -> str | None:
         model = getattr(model, "name_or_path", "")
     name = os.path.expanduser(model)
     return os.path.abspath(name) if os.path.isdir(name) else name or None
+
+
+def files_of(name: str) -> list[tuple[str, int, float]]:
+    """Lists the name, size and time of each file that makes up a model in a folder."""
+    folder, found = Path(name).expanduser(), []
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if _MODEL_FILE.fullmatch(path.name):
+            found.append((path.name, path.stat().st_size, path.stat().st_mtime))
+    return found
 
 
 def source_for(model: Any, options: ModelOptions, k: int | None) -> Source:

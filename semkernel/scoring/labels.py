@@ -138,6 +138,9 @@ class LabelSet:
             return int(name)
         raise self._unknown(answer)
 
+    def __contains__(self, name: str) -> bool:
+        return _key(name) in self._alike
+
     def index(self, label: Any) -> int:
         if (index := self.find(label)) is None:
             raise self._unknown(label)

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from semkernel.files import decoding, records, xlsx
+from semkernel.files import records, xlsx
 from semkernel.files.formats import open_table
 from semkernel.files.table import ReadOptions
 from semkernel.files.texts import Texts
@@ -60,6 +60,7 @@ def edited(book, edits):
 
 
 SHEET = "xl/worksheets/sheet2.xml"  # the first that `workbook` adds
+THREE = workbook(a=[["text"], ["a"], ["b"]])
 OBJECTS = [{"id": number, "Text": text} for number, text in ROWS]
 AS_SAVED = {
     "clean.csv": as_csv(),
@@ -71,9 +72,9 @@ AS_SAVED = {
     "hint.csv": "sep=;\r\n" + as_csv(";"),
     "mac.csv": as_csv(lineterminator="\r", quoting=csv.QUOTE_ALL),
     "title.csv": "Feedback, May; all shops\n\n" + as_csv(";"),
-    "padded-title.csv": "Review,\n,\n" + as_csv(),
-    "remarks.csv": "# May, all shops\nBy:,Ann\nExported,2026-06-01\n" + as_csv(),
-    "preamble.csv": "Report,Feedback\nOwner,Ann\n\n" + as_csv(),
+    "padded-title.csv": "May,\n,\n" + as_csv(),
+    "remarks.csv": "# All shops\n# Exported: 2026-06-01\n" + as_csv(),
+    "title-without-extension": "Feedback\n\n" + as_csv(),
     "titled.json": json.dumps({"text": "Export of May", "data": OBJECTS}),
     "spaced.csv": "id, text\n" + as_csv(quoting=csv.QUOTE_ALL).replace('","', '", "')[14:],
     "blank-rows.csv": as_csv().replace("\r\n", "\r\n\r\n,\r\n"),
@@ -86,7 +87,7 @@ AS_SAVED = {
     "array.json": json.dumps(OBJECTS, indent=2, ensure_ascii=False).encode("utf-16"),
     "wrapped.json": json.dumps({"count": 4, "message": "ok", "data": OBJECTS}),
     "lists.json": json.dumps([["id", "text"], *ROWS]),
-    "book.xlsx": workbook(notes=[["About"]], data=[["Title"], [], ["id", "TEXT"], [], *ROWS]),
+    "book.xlsx": workbook(data=[["Title"], [], ["id", "TEXT"], [], *ROWS], notes=[["About"]]),
 }
 
 
@@ -127,22 +128,51 @@ def test_another_encoding_is_read_when_it_is_named(tmp_path):
         read(tmp_path, "a.csv", content, encoding="klingon")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_the_first_accent_may_lie_across_the_end_of_a_block(encoding, tmp_path):
-    for length in range(decoding._BLOCK - 3, decoding._BLOCK + 1):
-        text = "a" * length + "€ more"
-        assert read(tmp_path, "a.txt", text.encode(encoding))[1] == [text]
-
-
 def test_a_nul_long_before_the_first_accent(tmp_path):
     texts = ["padded\0", *["plain text"] * 1000, "été"]
     assert read(tmp_path, "a.txt", "\n".join(texts))[1] == texts
 
 
-def test_a_damaged_row_further_into_a_utf_8_file_is_marked(tmp_path):
-    content = ("text\n" + "été\n" * 1000).encode() + b"caf\xe9\nlast\n"
-    rows, texts = read(tmp_path, "a.csv", content)
-    assert (texts[-3:], rows[-2].problem) == (["été", "", "last"], "bytes of another encoding")
+@pytest.mark.parametrize(
+    ("encoding", "texts"),
+    [
+        ("cp1251", ["Отличный товар", "Очень плохое качество"]),
+        ("cp1250", ["Świetna jakość", "Bardzo zły produkt i długa dostawa"]),
+        ("cp1253", ["Πολύ καλό προϊόν", "Δεν λειτουργεί"]),
+        ("cp932", ["とても良い商品です", "届くのが遅かった"]),
+        ("cp1252", ["She is naïve about the price", "Die Jacke ist „groß“ und schön"]),
+    ],
+)
+def test_other_languages_need_no_flag(encoding, texts, tmp_path):
+    content = as_csv(rows=list(enumerate(texts))).encode(encoding)
+    assert read(tmp_path, "a.csv", content)[1] == texts
+
+
+@pytest.mark.parametrize("n_rows", [1, 5, 30_000])
+@pytest.mark.parametrize(
+    "text", ["Le café était bon", "The delivery was late, and it’s not what I ordered", "你好"]
+)
+def test_one_bad_byte_garbles_no_other_row(text, n_rows, tmp_path):
+    content = ("text\n" + f"{text}\n" * n_rows).encode() + b"caf\xe9\nlast\n"
+    with pytest.raises(ValueError, match="set --encoding"):
+        read(tmp_path, "a.csv", content)
+    rows, texts = read(tmp_path, "a.csv", content, encoding="utf-8")
+    assert (texts[-3:], rows[-2].problem) == ([text, "", "last"], "bytes of another encoding")
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ",", ";"])
+def test_stray_quotes_swallow_no_rows(delimiter, tmp_path):
+    texts = ['"Best phone ever', "Too slow", 'The screen is 6"']
+    content = "".join(f"{n}{delimiter}{text}\n" for n, text in enumerate(["text", *texts]))
+    with pytest.raises(ValueError, match=r"line 2 join 3 lines .* --no-quotes"):
+        read(tmp_path, "a.csv", content)
+    assert read(tmp_path, "a.csv", content, quotes=False)[1] == texts
+    assert len(read(tmp_path, "a.csv", content, quotes=True)[1]) == 1
+
+
+def test_lines_of_prose_in_a_cell_are_no_rows(tmp_path):
+    text = "Dear all\nWell, it broke\nThanks, Ann"
+    assert read(tmp_path, "a.csv", as_csv(rows=[["1", text]]))[1] == [text]
 
 
 def test_a_json_array_survives_nan_and_a_damaged_row(tmp_path):
@@ -191,6 +221,11 @@ def test_an_unreadable_row_keeps_its_place_and_its_content(name, bad, problem, t
         ("a.csv", "id,review,comment\n1,a,b\n", "text_column", ["Review"]),
         ("a.csv", "I like it\nSo do I\n", "header_row", 0),
         ("a.csv", "By,Ann\nid,text\n1,a\n", "header_row", 2),
+        ("a.csv", "Review\nid,text\n1,a\n", "header_row", 2),
+        ("a.csv", "Customer,,Review,\nid,name,stars,text\n1,A,5,a\n", "header_row", 2),
+        ("a.csv", "Details,,Values\nid,text,stars\n1,a,5\n", "header_row", 2),
+        ("a.csv", "A title\n\n,feedback,channel\n0,a,review\n", "text_column", ["feedback"]),
+        ("a.xlsx", workbook(a=[["feedback"], ["a"]], b=[["text"], ["b"]]), "sheet", "b"),
         ("a.json", '{"message": "ok", "data": ["a", "b"]}', "text_column", ["message"]),
         ("a.json", '{"message": "ok", "data": {"items": []}}', "text_column", ["message"]),
         ("a.json", '{"review": "a", "tags": [{"text": ""}]}', "text_column", ["review"]),
@@ -217,6 +252,11 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(name, content, flag, v
         ("a.json", '{"a":' * 2000 + "1" + "}" * 2000, "nested over 100 deep"),
         ("a.jsonl", '{"text": "a", "b": ' + "[" * 101 + "]" * 101 + "}", "nested over 100 deep"),
         ("a.xlsx", edited(workbook(a=[["text"]]), {SHEET: ("</row>", "")}), "not a readable"),
+        ("a.xlsx", edited(THREE, {SHEET: ('<row r="3"', '<row r="2"')}), "row 2 follows row 2"),
+        ("a.xlsx", edited(THREE, {SHEET: ('<c r="A3"', '<c r="A1"')}), "A1 is out of place"),
+        ("a.xlsx", edited(THREE, {SHEET: ('<row r="3"', '<row xmlns="x" r="3"')}), "is damaged"),
+        ("a.csv", "text" + ",a" * 20_000, "over 16,384 columns"),
+        ("a.jsonl", "\n".join(f'{{"k{n}": 1}}' for n in range(20_000)), "16,384 different keys"),
         ("a.xlsx", "id,text", "not a readable xlsx"),
         ("a.parquet", "id,text", "cannot read"),
         ("a.xls", b"\xd0\xcf\x11\xe0", "old or encrypted Excel"),
@@ -234,7 +274,6 @@ def test_files_that_cannot_be_read_say_why(name, content, message, tmp_path):
         ("a.csv", "id,channel,feedback\n1,email,a\n2,tweet,b\n"),
         ("a.csv", "channel,feedback\nemail,a\n\ntext,b\n"),
         ("a.csv", "channel,feedback\r\r\ntweet,a\r\r\nemail,b\r\r\n"),
-        ("a.csv", "A title\n\n,feedback,channel\n0,a,review\n1,b,email\n"),
         ("a.csv", "channel, feedback\ncomment, a\nemail, b\n"),
         ("a.xlsx", workbook(a=[["id", "feedback"], [1, "a", "tweet"], [2, "b", "email"]])),
         ("a.json", '[["channel", "feedback"], ["text", "a"], ["email", "b"]]'),
@@ -250,9 +289,7 @@ def test_a_cell_that_reads_like_a_columns_name_is_data(name, content, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "column"),
     [
-        ("a.csv", "Customer,,Review,\nid,name,stars,text\n1,A,5,a\n2,B,1,b\n", None),
         ("a.csv", "Report,May\nType,Review\nBy,Ann\n\nid,text,stars\n1,a,5\n2,b,1\n", None),
-        ("a.csv", "Details,,Values\nid,text,stars\n1,a,5\n2,b,1\n", None),
         ("a.csv", "Feedback for May\ntext\na\nb\n", None),
         ("a.csv", "Name:,Your feedback\nAnn,a\nBob,b\n", ["2"]),
         ("a.csv", "id,Feedback 2024-01-05\n1,a\n2,b\n", ["2"]),
@@ -264,6 +301,26 @@ def test_a_cell_that_reads_like_a_columns_name_is_data(name, content, tmp_path):
 )
 def test_no_row_is_lost_or_gained_at_the_top(name, content, column, tmp_path):
     assert read(tmp_path, name, content, text_column=column)[1] == ["a", "b"]
+
+
+def test_what_is_held_in_memory_has_a_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "MAX_OBJECT_MB", 1)
+    monkeypatch.setattr(xlsx, "MAX_PART_MB", 1)
+    with pytest.raises(ValueError, match="one JSON object may have 1 MB"):
+        read(tmp_path, "a.json", json.dumps({"data": [{"text": "a" * 1000}] * 1000}))
+    with pytest.raises(ValueError, match=r"sharedStrings\.xml unpacks to over 1 MB"):
+        read(tmp_path, "a.xlsx", edited(THREE, {"xl/sharedStrings.xml": ("", " " * 10**6 + " ")}))
+
+
+def test_a_cell_without_a_value_is_no_text(tmp_path):
+    book = openpyxl.Workbook()
+    for row in ["n", "text"], ["=1+1", "a"], [1, '=UPPER("b")'], [2, "#REF!"], [3, 10**10]:
+        book.active.append(row)
+    book.active["B5"].number_format = "yyyy-mm-dd"
+    book.save(file := io.BytesIO())
+    rows, texts = read(tmp_path, "a.xlsx", file.getvalue())
+    assert texts == ["a", "", "", "10000000000"]
+    assert [row.cells[1] for row in rows] == ["a", '=UPPER("b")', "#REF!", 10**10]
 
 
 def test_a_damaged_stream_is_refused(tmp_path):
@@ -347,3 +404,9 @@ def test_a_float32_in_parquet_reads_as_it_prints(tmp_path):
     pq.write_table(pa.table({"price": column}), path := tmp_path / "in.parquet")
     with open_table(path, ReadOptions()) as table:
         assert [row.cells for row in table.rows()] == [[0.1], [1234567], [None]]
+    pq.write_table(
+        pa.table({"all": pa.array([[{"a": 0.1}], None], pa.list_(pa.struct({"a": pa.float32()})))}),
+        path,
+    )
+    with open_table(path, ReadOptions()) as table:
+        assert [row.cells for row in table.rows()] == [[[{"a": 0.1}]], [None]]

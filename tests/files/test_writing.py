@@ -15,10 +15,12 @@ from semkernel.files.table import ReadOptions, as_text
 from semkernel.files.texts import Texts
 
 
-def convert(source, target):
+def convert(source, target, escapes=False):
     with open_table(source, ReadOptions()) as table, target.open("wb") as file:
         format = writing.output_format(target, None, table, 1)
-        writing.write(file, format, table, {"p": float}, [[0.5]] * table.n_rows)
+        writing.write(
+            file, format, table, {"p": float}, [[0.5]] * table.n_rows, escapes_formulas=escapes
+        )
     return target
 
 
@@ -129,3 +131,24 @@ def test_json_keeps_its_values_and_its_gaps(tmp_path):
 def test_new_columns_never_take_an_input_columns_name():
     added = result_columns(["joy"], ["Confidence", "sk_p_joy"])
     assert list(added)[:2] == ["sk_sk_prediction", "sk_sk_confidence"]
+
+
+RUN = ["=1+1", " \t=A1", "+cmd|' /C calc'!A0", "-2+LOG10(3)", "@SUM(1)", "@SUM (1)", "+ sum (1)"]
+RUN += ["-1\n+HYPERLINK(A1)", "+'[a.xlsx]b'!A1", "＝1"]
+PLAIN = ["-5", "+1e3", "-0.5", "@ann thanks!", "@ann see you (soon)", "+1 (555) 0100", "- a", "a=1"]
+
+
+@pytest.mark.parametrize("format", ["csv", "tsv"])
+def test_a_spreadsheet_runs_no_text(format, tmp_path):
+    source = json_file(tmp_path, [{"text": text, "=A1": 1} for text in RUN + PLAIN])
+    with open_table(convert(source, tmp_path / f"out.{format}", True), ReadOptions()) as table:
+        assert table.columns == ["text", "'=A1", "p"]
+        assert list(Texts(table, ReadOptions())) == ["'" + text for text in RUN] + PLAIN
+
+
+@pytest.mark.parametrize(("encoding", "has_mark"), [("utf-8", 0), ("utf-8-sig", 1), ("utf-16", 1)])
+def test_a_byte_order_mark_is_kept(encoding, has_mark, tmp_path):
+    (tmp_path / "in.csv").write_text("id,text\n1,été\n", encoding)
+    written = convert(tmp_path / "in.csv", tmp_path / "out.csv").read_bytes().decode()
+    assert written == "\ufeff" * has_mark + "id,text,p\r\n1,été,0.5\r\n"
+    assert convert(tmp_path / "in.csv", tmp_path / "out.jsonl").read_bytes().startswith(b"{")
