@@ -10,6 +10,7 @@ import numpy as np
 
 from semkernel.calibration import PriorCorrection
 from semkernel.engine import chat as chat_template
+from semkernel.engine import legibility
 from semkernel.engine.core import Engine, Progress
 from semkernel.engine.correction import Correction
 from semkernel.engine.predictions import Note, Predictions, warn_of_notes
@@ -79,6 +80,7 @@ class Judge:
     ) -> None:
         self._debias, system = debias, checked_system(system)
         self.engine = engine = Engine(model, ModelOptions(**options), _RECIPE.k)
+        legibility.check_legible(engine.tokenizer, "system message", [system or ""])
         chat = chat_template.is_used(chat, engine.tokenizer)
         lead = chat_template.lead_to_answer(engine.tokenizer, system) if chat else ""
         wording = Wording(_TEMPLATE, "Answer:", chat, lead, system)
@@ -102,7 +104,8 @@ class Judge:
 
         Raises:
             TypeError: `state` is a table, which `ask_batch` takes.
-            ValueError: a question is malformed, or leaves no room for the state.
+            ValueError: a question is malformed or leaves no room for the state, or the model has
+                no tokens for most of either.
             ServerError: a server gives no usable answer.
         """
         if hasattr(state, "columns"):
@@ -207,9 +210,10 @@ class Judge:
             for key, typed in asked.items():
                 probs, masses[key][row], noted = cells[row, ready[typed]]
                 if np.isnan(probs[0]):  # the format has no answer without numbers
-                    error = InputError if self.engine.source.reveals_hidden else ServerError
+                    error = ServerError if Note.FAILED in noted else InputError
+                    hint = f" ({legibility.HINT})" * (Note.ILLEGIBLE in noted)
                     raise error(
-                        f"question {key!r} has no answer for state {row}: {noted[0]}; "
+                        f"question {key!r} has no answer for state {row}: {noted[0]}{hint}; "
                         "`classify` notes such states, and answers the others"
                     )
                 answers[row][key] = typed.answer(probs)
@@ -241,6 +245,8 @@ class Judge:
 
     def _question(self, typed: TypedQuestion) -> Question:
         """Builds the engine's question, as yet without a correction."""
+        legibility.check_legible(self.engine.tokenizer, "instructions", [typed.instructions])
+        legibility.check_legible(self.engine.tokenizer, "option", map(str, typed.options))
         worded, spellings = self._word(typed)
         prompt = self._prompt.about(worded.text, self.engine.room_before(spellings))
         prompt.check_room(f"use shorter instructions or options than {worded.text[:60]!r}")

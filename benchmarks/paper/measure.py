@@ -52,7 +52,9 @@ def score(model: Any, task: Task, cache: Path) -> tuple[Candidates, float]:
 
     truth = np.array([task.labels.index(example.label) for example in task.report])
     cells = dict(zip(grid, found.probs[len(named) :], strict=True))
-    return Candidates(np.arange(len(texts)), truth, probs, cells), float(found.label_mass.mean())
+    return Candidates(np.arange(len(texts)), truth, probs, cells), float(
+        found.fullest.label_mass.mean()
+    )
 
 
 def figures(probs: Any, y: Any) -> dict[str, float]:

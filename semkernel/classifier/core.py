@@ -17,11 +17,12 @@ from semkernel.classifier.definition import Definition
 from semkernel.classifier.explanation import Explanation
 from semkernel.classifier.fingerprint import Fingerprint
 from semkernel.classifier.saved import Saved
+from semkernel.engine import legibility
 from semkernel.engine.core import Engine, Progress
 from semkernel.engine.correction import Correction
 from semkernel.engine.predictions import Predictions, warn_of_notes
 from semkernel.engine.question import Question
-from semkernel.engine.records import Text, Texts, index_of
+from semkernel.engine.records import Text, Texts, index_of, own_words
 from semkernel.engine.wording import OneOrMore
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.models.options import MODEL_OPTIONS, ModelOptions, lists_model_options
@@ -120,6 +121,7 @@ class Classifier:
         )  # fmt: skip
         definition = Definition(*given)
         self.engine = engine = Engine(model, ModelOptions(**options), recipe.k)
+        definition.check_legible(engine)
         self._build(definition.settled(engine).with_open_prompt(engine))
 
     @property
@@ -213,11 +215,12 @@ class Classifier:
             An `Explanation`, which prints as a table.
 
         Raises:
-            ValueError: the text is empty.
+            ValueError: the text is empty, or the model has no tokens for most of it.
         """
         question = self._current()
         if not (text := question.layout.text(text)):
             raise InputError("the text is empty")
+        legibility.check_legible(self.engine.tokenizer, "text", [own_words(text)])
         return explanation.explain(self.engine, question, text)
 
     def prompt(self, text: Text, *, label: Any = None) -> str:
@@ -314,7 +317,7 @@ class Classifier:
 
         probe = probe and answers is not None and definition.suits_a_probe(self.engine)
         found = self.engine.compare(texts, question, recipes, progress, probe)
-        warn_of_low_mass(found.label_mass.tolist())
+        warn_of_low_mass(found.fullest.label_mass.tolist())
         rows = np.flatnonzero(~np.isnan(found.probs).any((0, 2)))
         fitting.check_enough(len(rows))
         variants, digests = found.probs[:, rows], [fitting.digest(texts[row]) for row in rows]

@@ -6,13 +6,13 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from semkernel.calibration import ErrorBound
-from semkernel.engine import chat, open_prompt, wording
+from semkernel.engine import chat, legibility, open_prompt, wording
 from semkernel.engine.core import Engine
 from semkernel.engine.correction import Correction
 from semkernel.engine.open_prompt import OpenPrompt, OpenWording
 from semkernel.engine.prompt import Prompt
 from semkernel.engine.question import Question
-from semkernel.engine.records import Layout
+from semkernel.engine.records import BRACES, Layout
 from semkernel.errors import InputError
 from semkernel.scoring.labels import LabelSet
 from semkernel.scoring.paths import checked_prune
@@ -98,6 +98,18 @@ class Definition:
 
     def suits_a_probe(self, engine: Engine) -> bool:
         return self.method == "auto" and engine.source.reveals_hidden and not self.multi_label
+
+    def check_legible(self, engine: Engine) -> None:
+        """Refuses wording that the model has no tokens for."""
+        wordings = {
+            "label": self.shown_labels if self.multi_label else (),
+            "description": self.descriptions.values(),
+            "template": [BRACES.sub("", each) for each in self.template],
+            "question": [BRACES.sub("", self.question or "")],
+            "system message": [self.system or ""],
+        }
+        for what, texts in wordings.items():
+            legibility.check_legible(engine.tokenizer, what, texts)
 
     def settled(self, engine: Engine) -> Self:
         """Fills in what was left to the model and its tokenizer."""

@@ -177,7 +177,8 @@ def _to_files(
             if kept.n_rows:
                 terminal.say(f"Resuming after {kept.n_rows:,} of {total:,} rows")
             if kept.n_rows < total:
-                for records in label(islice(_texts(jobs), kept.n_rows, None), total, kept.n_rows):
+                blocks = label(islice(_texts(jobs), kept.n_rows, None), total, kept.n_rows)
+                for records in blocks if kept.n_rows else labelling.unless_all_fail(blocks):
                     kept.append(records)
             if run["input"] != [journal.digest_of_file(job.table.path) for job in jobs]:
                 raise InputError("the input changed while it was being classified")
@@ -196,7 +197,7 @@ def _to_files(
 def _to_stdout(
     job: Job, labeller: Labeller, label: Label, summary: Summary, as_table: bool
 ) -> None:
-    blocks = label(_texts([job]), job.table.n_rows, 0)
+    blocks = labelling.unless_all_fail(label(_texts([job]), job.table.n_rows, 0))
     first = next(blocks, [])  # so that a failure to load prints no header
     records = summary.counting(with_problems(job.texts, chain(first, chain.from_iterable(blocks))))
     if as_table:

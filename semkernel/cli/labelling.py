@@ -9,11 +9,13 @@ from semkernel._utils.iteration import chunks
 from semkernel.cli import terminal
 from semkernel.cli.display import Cells
 from semkernel.cli.labellers import Labeller
-from semkernel.errors import SemkernelWarning
+from semkernel.engine import legibility
+from semkernel.errors import SemkernelWarning, ServerError
 from semkernel.files.texts import Texts
 from semkernel.scoring.label_mass import LOW_LABEL_MASS, low_mass_message
 
 _BATCHES_IN_A_BLOCK = 8  # enough to group rows by length, few enough to lose little in a crash
+_MOST_FAILURES = 100
 
 
 def here(labeller: Labeller, texts: Iterable[str], total: int, done: int) -> Iterator[list[Cells]]:
@@ -41,6 +43,25 @@ def on_ray(
         for block in ray_driver.label_in_order(texts, labeller, workers, wants_gpus):
             advance(len(block))
             yield block
+
+
+def unless_all_fail(blocks: Iterable[list[Cells]]) -> Iterator[list[Cells]]:
+    """Holds a run's first rows back until the server answers one, and raises if it does not."""
+    from semkernel.engine.predictions import Note
+
+    blocks, first, n_failed = iter(blocks), [], 0
+    for block in blocks:
+        first += block
+        n_failed += sum(Note.FAILED in (record[-1] or "") for record in block)
+        if not n_failed or any(cell is not None for record in block for cell in record[:-1]):
+            break
+        if n_failed >= _MOST_FAILURES:
+            raise ServerError(f"the server answered none of the first {n_failed:,} rows")
+    else:
+        if n_failed:
+            raise ServerError(f"the server answered none of the {n_failed:,} rows")
+    yield first
+    yield from blocks
 
 
 def with_problems(texts: Texts, records: Iterable[Cells]) -> Iterator[Cells]:
@@ -80,10 +101,17 @@ class Summary:
             yield record
 
     def report(self, output: Path | None) -> None:
+        from semkernel.engine.predictions import Note
+
         parts = [f"{self._n_rows:,} rows" + (f" written to {output}" if output else "")]
         parts += [f"{note}: {count:,}" for note, count in self._notes.items()]
         mean = self._label_mass / max(self._n_scored, 1)
         terminal.say("; ".join(parts + [f"mean label mass {mean:.2f}"] * bool(self._n_scored)))
+        if self._notes[Note.ILLEGIBLE]:
+            terminal.say(
+                f"The model has no tokens for most of {self._notes[Note.ILLEGIBLE]:,} texts, so "
+                f"they have no prediction; with --model, {legibility.HINT}"
+            )
         if self._n_low:
             where = f"{self._n_low:,} of {self._n_rows:,} rows (see their notes)"
             message = low_mass_message(self._low_mass / self._n_low, where)

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from semkernel._utils.arrays import Floats, checked_count
+from semkernel.engine import legibility
 from semkernel.engine.predictions import Predictions
 from semkernel.engine.prompt import Prompt
 from semkernel.engine.question import Question
+from semkernel.engine.records import own_words
 from semkernel.engine.tally import Tally, Uncorrected
 from semkernel.models import loading
 from semkernel.models.options import ModelOptions
@@ -34,7 +36,7 @@ class Variants(NamedTuple):
 
     questions: list[Question]
     probs: Floats  # [R, N, L], uncorrected; NaN for a text that was not scored
-    label_mass: Floats
+    fullest: Predictions  # under the recipe that asks the most prompts, for its notes
     hidden: Floats | None
 
 
@@ -85,17 +87,10 @@ class Engine:
         """
         blocks, probed = defaultdict(list), {each for each in pairs if each.correction.probe}
         for block in self._read(texts, pairs, progress, probed, keeps_prefixes):
-            for question, (probs, *rest, hidden) in block.items():
-                probs = question.correction.apply(probs, question.multi_label, hidden)
-                blocks[question].append((probs, *rest))
-        results = {}
-        for question, found in blocks.items():
-            probs, mass, empty, truncated, failed = map(np.concatenate, zip(*found, strict=True))
-            results[question] = Predictions(
-                list(question.labels), probs, mass, empty, truncated,
-                question.multi_label, question.min_confidence, failed,
-            )  # fmt: skip
-        return results
+            for question, found in block.items():
+                probs = question.correction.apply(found.probs, question.multi_label, found.hidden)
+                blocks[question].append(found._replace(probs=probs, hidden=np.empty(0)))
+        return {each: _joined(each, found) for each, found in blocks.items()}
 
     def compare(
         self,
@@ -117,13 +112,13 @@ class Engine:
         pairs = dict.fromkeys(variants, range(len(texts)))
         blocks = list(self._read(texts, pairs, progress, [fullest] * with_hidden))
         probs = np.stack([np.concatenate([b[each].probs for b in blocks]) for each in variants])
-        label_mass = np.concatenate([block[fullest].label_mass for block in blocks])
+        noted = _joined(replace(fullest, min_confidence=0), [block[fullest] for block in blocks])
         if not with_hidden:
-            return Variants(variants, probs, label_mass, None)
+            return Variants(variants, probs, noted, None)
         states = [block[fullest].hidden for block in blocks]
         width = max(each.shape[1] for each in states)  # a block of empty texts has none
         hidden = np.concatenate([np.pad(x, ((0, 0), (0, width - x.shape[1]))) for x in states])
-        return Variants(variants, probs, label_mass, hidden)
+        return Variants(variants, probs, noted, hidden)
 
     def evidence(self, text: str, question: Question, prompt: Prompt) -> Evidence:
         """Gives the model's log-probabilities after one prompt."""
@@ -143,12 +138,13 @@ class Engine:
         report = progress or (lambda done: None)
         size = max(1, _PROMPTS_AT_ONCE // max((len(each.prompts()) for each in pairs), default=1))
         for start in range(0, len(texts) or 1, size):
-            tallies = {}
+            block, tallies = texts[start : start + size], {}
+            lost = np.array([legibility.lost_share(self.tokenizer, own_words(t)) for t in block])
             for question, rows in pairs.items():
                 rows = rows[bisect_left(rows, start) : bisect_left(rows, start + size)]
-                tally = Tally(question, [texts[row] for row in rows], question in with_hidden)
-                tallies[tally] = rows
-            report(sum(not text.strip() for text in texts[start : start + size]))
+                own = [texts[row] for row in rows], lost[[row - start for row in rows]]
+                tallies[Tally(question, *own, question in with_hidden)] = rows
+            report(sum(not text.strip() for text in block) + sum(lost > legibility.ILLEGIBLE))
             for inputs in _grouped(texts, tallies):
                 self._run(inputs, report, inputs[0].prompt.wording if keeps_prefixes else None)
             yield {tally.question: tally.result() for tally in tallies}
@@ -174,6 +170,15 @@ class Engine:
             report(sum(inputs[at].share for at in batch.rows))
 
 
+def _joined(question: Question, blocks: Sequence[Uncorrected]) -> Predictions:
+    columns = list(zip(*blocks, strict=True))[:-1]  # without the hidden states
+    probs, label_mass, empty, truncated, failed, lost = map(np.concatenate, columns)
+    return Predictions(
+        list(question.labels), probs, label_mass, empty, truncated,
+        question.multi_label, question.min_confidence, failed, lost=lost,
+    )  # fmt: skip
+
+
 def _grouped(texts: Sequence[str], tallies: Mapping[Tally, Sequence[int]]) -> list[list[_Input]]:
     """Groups the inputs that begin alike, so that the model computes their prefix once.
 
@@ -183,7 +188,7 @@ def _grouped(texts: Sequence[str], tallies: Mapping[Tally, Sequence[int]]) -> li
     labels = defaultdict(set)
     for tally, positions in tallies.items():
         prompts = tally.question.prompts()
-        for row in np.flatnonzero(~tally.empty).tolist():
+        for row in np.flatnonzero(tally.is_asked).tolist():
             labels[positions[row]].add(tally.question.scorer.spellings)
             for prompt in prompts:
                 targets[positions[row]][prompt].append((tally, row))

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import compress
 from numbers import Number
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from semkernel._utils import extras, notebook
 from semkernel._utils.arrays import Floats
+from semkernel.engine import legibility
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.scoring.label_mass import LOW_LABEL_MASS
 from semkernel.scoring.labels import name_of, plain
@@ -29,10 +31,12 @@ class Note(StrEnum):
     """Why a row has no prediction, or one to treat with care."""
 
     EMPTY = "empty text"
+    ILLEGIBLE = "unknown script"
     FAILED = "server error"
     NO_VOTES = "no votes"
     ABSTAINED = "abstained"
     TRUNCATED = "truncated"
+    PARTLY_ILLEGIBLE = "unknown characters"
     LOW_LABEL_MASS = "low label mass"
 
 
@@ -42,7 +46,7 @@ class Predictions:
 
     Attributes:
         labels: the L labels, as they were given.
-        probs: `[N, L]`; NaN where the text is empty or no token voted.
+        probs: `[N, L]`; NaN where a row has no result, for which `notes` gives the reason.
         label_mass: `[N]`, the probability that the model put on the labels' own spellings;
             with several prompts, the largest.
         empty: `[N]`, whether the text was empty.
@@ -51,6 +55,7 @@ class Predictions:
         min_confidence: below this there is no prediction.
         failed: `[N]`, whether a server gave no usable answer for the text.
         index: the index of the texts, if pandas held them.
+        lost: `[N]`, the share of the text that the model has no tokens for.
 
     Example:
         >>> import numpy as np, semkernel as sk
@@ -73,9 +78,11 @@ class Predictions:
     min_confidence: float = 0.0
     failed: Any = False
     index: Any = None
+    lost: Any = 0.0
 
     def __post_init__(self) -> None:
         self.failed = np.broadcast_to(self.failed, len(self))
+        self.lost = np.broadcast_to(self.lost, len(self))
 
     def __len__(self) -> int:
         return len(self.probs)
@@ -111,15 +118,23 @@ class Predictions:
     def notes(self) -> list[list[Note]]:
         """For each row, what to know before trusting it.
 
-        Any of "empty text", "server error", "no votes", "abstained", "truncated" and
-        "low label mass" (under 0.1%).
+        A row without probabilities has "empty text", "unknown script" (the model has no tokens
+        for most of it), "server error" or "no votes". The others are "abstained", "truncated",
+        "unknown characters" (over a tenth of it) and "low label mass" (under 0.1%).
         """
-        confidence, failed = self.confidence, self.failed
-        no_votes = np.isnan(confidence) & ~self.empty & ~failed
-        abstained = confidence < self.min_confidence
-        low_mass = (self.label_mass < LOW_LABEL_MASS) & ~no_votes
-        flags = zip(self.empty, failed, no_votes, abstained, self.truncated, low_mass, strict=True)
-        return [[note for note, on in zip(Note, row, strict=True) if on] for row in flags]
+        confidence, is_illegible = self.confidence, self.lost > legibility.ILLEGIBLE
+        no_votes = np.isnan(confidence) & ~(self.empty | is_illegible | self.failed)
+        flags = {
+            Note.EMPTY: self.empty,
+            Note.ILLEGIBLE: is_illegible,
+            Note.FAILED: self.failed,
+            Note.NO_VOTES: no_votes,
+            Note.ABSTAINED: confidence < self.min_confidence,
+            Note.TRUNCATED: self.truncated,
+            Note.PARTLY_ILLEGIBLE: (self.lost > legibility.NOTEWORTHY) & ~is_illegible,
+            Note.LOW_LABEL_MASS: (self.label_mass < LOW_LABEL_MASS) & ~no_votes,
+        }
+        return [list(compress(flags, row)) for row in zip(*flags.values(), strict=True)]
 
     def records(self) -> list[list[Any]]:
         """The cells that the command line adds to each row.
@@ -180,7 +195,7 @@ class Predictions:
         return notebook.page(notebook.table(header, cells), size)
 
     def _only(self, rows: list[int]) -> "Predictions":
-        flags = ("label_mass", "empty", "truncated", "failed")
+        flags = ("label_mass", "empty", "truncated", "failed", "lost")
         cut: Any = {name: getattr(self, name)[rows] for name in flags}
         return replace(self, probs=self.probs[rows], index=None, **cut)
 
@@ -193,12 +208,16 @@ def as_cell(number: float) -> float | None:
     return None if math.isnan(number) else float(f"{number:.6g}")
 
 
-def warn_of_notes(notes: Sequence[Iterable[Note]], stacklevel: int) -> None:
-    """Warns a caller who gets no notes of the rows that were cut or not scored."""
+def warn_of_notes(
+    notes: Sequence[Iterable[Note]], stacklevel: int, unscored: str = "are NaN"
+) -> None:
+    """Warns a caller who gets no notes of the rows that were cut, or not scored and `unscored`."""
     advice = {
         Note.TRUNCATED: "were cut to fit the model's context",
-        Note.FAILED: "got no answer from the server, and are NaN",
-        Note.NO_VOTES: "got no vote for any label, and are NaN",
+        Note.ILLEGIBLE: f"are mostly characters that the model lacks, and {unscored} "
+        f"({legibility.HINT})",
+        Note.FAILED: f"got no answer from the server, and {unscored}",
+        Note.NO_VOTES: f"got no vote for any label, and {unscored}",
     }
     counts = Counter(note for each in notes for note in each)
     for note, meaning in advice.items():

@@ -163,6 +163,11 @@ def under_names(fields: Mapping[str, str]) -> str:
     return "\n".join(f"{name.strip()}: {value}".rstrip() for name, value in fields.items())
 
 
+def own_words(text: str) -> str:
+    """Gives a text, or a record's values without the names of its fields."""
+    return "\n".join(text.fields.values()) if isinstance(text, Record) else text
+
+
 def _is_missing(value: Any) -> bool:
     is_nan = isinstance(value, float) and math.isnan(value)
     return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")

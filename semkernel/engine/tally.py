@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from semkernel._utils.arrays import Floats
+from semkernel.engine import legibility
 from semkernel.engine.prompt import Prompt
 from semkernel.engine.question import Question
 from semkernel.models.source import Batch
@@ -21,15 +22,19 @@ class Uncorrected(NamedTuple):
     empty: Any
     truncated: Any
     failed: Any
+    lost: Floats
     hidden: Floats  # [N, prompts * d], or [N, 0] unless it was asked for
 
 
 class Tally:
     """Holds the scores of N texts after each prompt of one question."""
 
-    def __init__(self, question: Question, texts: Sequence[str], keeps_hidden: bool) -> None:
-        self.question, self.keeps_hidden = question, keeps_hidden
-        self.empty = np.array([not text.strip() for text in texts], dtype=bool)
+    def __init__(
+        self, question: Question, texts: Sequence[str], lost: Floats, keeps_hidden: bool
+    ) -> None:
+        self.question, self.keeps_hidden, self._lost = question, keeps_hidden, lost
+        self._empty = np.array([not text.strip() for text in texts], dtype=bool)
+        self.is_asked = ~self._empty & (lost <= legibility.ILLEGIBLE)
         self._truncated, self._failed = np.zeros((2, len(texts)), dtype=bool)
         self._number_of = {prompt: n for n, prompt in enumerate(question.prompts())}
         shape = len(self._number_of), len(texts), len(question.scorer.spellings.names)
@@ -55,5 +60,5 @@ class Tally:
         probs[self._failed] = np.nan  # not even what its other prompts gave
         by_label = self._label_mass.double().unflatten(0, (len(self.question.listed), -1))
         label_mass, hidden = by_label.amax(1).mean(0), self._hidden.transpose(0, 1).flatten(1)
-        flags = self.empty, self._truncated, self._failed
+        flags = self._empty, self._truncated, self._failed, self._lost
         return Uncorrected(probs, label_mass.numpy(), *flags, hidden.numpy())

@@ -30,10 +30,10 @@ class Node:
     def at(self, tokens: Tokens) -> "Node":
         return self.children[tokens[0]].at(tokens[1:]) if tokens else self
 
-    def ways_on(self) -> list[list[int]]:
+    def ways_on(self) -> dict[int, list[int]]:
         """For each label below, the next tokens that lead to it, those of short spellings first."""
         ways = defaultdict(list)
         for token, child in self.children.items():
             for label in child.labels_below:
                 ways[label].append(token)
-        return list(ways.values())
+        return ways

@@ -74,13 +74,13 @@ def test_a_reply_that_drips_times_out(pauses, start):
             over.set()
 
 
-def test_the_environments_proxy_is_used_unless_the_host_is_exempt(monkeypatch):
+def test_the_environments_proxy_is_used_except_for_this_machine(monkeypatch):
     def naming(name):
         return serving(lambda request: request.reply(200, GOOD.replace('"a"', f'"{name}"')))
 
     with naming("direct") as url, naming("proxy") as proxy:
-        monkeypatch.setenv("http_proxy", proxy)
+        for name in ("http_proxy", "all_proxy"):
+            monkeypatch.setenv(name, proxy)
         monkeypatch.setenv("no_proxy", "")
-        assert listed(url) == "proxy"
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        assert listed(url) == "direct"
+        assert listed("http://models.invalid") == "proxy"
+        assert listed(url) == listed(url.replace("127.0.0.1", "localhost")) == "direct"

@@ -64,6 +64,21 @@ def pose_as(proxy, owner, **more):
     proxy.edit_models = lambda reply: reply["data"][0].update(owned_by=owner, **more)
 
 
+def as_plain_server(most):
+    """Gives its top tokens up to a limit, refuses more, and ignores our other options."""
+
+    def translate(path, body, ask):
+        if body["logprobs"] > most:
+            return {"error": f"Requested sample logprobs of 50, more than max allowed: {most}"}
+        return ask({k: v for k, v in body.items() if k not in ("logit_bias", "logprob_token_ids")})
+
+    return translate
+
+
+def refusing_errors(reply):
+    return (400, json.dumps(reply)) if "error" in reply else None
+
+
 def local(labels, texts, **options):
     return sk.Classifier(load_model(SMOL)[0], labels, **options).predict_proba(texts)
 
@@ -132,12 +147,25 @@ def test_what_a_server_cannot_do_is_refused(llama_server, monkeypatch):
         sk.Classifier(SMOL, LABELS, server=llama_server).predict(FEW)
 
 
-@pytest.mark.filterwarnings("ignore:the model put only")
-def test_a_row_where_nobody_votes_is_marked(proxy):
-    pose_as(proxy, "other")
-    options = {"template": "{text} The capital of France is", "chat": False, "method": "semantic"}
-    result = sk.Classifier(SMOL, LABELS, server=proxy.url, **options).classify(["Hello."])
-    assert (result.notes, result.prediction[0]) == ([["no votes"]], None)
+def test_a_label_that_cannot_be_had_is_never_a_certain_0(proxy):
+    proxy.translate, proxy.edit = as_plain_server(5), refusing_errors
+    options = {"template": "{text} The capital of France is", "chat": False, "answer_start": ""}
+    served = sk.Classifier(SMOL, ["Paris", "polygon"], server=proxy.url, **options)
+    assert 0 < served.predict_proba(["Hello."])[0, 1] < 0.01
+    served = sk.Classifier(SMOL, ["located", "polygon", "Lyon"], server=proxy.url, **options)
+    with pytest.warns(sk.SemkernelWarning, match="a label is not among the server's top 5"):
+        result = served.classify(["Hello."])
+    assert (result.notes, result.prediction[0]) == ([["server error"]], None)
+
+
+@pytest.mark.filterwarnings("always:a row has no result")
+def test_a_run_without_any_result_fails(proxy, cli):  # noqa: F811
+    proxy.translate, proxy.edit = as_plain_server(5), refusing_errors
+    write_csv(Path("in.csv"), [["text"], ["Hello."], [""]])
+    command = ["classify", "in.csv", "-l", "polygon,Lyon", "-m", SMOL, "--server", proxy.url]
+    result = cli(*command, "--template", "{text} Hi", "-o", "out.csv", code=1)
+    assert "answered none of the 1 rows" in result.err
+    assert [path.name for path in Path().iterdir()] == ["in.csv"]
 
 
 @pytest.mark.parametrize("dialect", ["bytes", "token_id", "text"])
@@ -170,18 +198,25 @@ def test_another_vocabulary_or_name_is_noticed(proxy):
     sk.Classifier(SMOL, LABELS, server=proxy.url, server_model="SmolLM2-135M")
 
 
-def test_too_few_log_probabilities_name_the_setting(proxy):
-    proxy.edit = lambda reply: top_of(reply).__delitem__(slice(20, None))
-    with pytest.warns(sk.SemkernelWarning, match="gave 20 .* --max-logprobs 50") as caught:
-        sk.Classifier(SMOL, LABELS, server=proxy.url, question="Mood?").predict(FEW[:2])
-    assert len(caught) == 1
-
-
-def test_a_server_that_allows_no_more_than_k_still_gets_both_prompts(proxy):
-    proxy.edit = lambda reply: (400, "logprobs over 50") if len(top_of(reply)) > 50 else None
+@pytest.mark.parametrize("refuses", [True, False])
+def test_a_server_that_gives_20_log_probabilities_still_gets_both_prompts(proxy, refuses):
+    if refuses:
+        proxy.translate, proxy.edit = as_plain_server(20), refusing_errors
+    else:
+        proxy.edit = lambda reply: top_of(reply).__delitem__(slice(20, None))
     classifier = sk.Classifier(SMOL, LABELS, server=proxy.url)
+    assert classifier.engine.source.max_k == 20
     assert classifier.prompts("Hi")[1].endswith("The emotion is")
     assert list(classifier.predict(FEW[:3])) == ANSWERS[:3]
+
+
+def test_behind_litellm_a_text_is_cut_and_ids_must_pass(proxy):
+    pose_as(proxy, "openai", meta=None, max_input_tokens=100)
+    served = sk.Classifier(SMOL, LABELS, server=proxy.url, question="Mood?")
+    assert served.engine.max_length < 100
+    proxy.edit = lambda reply: (500, "Unmapped prompt format. Your prompt is neither a list")
+    with pytest.raises(sk.ServerError, match="openai/<name>"):
+        sk.Classifier(SMOL, LABELS, server=proxy.url)
 
 
 @pytest.mark.parametrize(
@@ -236,12 +271,12 @@ def as_sglang(path, body, ask):
     }
 
 
-@pytest.mark.parametrize("owner", ["llamacpp", "vllm", "sglang"])
+@pytest.mark.parametrize("owner", ["llamacpp", "vllm-frontend-rs", "sglang"])
 def test_a_label_outside_the_top_k_is_not_0(proxy, owner):
     labels, options = ["joy", "fear", "polygon"], {"k": 3, "prune": 0.05}
     options |= {"template": "Mood? {text}", "answer_start": "I am full of"}
     pose_as(proxy, owner)
-    proxy.translate = {"vllm": as_vllm, "sglang": as_sglang}.get(owner, proxy.translate)
+    proxy.translate = {"vllm-frontend-rs": as_vllm, "sglang": as_sglang}.get(owner, proxy.translate)
     served = sk.Classifier(SMOL, labels, server=proxy.url, **options)
     here = sk.Classifier(load_model(SMOL)[0], labels, **options)
     found, expected = (
@@ -317,7 +352,7 @@ def test_a_base_url_is_taken_as_other_clients_take_it(given, api):
         (200, '{"choices": [{"logprobs": {"top_logprobs": [{"a": -0.1, "b": -0.1}]}}]}', "no log"),
         (200, '{"choices": [{"logprobs": {"content": [{"id": 2.5}]}}]}', "id: input should be"),
         (200, "[" * 2000, "no JSON"),
-        (400, "Requested sample logprobs of 50, more than allowed", "--max-logprobs 50"),
+        (400, "Requested sample logprobs of 50, more than allowed", "400: Requested"),
         (500, f"Bearer {KEY}", "500: Bearer <key>"),
         (307, "", "307"),
     ],
@@ -333,8 +368,7 @@ def test_resume_after_the_server_fails(proxy, cli):  # noqa: F811
     write_csv(Path("in.csv"), [["text"], *zip(TEXTS[:24])])
     command = ["classify", "in.csv", "-l", "joy,fear", "-m", SMOL]
     command += ["--server", proxy.url, "-o", "out.csv", "--batch-size", "1", "--question", "Mood?"]
-    pose_as(proxy, "other")
-    healthy = iter(range(20))
+    healthy = iter(range(22))  # three of them find out what it can do
     proxy.edit = lambda reply: (500, KEY) if next(healthy, None) is None else None
     assert KEY not in cli(*command, code=1).err + Path("out.csv.partial").read_text()
     proxy.edit = lambda reply: None

@@ -1,6 +1,7 @@
 """HTTP to an OpenAI-compatible server: every wait is bounded, and the key is never shown."""
 
 import email.utils
+import ipaddress
 import itertools
 import json
 import math
@@ -69,8 +70,12 @@ class Client:
         # It follows no redirect, which would take users' texts to a host that they did not name.
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=concurrency)
+        # With a transport of its own it takes no proxy, which would be sent the key and the texts.
+        direct = httpx2.HTTPTransport(limits=limits) if _is_this_machine(parts.host) else None
         try:
-            self._http = httpx2.Client(headers=headers, timeout=self._timeout, limits=limits)
+            self._http = httpx2.Client(
+                headers=headers, timeout=self._timeout, limits=limits, transport=direct
+            )
         except (ValueError, httpx2.InvalidURL):  # the message may hold a proxy's password
             raise InputError("HTTP_PROXY, HTTPS_PROXY or ALL_PROXY is not a proxy's URL") from None
 
@@ -162,6 +167,14 @@ class Client:
         hint = f"; set {KEY_VARIABLE} to a key that it accepts" * (reply.status in (401, 403))
         message = f"{url} answered {reply.status}: {self.excerpt(reply.content)}{hint}"
         return Refusal(message, reply.status)
+
+
+def _is_this_machine(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host.removeprefix("::ffff:"))
+    except ValueError:
+        return bool(re.fullmatch(r"(.*\.)?localhost\.?|127\.[\d.]+", host))
+    return address.is_loopback or address.is_unspecified
 
 
 def _seconds_in(retry_after: str) -> float | None:

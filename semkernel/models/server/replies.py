@@ -24,7 +24,13 @@ class Listed(BaseModel):
     root: str | None = None
     parent: str | None = None  # of a LoRA adapter
     max_model_len: _Size = None
+    max_input_tokens: _Size = None  # LiteLLM's
     meta: _Meta | None = None  # llama.cpp's
+
+    def contexts(self) -> list[int]:
+        """Gives each limit on a prompt's length that is stated."""
+        stated = self.max_model_len, self.max_input_tokens, self.meta and self.meta.n_ctx
+        return [n for n in stated if isinstance(n, int) and n]
 
 
 class Listing(BaseModel):

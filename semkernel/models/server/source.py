@@ -23,10 +23,15 @@ from semkernel.models.source import Batch, Prefill
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.paths import NO_PATHS, FirstTokens, Request, path_scores
 from semkernel.scoring.spellings import Spellings
-from semkernel.scoring.trie import Tokens
+from semkernel.scoring.trie import Node, Tokens
 
 _UNSEEN = math.log(0.02)  # a guess at a token that is not shown, against the last that is
+_MOST_HIDDEN = 0.05  # of the labels' probability, that a label which was not shown may have
 _RESERVED = 8  # tokens of its context that a server keeps back; SGLang keeps 6
+
+
+class LabelsNotShown(ServerError):
+    """A label that the server left out may matter."""
 
 
 class ServedModel:
@@ -43,18 +48,19 @@ class ServedModel:
         tokenizer: Any,
         k: int,
     ) -> None:
-        self.config, self.max_k, self.batch_size = outline.config, k, client.concurrency
+        self.config, self.batch_size = outline.config, client.concurrency
         base, listing = _listing(client)
         listed = identity.choose(listing.data, name, served_name)
         self._embeddings = read_output_embeddings(name, outline)
         identity.check(listed, name, tuple(self._embeddings.shape), served_name is not None)
         self._vocabulary = identity.Vocabulary(name, tokenizer, len(self._embeddings))
         self._server = dialects.dialect_of(listed)(client, base, listed, self._vocabulary)
-        self._has_warned = False
+        self._server.measure_depth(k)
+        self.max_k = min(k, self._server.depth)
 
         parents = [each for each in listing.data if each.id in (listed.id, listed.parent)]
-        stated = (each.max_model_len or (each.meta and each.meta.n_ctx) for each in parents)
-        limits = [architecture.context(outline), *(n - _RESERVED for n in stated if n)]
+        stated = (n for each in parents for n in each.contexts())
+        limits = [architecture.context(outline), *(n - _RESERVED for n in stated)]
         self.context = min(filter(None, limits), default=None)
 
     def weights_version(self) -> int:
@@ -65,22 +71,17 @@ class ServedModel:
 
     def first_tokens(self, prompts: Sequence[list[int]], spellings: Spellings) -> Tensor:
         own = [tokens for tokens in spellings.own_tokens if tokens]
+        asked = self._server.depth, list(itertools.chain(*own)), own, _has_parts(spellings)
 
-        def row(prompt: list[int], k: int) -> Tensor:
+        def row(prompt: list[int]) -> Tensor:
             try:
-                seen = self._server.ask(Query(prompt, k, own, _has_parts(spellings)))
+                seen = self._server.ask(Query(prompt, *asked))
             except NoLogProbs:
                 self._check_health()
                 return torch.full((1, spellings.vocab), math.nan)
-            ranked = sorted(seen.log_probs.values(), reverse=True)[: seen.n_top] or [-math.inf]
-            return self._as_row(seen, ranked[-1] + _UNSEEN)
+            return self._as_row(seen, _log(seen.ceiling) + _UNSEEN)
 
-        try:
-            return torch.cat([row(each, max(dialects.DEEP_K, self.max_k)) for each in prompts])
-        except Refusal as error:  # many allow only a few; any other fault shows again
-            if error.status == HTTPStatus.TOO_MANY_REQUESTS:
-                raise
-            return torch.cat([row(each, self.max_k) for each in prompts])
+        return torch.cat(list(map(row, prompts)))
 
     def evidence(self, prefill: Prefill) -> Iterator[Batch]:
         pool = ThreadPoolExecutor(self.batch_size)
@@ -99,7 +100,8 @@ class ServedModel:
             is_busy = isinstance(error, Refusal) and error.status == HTTPStatus.TOO_MANY_REQUESTS
             if is_busy or isinstance(error, identity.Mismatch):
                 raise
-            self._check_health()
+            if not isinstance(error, LabelsNotShown):
+                self._check_health()
             warnings.warn(f"a row has no result: {error}", SemkernelWarning, stacklevel=1)
         log_probs = torch.full((1, spellings.vocab), math.nan)
         log_paths = torch.full((1, len(spellings.names)), math.nan)
@@ -110,36 +112,43 @@ class ServedModel:
         self._server.ask(Query(self._vocabulary.encode(dialects.PLAIN_PROMPT), self.max_k))
 
     def _evidence(self, prompt: list[int], spellings: Spellings, prune: float) -> Evidence:
+        rows: dict[Tokens, Tensor] = {}
+        hidden = [0.0]  # after each prefix, the most that a label which was not shown can have
+
         def after(tokens: Tokens) -> Tensor:
-            wanted = () if prune == NO_PATHS else spellings.root.at(tokens).ways_on()
-            expects_parts = bool(tokens) or _has_parts(spellings)
-            seen = self._server.ask(Query([*prompt, *tokens], self.max_k, wanted, expects_parts))
-            self._warn_if_few(seen.n_top)
-            return self._as_row(seen, -math.inf)
+            node = spellings.root.at(tokens)
+            asked = (
+                ((), ()) if prune == NO_PATHS else (list(node.children), _needed(spellings, node))
+            )
+            query = Query([*prompt, *tokens], self.max_k, *asked, bool(tokens) or has_parts)
+            seen = self._server.ask(query)
+            if lacking := seen.lacking(query):
+                log_prefix = sum(float(rows[tokens[:n]][0, t]) for n, t in enumerate(tokens))
+                hidden.append(math.exp(log_prefix) * seen.ceiling)
+                seen.log_probs.update(dict.fromkeys(lacking, _log(seen.ceiling) + _UNSEEN))
+            rows[tokens] = self._as_row(seen, -math.inf)
+            return rows[tokens]
 
         def extend(requests: Sequence[Request]) -> Tensor:
             """A further column holds what was not shown, so that each row adds up to 1."""
-            rows = torch.cat([after(request.tokens) for request in requests])
-            return torch.cat([rows, (1 - rows.exp().sum(1, keepdim=True)).clamp(min=0).log()], 1)
+            shown = torch.cat([after(request.tokens) for request in requests])
+            return torch.cat([shown, (1 - shown.exp().sum(1, keepdim=True)).clamp(min=0).log()], 1)
 
+        has_parts = _has_parts(spellings)
         log_probs = after(())
         [log_paths] = path_scores([FirstTokens.of(spellings, log_probs)], extend, prune)
+        own = log_probs[0, list(itertools.chain(*spellings.own_tokens))]
+        if max(hidden) > _MOST_HIDDEN * float(own.exp().sum() + log_paths.exp().sum()):
+            raise LabelsNotShown(
+                f"a label is not among the server's top {self._server.depth} tokens, and may "
+                "matter; allow more log-probabilities, or end the prompt where a label should begin"
+            )
         return Evidence(log_probs, log_paths.float(), True)
 
     def _as_row(self, seen: Seen, fill: float) -> Tensor:
         row = torch.full((1, self._vocabulary.size), fill)
         row[0, list(seen.log_probs)] = torch.tensor(list(seen.log_probs.values()))
         return row
-
-    def _warn_if_few(self, n_top: int) -> None:
-        if n_top < min(self.max_k, self._vocabulary.size) and not self._has_warned:
-            self._has_warned = True
-            warnings.warn(
-                f"the server gave {n_top} log-probabilities of the {self.max_k} asked for, so "
-                f"fewer tokens vote; {dialects.RAISE_THE_LIMIT.format(k=self.max_k)}",
-                SemkernelWarning,
-                stacklevel=1,
-            )
 
 
 def _listing(client: Client) -> tuple[str, Listing]:
@@ -153,6 +162,23 @@ def _listing(client: Client) -> tuple[str, Listing]:
                 raise
             errors.append(error)
     raise errors[0]
+
+
+def _needed(spellings: Spellings, node: Node) -> list[list[int]]:
+    """Gives, for each label below, the next tokens of which one tells how likely it is."""
+    ways = node.ways_on()
+    if node is not spellings.root:
+        return list(ways.values())
+    return [
+        spellings.own_tokens[label]
+        or [each for each in tokens if not spellings.is_fragment(node.children[each])]
+        or tokens
+        for label, tokens in ways.items()
+    ]
+
+
+def _log(probability: float) -> float:
+    return math.log(max(probability, 1e-30))
 
 
 def _has_parts(spellings: Spellings) -> bool:
