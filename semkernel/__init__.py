@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from semkernel import calibration, metrics, reference
     from semkernel.classifier.core import Classifier
     from semkernel.classifier.explanation import Explanation
+    from semkernel.classifier.report import FitReport
     from semkernel.engine.predictions import Predictions
     from semkernel.generation.fields import SemanticFieldsProcessor
     from semkernel.generation.monitor import SemanticMonitor, Trace
@@ -23,6 +24,7 @@ __all__ = [
     "BackendError",
     "Classifier",
     "Explanation",
+    "FitReport",
     "InputError",
     "Judge",
     "LinearSemanticSoftmax",
@@ -45,6 +47,7 @@ _SUBMODULES = {"calibration", "metrics", "ray", "reference", "sklearn", "trainin
 _HOME_OF = {
     "Classifier": "classifier.core",
     "Explanation": "classifier.explanation",
+    "FitReport": "classifier.report",
     "Judge": "judge",
     "LinearSemanticSoftmax": "linear",
     "Predictions": "engine.predictions",

@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from scipy.stats import rankdata
 from sklearn import metrics as sklearn_metrics
 
+from semkernel import splits
 from semkernel._utils import arrays
 from semkernel._utils.arrays import Floats, Ints, checked_count, checked_pair, checked_probs
 from semkernel.errors import InputError
@@ -88,6 +90,11 @@ def classwise_ece(
         0.167
     """
     probs, y = _numbered(probs, y, classes)
+    if strategy == "width":  # all classes share their edges, and so are binned at once
+        index = arrays.bin_of(probs, arrays.equal_width_edges(checked_count("bins", bins)))
+        gaps = (y[:, None] == range(probs.shape[1])) - probs
+        sums = np.bincount((index + bins * np.arange(probs.shape[1])).ravel(), gaps.ravel())
+        return float(abs(sums).sum() / probs.size)
     binned = (_binned(p, y == label, bins, strategy) for label, p in enumerate(probs.T))
     return float(np.mean([_mean_gap(each) for each in binned]))
 
@@ -230,7 +237,10 @@ def auroc(probs: Any, y: Any, *, classes: Any = None) -> float:
     probs, y = _numbered(probs, y, classes)
     if len(present := np.unique(y)) < 2:
         return float("nan")
-    return float(sklearn_metrics.roc_auc_score(y[:, None] == present, probs[:, present]))
+    # By ranks, for all classes at once: scikit-learn draws a curve for each.
+    is_class, ranks = y[:, None] == present, rankdata(probs[:, present], axis=0)
+    n = is_class.sum(0)
+    return float(np.mean(((ranks * is_class).sum(0) - n * (n + 1) / 2) / (n * (len(y) - n))))
 
 
 def rater_distance(probs: Any, shares: Any) -> float:
@@ -260,6 +270,7 @@ def bootstrap(
     y: Any,
     *,
     classes: Any = None,
+    groups: Any = None,
     resamples: int = 1000,
     level: float = 0.95,
     seed: int = 0,
@@ -276,6 +287,7 @@ def bootstrap(
         y: what `metric` takes: `[N]` class numbers, or raters' shares; or with `classes` labels.
         classes: the L labels in the order of the columns, such as a classifier's `classes_`.
             `metric` is then given class numbers.
+        groups: `[N]` keys, such as the texts. Rows that share one are drawn together.
         resamples: how many times to draw N rows.
         level: the interval's coverage, between 0 and 1.
         seed: for the draws.
@@ -294,10 +306,10 @@ def bootstrap(
         raise ValueError(f"level must lie between 0 and 1, got {level}")
     probs = checked_probs(probs)
     y = _as_numbers(y, classes, probs.shape[1])
-    value, rng = metric(probs, y), np.random.default_rng(seed)
-    draws = (
-        rng.integers(len(y), size=len(y)) for _ in range(checked_count("resamples", resamples))
-    )
+    value, keys = metric(probs, y), range(len(y)) if groups is None else _listed("groups", groups)
+    if len(keys) != len(y):
+        raise ValueError(f"groups must have an entry for each of {len(y)} rows, got {len(keys)}")
+    draws = splits.resamples(keys, checked_count("resamples", resamples), seed)
     values = np.array([metric(probs[rows], y[rows]) for rows in draws])
     if np.isnan(value) or np.isnan(values).all():
         return Interval(value, float("nan"), float("nan"))

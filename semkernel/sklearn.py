@@ -13,12 +13,13 @@ from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from semkernel._utils.arrays import Floats
+from semkernel.classifier.answers import check_same_index
 from semkernel.classifier.core import Classifier
 from semkernel.engine.records import Texts
 from semkernel.engine.wording import OneOrMore
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.models import loading
-from semkernel.scoring.labels import Labels, LabelSet
+from semkernel.scoring.labels import Labels, LabelSet, says_nothing
 from semkernel.scoring.recipe import Method
 
 
@@ -29,7 +30,7 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
         model: a name on the Hub, a folder, or a loaded model.
         labels: by default those in `y`. If `y` holds numbers, map each to its word.
         calibrate: whether `fit` learns a correction. If not, it only notes the classes.
-        probe: as for `Classifier.fit`.
+        probe, check: as for `Classifier.fit`.
         descriptions, question, template, columns, system, answer_start: as for `Classifier`.
         method, k, tau, tokenizer, device, dtype, trust_remote_code: as for `Classifier`.
         options: any other arguments of `Classifier`, such as `{"max_length": 512}`.
@@ -56,6 +57,7 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
         *,
         calibrate: bool = True,
         probe: bool = True,
+        check: bool = True,
         descriptions: Mapping[Any, str] | None = None,
         question: str | None = None,
         template: OneOrMore | None = None,
@@ -76,7 +78,7 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
         self.columns, self.system, self.answer_start = columns, system, answer_start
         self.method, self.k, self.tau, self.tokenizer = method, k, tau, tokenizer
         self.device, self.dtype, self.trust_remote_code = device, dtype, trust_remote_code
-        self.options = options
+        self.check, self.options = check, options
 
     def fit(self, X: Texts, y: Any = None) -> Self:
         """Build the classifier, and with `calibrate` fit it.
@@ -93,15 +95,18 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
         """
         options = self.get_params(deep=False)
         options |= options.pop("options") or {}
-        calibrate, probe = options.pop("calibrate"), options.pop("probe")
+        calibrate, probe, check = map(options.pop, ("calibrate", "probe", "check"))
         if refused := [name for name in ("multi_label", "min_confidence") if options.get(name)]:
             raise InputError(
                 f"an estimator gives each row one class; for {refused[0]} use Classifier"
             )
         if y is not None:
+            if check:
+                check_same_index(X, y)
             y = np.asarray(column_or_1d(y, warn=True).tolist())  # pandas' objects as they are typed
             check_consistent_length(X, y)
-        labels = LabelSet(_labels_in(y) if self.labels is None else self.labels)
+        has_question = any(options[name] for name in ("question", "template", "descriptions"))
+        labels = LabelSet(_labels_in(y, has_question) if self.labels is None else self.labels)
         order = sorted(range(len(labels.values)), key=lambda i: labels.values[i])
         classes = _classes(labels, order, y)
         places = None if y is None else np.searchsorted(classes, y)
@@ -110,7 +115,7 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
         classifier = Classifier(**self._shared().in_place_of_names(options))
         if calibrate:
             answers = None if places is None else classifier.classes_[order][places]
-            classifier.fit(_texts(X), answers, probe=probe)
+            classifier.fit(_texts(X), answers, probe=probe, check=check)
         counts = np.ones(len(order)) if places is None else np.bincount(places, None, len(order))
         self.classifier_, self.classes_ = classifier, classes
         self._order, self._shares = order, counts / counts.sum()
@@ -183,11 +188,11 @@ class _Loaded:
     def in_place_of_names(self, options: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(options["model"], (str, os.PathLike)) or options.get("server"):
             return options
-        name = loading.name_of(options["model"]) or ""
-        key = name, options["device"], options["dtype"], options["trust_remote_code"]
-        if key != self._key:
+        name = os.path.expanduser(options["model"])
+        how = options["device"], options["dtype"], options["trust_remote_code"]
+        if (key := (os.path.abspath(name), *how)) != self._key:
             self._key = self._model = None  # or two models would be held at once
-            self._model, self._key = loading.load_model(*key), key
+            self._model, self._key = loading.load_model(name, *how), key
         return options | {"model": self._model, "device": None, "dtype": None}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -195,18 +200,17 @@ class _Loaded:
         return _Loaded, ()
 
 
-def _labels_in(y: Any) -> list[Any]:
+def _labels_in(y: Any, has_question: bool) -> list[Any]:
     if y is None:
         raise InputError("give labels to the estimator, or y to fit")
     if y.dtype == object or (y.dtype.kind == "U" and "nan" in y):
         raise InputError("y has missing values; drop those rows")
     labels = unique_labels(y).tolist()
-    if y.dtype.kind in "iuf" and labels == list(range(len(labels))):
-        warnings.warn(
-            "y holds class numbers, as cross_val_predict and ensembles also pass it on, and these "
-            "tell the model nothing; give the classes' words as labels=",
-            SemkernelWarning,
-            stacklevel=3,
+    if says_nothing(map(str, labels), has_question):
+        raise InputError(
+            f"y holds {labels[0]!r}, {labels[-1]!r} and the like, which tell the model nothing; "
+            "cross_val_predict and ensembles also pass it on as numbers. Say what they mean, as "
+            "in labels={0: 'negative', 1: 'positive'}, or labels=['negative', 'positive'], sorted"
         )
     return list(labels)
 

@@ -29,7 +29,7 @@ class CachedModel:
         self._model, self._name, self._folder = model, name, folder
         self.config, self.batch_size, self.max_k = model.config, model.batch_size, model.max_k
         self.context, self.first_tokens = model.context, model.first_tokens
-        self.weights_version = model.weights_version
+        self.weights_version, self.identity = model.weights_version, model.identity
         folder.mkdir(parents=True, exist_ok=True)
 
     def output_embeddings(self) -> Tensor:

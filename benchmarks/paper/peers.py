@@ -12,9 +12,9 @@ import transformers
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.paper.tasks import Task
+from semkernel import splits
 from semkernel._utils.arrays import Floats, Ints
 from semkernel._utils.iteration import chunks
-from semkernel.calibration import selection
 
 PIPELINE, REGRESSION = "bart-large-mnli", "MiniLM and logistic regression"
 _NLI, _ENCODER = "facebook/bart-large-mnli", "sentence-transformers/all-MiniLM-L6-v2"
@@ -49,7 +49,7 @@ def regression_on_embeddings(task: Task) -> Floats:
         return probs
 
     def held_out_brier(c: float) -> float:
-        wanted, folds = np.eye(len(task.labels))[y], selection.folds(y, texts)
+        wanted, folds = np.eye(len(task.labels))[y], splits.folds(y, texts)
         return sum(((predict(c, fit, x[held]) - wanted[held]) ** 2).sum() for fit, held in folds)
 
     best = min(_INVERSE_PENALTIES, key=held_out_brier)

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from benchmarks.training.unpadded import unpad
+from semkernel.splits import group_of
 from semkernel.training import CalibrationLoss
 from semkernel.training.finetuning import FineTuning, Schedule, hold_out
 from semkernel.training.loss import METHODS, PINNED
@@ -65,7 +66,7 @@ def perform(run: Run, data: Path, cache: Path) -> None:
     names = sorted({label for _, label in parts[0]})
     texts, test_texts = ([text for text, _ in part] for part in parts)
     y, test_y = ([names.index(label) for _, label in part] for part in parts)
-    rows = hold_out(texts, y, run.method, run.schedule.seed)
+    rows = hold_out(texts, y, list(map(group_of, texts)), run.method, run.schedule.seed)
     loss, arguments = CalibrationLoss("platt_binning", weight=0), {"bf16": True}
     if run.method in (PINNED, *METHODS):
         loss = CalibrationLoss(run.method, bins=run.bins, weight=run.weight, distance=run.distance)

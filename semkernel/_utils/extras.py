@@ -5,6 +5,7 @@ from importlib.util import find_spec
 _MODULES = {
     "pandas": ["pandas"],
     "parquet": ["pyarrow"],
+    "peft": ["peft"],
     "ray": ["ray", "pyarrow", "pandas"],
     "report": ["matplotlib"],
     "server": ["httpx2"],

@@ -1,6 +1,7 @@
 """A `min_confidence` above which few rows are wrong, by Learn-then-Test (Angelopoulos et al.)."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -72,6 +73,13 @@ class ErrorBound:
         )
 
 
+class Sample(NamedTuple):
+    """Rows that nothing was fitted on."""
+
+    confidence: Floats
+    correct: Ints
+
+
 class _Cuts(NamedTuple):
     """Thresholds from the highest down, and how many rows each answers."""
 
@@ -111,21 +119,32 @@ def bound_error(
         >>> bound.min_confidence, bound.coverage, bound.observed_error
         (0.75, 0.5, 0.0)
     """
-    max_error, confidence_level = checked_bound(max_error, confidence_level)
-    confidence, correct = _checked_rows(confidence, correct)
-    cuts, n, risk = _cuts(confidence, correct), len(correct), 1 - confidence_level
+    bound = checked_bound(max_error, confidence_level)
+    return bound_on_each([_checked_rows(confidence, correct)], *bound)
+
+
+def bound_on_each(
+    samples: Sequence[Sample], max_error: float, confidence_level: float
+) -> ErrorBound:
+    """Finds the lowest threshold that passes on every sample. The figures are the first one's."""
+    thresholds, risk = _thresholds(samples[0].confidence), 1 - confidence_level
+    tests = [(len(each.correct), _cuts(each, thresholds)) for each in samples]
+    n, cuts = tests[0]
 
     def passing(bound: float) -> Ints:
-        return np.flatnonzero(boundary(n, bound, risk).passes(cuts.wrong, cuts.right))
+        each = [boundary(size, bound, risk).passes(c.wrong, c.right) for size, c in tests]
+        return np.flatnonzero(np.all(each, 0))
 
     if (passed := passing(max_error)).size:
         threshold, wrong, right = (column[passed[-1]].item() for column in cuts)
         coverage, error = (wrong + right) / n, wrong / (wrong + right)
         return ErrorBound(max_error, confidence_level, n, threshold, coverage, error)
     looser = (bound for bound in _ROUND_BOUNDS if bound > max_error and passing(bound).size)
+    needed = [_rows_needed(own, max_error, risk) * n / size for size, own in tests if size]
     return ErrorBound(
         max_error, confidence_level, n,
-        answers_needed=_rows_needed(cuts, max_error, risk), reachable_error=next(looser, None),
+        answers_needed=rounded_up(max(needed)) if max(needed) < math.inf else None,
+        reachable_error=next(looser, None),
     )  # fmt: skip
 
 
@@ -148,7 +167,7 @@ def rounded_up(count: float) -> int:
     return math.ceil(count / unit) * unit
 
 
-def _checked_rows(confidence: Any, correct: Any) -> tuple[Floats, Ints]:
+def _checked_rows(confidence: Any, correct: Any) -> Sample:
     confidence, correct = as_floats("confidence", confidence), as_floats("correct", correct)
     if confidence.ndim != 1 or not confidence.size or confidence.shape != correct.shape:
         shapes = f"{confidence.shape} and {correct.shape}"
@@ -159,34 +178,39 @@ def _checked_rows(confidence: Any, correct: Any) -> tuple[Floats, Ints]:
     if (rows := np.flatnonzero(~np.isin(correct, (0, 1)))).size:
         row = rows[0]
         raise InputError(f"correct must hold True or False, but row {row} has {correct[row]:g}")
-    return confidence.clip(max=1), correct.astype(np.int64)
+    return Sample(confidence.clip(max=1), correct.astype(np.int64))
 
 
-def _cuts(confidence: Floats, correct: Ints) -> _Cuts:
+def _thresholds(confidence: Floats) -> Floats:
     """Midway between neighbours, where jitter cannot carry a mass of ties across; and at 0."""
-    order = np.argsort(confidence)
-    rising, n = confidence[order], len(order)
+    rising, n = np.sort(confidence), len(confidence)
     # Rounded so that one can be typed in. The rows are counted afterwards.
     thresholds = np.unique(np.append(0, (rising[:-1] + rising[1:]) / 2).round(6))[::-1]
     above, answered, below = (
         n - np.searchsorted(rising, thresholds + shift) for shift in (_JITTER, 0, -_JITTER)
     )
     steady = (answered > 0) & (below - above <= _MOST_UNSTEADY * answered) | (thresholds == 0)
-    right = correct[order][::-1].cumsum()[answered[steady] - 1]
-    return _Cuts(thresholds[steady], answered[steady] - right, right)
+    return thresholds[steady]
 
 
-def _rows_needed(cuts: _Cuts, max_error: float, risk: float) -> int | None:
+def _cuts(sample: Sample, thresholds: Floats) -> _Cuts:
+    order = np.argsort(sample.confidence)
+    answered = len(order) - np.searchsorted(sample.confidence[order], thresholds)
+    right = np.append(0, sample.correct[order][::-1].cumsum())[answered]
+    return _Cuts(thresholds, answered - right, right)
+
+
+def _rows_needed(cuts: _Cuts, max_error: float, risk: float) -> float:
     """By Chernoff's bound, whose slack about pays for testing every threshold."""
     answered = cuts.wrong + cuts.right
     n = answered[-1]
     # The best of many cuts flatters. So tiny ones are left out, and all are drawn to the bound.
     telling = (answered >= min(1 / max_error, n / 4)) & (cuts.wrong < max_error * answered)
     if not telling.any():
-        return None
+        return math.inf
     error = (cuts.wrong + 0.5) / (answered + 0.5 / max_error)
     evidence = answered / n * (rel_entr(error, max_error) + rel_entr(1 - error, 1 - max_error))
-    return rounded_up(max(-math.log(risk) / evidence[telling].max(), 1.25 * n))
+    return float(max(-math.log(risk) / evidence[telling].max(), 1.25 * n))
 
 
 def _percent(share: float) -> str:

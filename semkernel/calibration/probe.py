@@ -1,6 +1,6 @@
 """A linear probe: softmax regression on hidden states, around the zero-shot scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +16,8 @@ from semkernel.calibration.scaling import centred_logs
 # On features whose rows have unit length, so that the same ones suit every model's width.
 _PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01)
 _MOST_COMPONENTS = 256  # up to this many rows nothing is lost; beyond, it bounds the fit's time
+_SLACK = 0.25  # the most curvature that a row adds
+_SEARCH = {"ftol": 1e-4, "maxcor": 5}
 _SHARPENING_RIDGE = 10.0  # on its log, so that a few rows cannot move it far
 
 
@@ -38,7 +40,7 @@ class Probe:
 
 
 class Validated(NamedTuple):
-    brier: float  # summed over the held-out rows
+    probs: Floats  # each row's, from the blend of the fits that did not see it
     blend: dict[float, float]  # what the fit at each penalty counts for
 
 
@@ -61,24 +63,24 @@ class Regression:
         self._spread = max((logs - self._mean_logs).std(), 1e-6)
         self._scores = (logs - self._mean_logs) / self._spread
 
-    def held_out(self, fit: Ints, held: Ints, y: Ints, penalty: float) -> Floats:
-        """Logits for the rows `held`, from the rows `fit`."""
-        return self._logits(self._solve(fit, y[fit], penalty), held)
-
-    def validate(self, y: Ints, folds: Sequence[tuple[Ints, Ints]]) -> Validated:
+    def validate(
+        self, y: Ints, folds: Sequence[tuple[Ints, Ints]], step: Callable[[float], object] = float
+    ) -> Validated:
         """Few rows cannot single out a penalty, so each counts by how well it does."""
-        answers = np.concatenate([y[held] for _, held in folds])
-        wanted = np.eye(self._scores.shape[1])[answers]
-        logits = [np.vstack([self.held_out(*fold, y, p) for fold in folds]) for p in _PENALTIES]
+        wanted = np.eye(self._scores.shape[1])[y]
+        logits = np.empty((len(_PENALTIES), *wanted.shape))
+        for fit, held in folds:
+            logits[:, held] = [self._logits(each, held) for each in self._path(fit, y, _PENALTIES)]
+            step(1 / len(folds))
         sharpening = np.array([_sharpening(each, wanted) for each in logits])
-        probs = softmax(sharpening[:, None, None] * logits, -1)
-        errors = ((probs - wanted) ** 2).sum((1, 2))
-        blend = zip(_PENALTIES, softmax(-errors) * sharpening, strict=True)
-        return Validated(errors.min(), dict(blend))
+        errors = ((softmax(sharpening[:, None, None] * logits, -1) - wanted) ** 2).sum((1, 2))
+        shares = softmax(-errors) * sharpening
+        blend = dict(zip(_PENALTIES, shares, strict=True))
+        return Validated(softmax(np.tensordot(shares, logits, 1), 1), blend)
 
     def probe(self, y: Ints, blend: Mapping[float, float]) -> Probe:
         """Fitted on every row, and taken back to the hidden state's own coordinates."""
-        fits = [self._solve(np.arange(len(y)), y, penalty) for penalty in blend]
+        fits = list(self._path(np.arange(len(y)), y, list(blend)))
         shares = list(blend.values())
         scale, biases, weights = (np.tensordot(shares, p, 1) for p in zip(*fits, strict=True))
         scale = scale / self._spread
@@ -90,23 +92,42 @@ class Regression:
     def _logits(self, at: _Coefficients, rows: Ints) -> Floats:
         return at.scale * self._scores[rows] + at.biases + self._features[rows] @ at.weights
 
-    def _solve(self, rows: Ints, y: Ints, penalty: float) -> _Coefficients:
-        scores, features = self._scores[rows], self._features[rows]
-        n = scores.shape[1]
-        wanted = np.eye(n)[y]
-        # The scale and the biases are held as loosely as in `Dirichlet`.
-        ridge = np.repeat([0.01, 0.5, penalty], [1, n, features.shape[1] * n])
+    def _path(self, rows: Ints, y: Ints, penalties: Sequence[float]) -> Iterator[_Coefficients]:
+        """Fits some rows at each penalty in turn, starting from the fit before."""
+        # float32 halves the time of the products, which is nearly all that there is.
+        scores, features = (
+            each[rows].astype(np.float32) for each in (self._scores, self._features)
+        )
+        n, answers = scores.shape[1], (np.arange(len(rows)), y[rows])
+        x = np.zeros(1 + n + features.shape[1] * n)
+        # Each coefficient is measured in units of its curvature, or the search would crawl.
+        data = np.hstack(
+            [len(rows), np.full(n, len(rows) / n), ((features**2).sum(0) / n).repeat(n)]
+        )
 
         def unpack(x: Floats) -> _Coefficients:
             return _Coefficients(float(x[0]), x[1 : 1 + n], x[1 + n :].reshape(-1, n))
 
-        def loss(x: Floats) -> tuple[float, Floats]:
-            predicted = log_softmax(self._logits(unpack(x), rows), 1)
-            error = np.exp(predicted) - wanted
-            gradient = np.hstack([(scores * error).sum(), error.sum(0), (features.T @ error).flat])
-            return ridge @ x**2 / 2 - (predicted * wanted).sum(), gradient + ridge * x
+        def loss(scaled: Floats, ridge: Floats, unit: Floats) -> tuple[float, Floats]:
+            x = scaled * unit
+            scale, biases, weights = unpack(x.astype(np.float32))
+            logits = scale * scores + biases + features @ weights
+            logits -= logits.max(1, keepdims=True)
+            error = np.exp(logits)
+            error /= (totals := error.sum(1, keepdims=True))
+            error[answers] -= 1
+            gradient = np.hstack(
+                [(scores * error).sum(), error.sum(0), (features.T @ error).ravel()]
+            )
+            misfit = (np.log(totals[:, 0]) - logits[answers]).sum(dtype=float)
+            return ridge @ x**2 / 2 + misfit, (gradient + ridge * x) * unit
 
-        return unpack(minimize(loss, np.zeros(len(ridge)), jac=True, method="L-BFGS-B").x)
+        for penalty in penalties:
+            # The scale and the biases are held as loosely as in `Dirichlet`.
+            ridge = np.repeat([0.01, 0.5, penalty], [1, n, features.shape[1] * n])
+            unit = (_SLACK * data + ridge) ** -0.5
+            found = minimize(loss, x / unit, (ridge, unit), "L-BFGS-B", jac=True, options=_SEARCH)
+            yield unpack(x := found.x * unit)
 
 
 def _sharpening(logits: Floats, wanted: Floats) -> float:

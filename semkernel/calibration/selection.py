@@ -1,23 +1,32 @@
 """Choosing among ways to score and to calibrate, by cross-validation."""
 
 import copy
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
+from semkernel import splits
 from semkernel._utils.arrays import Floats, Ints
 from semkernel.calibration.base import Calibrator
 from semkernel.calibration.per_class import Isotonic, Platt, PlattBinning
 from semkernel.calibration.probe import Probe, Regression
 from semkernel.calibration.scaling import Dirichlet, PriorCorrection, Temperature
+from semkernel.splits import Groups
 
-MIN_ROWS = 10  # two for each fold
-_FOLDS = 5
+MIN_ROWS = 2 * splits.N_FOLDS
+_TEXTS_TO_CHOOSE_A_VARIANT = 100
 _ROWS_PER_CLASS_FOR_CURVES = 200
-_MOST_CLASSES_TO_MIX = 100  # mixing has a parameter for each pair of classes
+_MOST_CLASSES_TO_MIX = 50  # mixing has a parameter for each pair of classes
+_TRUSTS = np.linspace(0, 1, 201)
+# The prior odds that a fit adds nothing. With lower ones, fits on 10 to 50 rows harmed models that
+# were right as they stood: see `python -m benchmarks.fits`.
+_ODDS_OF_NO_GAIN = 3
 
 Chain = list[Calibrator]  # applied in turn
+Step = Callable[[float], object]  # told what further share of the work is done
 
 
 class Choice(NamedTuple):
@@ -26,13 +35,15 @@ class Choice(NamedTuple):
     variant: int
     chain: Chain
     probe: Probe | None = None  # in place of the chain
+    trust: float = 1.0  # the correction's share of the result; the rest is left as it was
 
-
-class Fold(NamedTuple):
-    """The rows to fit on, and the rows held out."""
-
-    fit: Ints  # row numbers
-    held: Ints
+    def apply(self, probs: Floats, hidden: Floats | None) -> Floats:
+        """Corrects its variant's probabilities `[N, L]`."""
+        if self.probe and hidden is not None:
+            corrected = self.probe.transform(probs, hidden)
+        else:
+            corrected = apply_chain(self.chain, probs)
+        return self.trust * corrected + (1 - self.trust) * probs
 
 
 def fit_chain(chain: Chain, probs: Floats, y: Any) -> Chain:
@@ -49,60 +60,70 @@ def apply_chain(chain: Chain, probs: Floats) -> Floats:
 
 
 def choose(
-    variants: Floats, y: Ints, groups: Sequence[Hashable], hidden: Floats | None = None
+    variants: Floats, y: Ints, groups: Groups, hidden: Floats | None = None, step: Step = float
 ) -> Choice:
-    """The best of `variants`, `[R, N, L]`, with the best calibrator fitted to all of its rows.
+    """Finds the best of `variants`, `[R, N, L]`, and fits the best calibrator to all of its rows.
 
-    Given `hidden`, `[N, D]`, a probe competes with the calibrators. Rows of one group, such as
-    copies of a text, are never on both sides of a split.
+    The first variant is how things stand without a fit. Given `hidden`, `[N, D]`, a probe competes
+    with the calibrators. The winner is trusted as far as its held-out rows bear it out.
     """
-    splits, wanted = list(folds(y, groups)), np.eye(variants.shape[2])[y]
+    if (n_texts := len(set(groups))) < 2:
+        return Choice(0, [])
+    folds, wanted = list(splits.folds(y, groups)), np.eye(variants.shape[2])[y]
 
-    def held_out_brier(probs: Floats, chain: Chain) -> float:
-        fitted = ((fit_chain(chain, probs[fit], y[fit]), held) for fit, held in splits)
-        return sum(((apply_chain(c, probs[held]) - wanted[held]) ** 2).sum() for c, held in fitted)
+    def held_out(probs: Floats, chain: Chain) -> Floats:
+        result = np.empty_like(probs)
+        for fit, held in folds:
+            result[held] = apply_chain(fit_chain(chain, probs[fit], y[fit]), probs[held])
+        return result
+
+    def best(candidates: Sequence[Floats]) -> int:
+        return int(np.argmin([((each - wanted) ** 2).sum() for each in candidates]))
 
     # One after the other: few rows cannot tell every pairing apart.
-    variant = int(
-        np.argmin([held_out_brier(probs, [Dirichlet(penalty=None)]) for probs in variants])
-    )
-    probs = variants[variant]
-    chains = _candidates(*probs.shape)
-    errors = [held_out_brier(probs, chain) for chain in chains]
+    variant = 0
+    if len(variants) > 1 and n_texts >= _TEXTS_TO_CHOOSE_A_VARIANT:
+        variant = best([held_out(probs, [Dirichlet(penalty=None)]) for probs in variants])
+    probs, chains = variants[variant], _candidates(*variants.shape[1:])
+    found = [held_out(probs, chain) for chain in chains]
+    step(1 if hidden is None else 0.2)
     if hidden is not None:
         regression = Regression(probs, hidden)
-        brier, blend = regression.validate(y, splits)
-        if brier < min(errors):
-            return Choice(variant, [], regression.probe(y, blend))
-    return Choice(variant, fit_chain(chains[np.argmin(errors)], probs, y))
+        validated = regression.validate(y, folds, lambda share: step(0.8 * share))
+        found.append(validated.probs)
+    winner = best(found)
+    before, after = ((each * wanted).sum(1) for each in (probs, found[winner]))
+    if not (trust := _trust(before, after, groups)):
+        return Choice(0, [])
+    if winner == len(chains):
+        return Choice(variant, [], regression.probe(y, validated.blend), trust)
+    return Choice(variant, fit_chain(chains[winner], probs, y), None, trust)
 
 
 def cross_fitted(
-    variants: Floats, y: Ints, groups: Sequence[Hashable], hidden: Floats | None = None
+    variants: Floats, y: Ints, groups: Groups, hidden: Floats | None = None, step: Step = float
 ) -> Floats:
-    """Each row's probabilities from a choice that was made, and fitted, without it."""
-    result = np.empty_like(variants[0])
-    for fit, held in folds(y, groups):
-        seen = None if hidden is None else hidden[fit]
-        variant, chain, probe = choose(variants[:, fit], y[fit], [groups[i] for i in fit], seen)
-        if probe and hidden is not None:
-            result[held] = probe.transform(variants[variant, held], hidden[held])
-        else:
-            result[held] = apply_chain(chain, variants[variant, held])
+    """Gives each row's probabilities from a choice that was made, and fitted, without it."""
+    result, folds = np.empty_like(variants[0]), list(splits.folds(y, groups))
+    for fit, held in folds:
+        seen, unseen = (None, None) if hidden is None else (hidden[fit], hidden[held])
+        own = variants[:, fit], y[fit], [groups[row] for row in fit], seen
+        choice = choose(*own, lambda share: step(share / len(folds)))
+        result[held] = choice.apply(variants[choice.variant, held], unseen)
     return result
 
 
-def folds(y: Ints, groups: Sequence[Hashable]) -> Iterator[Fold]:
-    """Groups are dealt out class by class. scikit-learn's splitters refuse rare classes."""
-    class_of = dict(zip(groups, y, strict=True))
-    distinct = list(class_of)
-    if len(distinct) < 2:
-        raise ValueError("cross-validation needs at least two different texts")
-    shuffled = [distinct[i] for i in np.random.default_rng(0).permutation(len(distinct))]
-    fold_of = {g: i % _FOLDS for i, g in enumerate(sorted(shuffled, key=class_of.__getitem__))}
-    dealt = np.array([fold_of[group] for group in groups])
-    for fold in np.unique(dealt):
-        yield Fold(np.flatnonzero(dealt != fold), np.flatnonzero(dealt == fold))
+def _trust(before: Floats, after: Floats, groups: Groups) -> float:
+    """Gives the posterior median of a correction's share, from what the true answers got.
+
+    It is exactly 0 until the rows speak for the correction, and nears 1 only as they mount up. So
+    a few easy rows never lead to certainty.
+    """
+    copies = Counter(groups)
+    mixed = before + _TRUSTS[:, None] * (after - before)
+    evidence = np.log(mixed.clip(min=1e-15)) @ [1 / copies[group] for group in groups]
+    evidence[0] += np.log(_ODDS_OF_NO_GAIN * (len(_TRUSTS) - 1))
+    return round(float(_TRUSTS[np.searchsorted(softmax(evidence).cumsum(), 0.5)]), 3)
 
 
 def _candidates(n_rows: int, n_classes: int) -> list[Chain]:

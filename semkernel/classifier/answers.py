@@ -1,4 +1,4 @@
-"""What `Classifier.fit` is told of the texts: their answers, or how common each label is."""
+"""The answers that `Classifier.fit` is given."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from semkernel._utils.arrays import Ints
-from semkernel.engine.records import Record
+from semkernel.engine.records import Record, index_of
 from semkernel.errors import InputError
 from semkernel.scoring.labels import LabelSet, fold, name_of, plain
 
@@ -65,19 +65,18 @@ def check_not_shown(texts: Sequence[str], y: Ints, missing: set[int], labels: La
             raise InputError(f"the field {name!r} holds the answers; name the others with columns=")
 
 
-def checked_shares(shares: Any, labels: LabelSet, multi_label: bool) -> list[float] | None:
-    if shares is None:
-        if multi_label:
-            raise InputError("with multi_label, fit needs answers or each label's class_shares")
-        return None
-    if not _is_by_place(shares, labels):
-        by_index = {labels.index(name): share for name, share in shares.items()}
-        shares = [by_index[index] for index in sorted(by_index)]
-    if len(shares) != len(labels.names):
-        raise InputError(f"class_shares must give a share for each of {labels.names}")
-    if not all(0 < share < (1 if multi_label else np.inf) for share in shares):
-        raise InputError(f"class_shares must lie between 0 and 1, got {list(shares)}")
-    return [float(share) for share in shares]
+def check_same_index(texts: Any, answers: Any) -> None:
+    """Refuses two of pandas' objects whose rows are not the same ones in the same order."""
+    indices = [index for each in (texts, answers) if hasattr(index := index_of(each), "equals")]
+    if len(indices) < 2 or len(indices[0]) != len(indices[1]) or indices[0].equals(indices[1]):
+        return
+    # One that merely counts was made by place, unless the other is those very numbers shuffled.
+    counts = any(list(index) == list(range(len(index))) for index in indices)
+    if not counts or set(indices[0]) == set(indices[1]):
+        raise InputError(
+            "the texts and the answers have different indexes, so they may not be lined up; pass "
+            "answers.loc[texts.index], or if they go together by place, answers.to_numpy()"
+        )
 
 
 def _listed(answer: Any) -> list[Any]:
@@ -103,11 +102,3 @@ def _marked(indicators: list[Any], labels: LabelSet) -> list[str | None]:
     if None in map(name_of, indicators):
         return [None]
     return list(compress(labels.names, indicators))
-
-
-def _is_by_place(shares: Any, labels: LabelSet) -> bool:
-    """A pandas Series counts by its index, unless that is the default and holds no labels."""
-    if type(getattr(shares, "index", None)).__name__ != "RangeIndex":
-        return not hasattr(shares, "items")
-    known = {*labels.names, *(getattr(each, "value", each) for each in labels.values)}
-    return not all(n in known or str(n) in known for n in shares.index)

@@ -5,33 +5,32 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from semkernel._utils.arrays import Floats
-from semkernel.calibration.error_bound import DEFAULT_CONFIDENCE_LEVEL, ErrorBound, checked_bound
-from semkernel.classifier import bounding, explanation, fitting, saved
-from semkernel.classifier.answers import check_not_shown, checked_answers, checked_shares
+from semkernel.calibration.error_bound import DEFAULT_CONFIDENCE_LEVEL, ErrorBound
+from semkernel.classifier import explanation, opening, saved
 from semkernel.classifier.definition import Definition
 from semkernel.classifier.explanation import Explanation
 from semkernel.classifier.fingerprint import Fingerprint
+from semkernel.classifier.learning import Learner
+from semkernel.classifier.report import FitReport
 from semkernel.classifier.saved import Saved
 from semkernel.engine import legibility
 from semkernel.engine.core import Engine, Progress
-from semkernel.engine.correction import Correction
 from semkernel.engine.predictions import Predictions, warn_of_notes
 from semkernel.engine.question import Question
 from semkernel.engine.records import Text, Texts, index_of, own_words
 from semkernel.engine.wording import OneOrMore
 from semkernel.errors import InputError, SemkernelWarning
-from semkernel.models.options import MODEL_OPTIONS, ModelOptions, lists_model_options
+from semkernel.models.identity import Identity
+from semkernel.models.options import ModelOptions, lists_model_options
 from semkernel.scoring.label_mass import warn_of_low_mass
 from semkernel.scoring.labels import Labels
 from semkernel.scoring.paths import DEFAULT_PRUNE
 from semkernel.scoring.recipe import Method, Recipe
-
-_FIXED_BY_A_FILE = {"method", "k", "tau", "multi_label"}  # its calibrators were fitted to them
 
 
 class Classifier:
@@ -66,10 +65,14 @@ class Classifier:
         server_model: the server's name for it, if that is another.
         timeout: seconds to wait for one whole reply from the server, and in all between retries.
 
+    Attributes:
+        fit_report: the `FitReport` of the last `fit`; None before one, and after `load`.
+
     Raises:
         TypeError: an argument has the wrong type.
         ValueError: an option is out of range, the model cannot be loaded or does not generate
-            text, a label cannot be spelled, or the prompt leaves no room for a text.
+            text, it has no tokens for a label or for most of some wording, or the prompt leaves no
+            room for a text.
         ServerError: the server cannot be reached, or runs another model.
 
     Example:
@@ -87,6 +90,9 @@ class Classifier:
         >>> sk.Classifier.load("reviews.json").predict_proba(["It is dreadful."]).round()
         array([[0., 1.]])
     """
+
+    fit_report: FitReport | None = None
+    _identity: Identity | None  # of the model that it was fitted on
 
     @lists_model_options
     def __init__(
@@ -122,7 +128,8 @@ class Classifier:
         definition = Definition(*given)
         self.engine = engine = Engine(model, ModelOptions(**options), recipe.k)
         definition.check_legible(engine)
-        self._build(definition.settled(engine).with_open_prompt(engine))
+        definition = definition.settled(engine).with_open_prompt(engine)
+        self._begin(definition, definition.as_question(engine))
 
     @property
     def classes_(self) -> Any:
@@ -166,7 +173,8 @@ class Classifier:
 
         Raises:
             TypeError: `texts` is one string, or holds something else than strings and mappings.
-            ValueError: a record lacks a field that the prompt needs.
+            ValueError: a record lacks a field that the prompt needs; or the classifier was fitted
+                on rows of another form, or its model has changed since.
             ServerError: a server fails to answer.
         """
         question, index = self._current(), index_of(texts)
@@ -260,88 +268,61 @@ class Classifier:
         texts: Texts,
         answers: Iterable[Any] | None = None,
         *,
-        class_shares: Mapping[Any, float] | Sequence[float] | None = None,
+        class_shares: Mapping[Any, float] | Sequence[float] | Literal["even"] | None = None,
         probe: bool = True,
         max_error: float | None = None,
         confidence_level: float = DEFAULT_CONFIDENCE_LEVEL,
+        check: bool = True,
         progress: Progress | None = None,
+        fitting_progress: Progress | None = None,
     ) -> Self:
         """Learn a correction, and freeze it. The model runs over the texts once.
 
-        With texts alone this takes out the prompt's bias, and **assumes even classes** unless
-        given `class_shares`. With answers it chooses tau, and a calibrator or a probe, by
-        cross-validation. The model's weights do not change.
+        With texts alone this takes out as much of the prompt's bias as is safe for any mix of
+        classes, or all of it given `class_shares`. With answers it chooses tau, and a calibrator
+        or a probe, by cross-validation. The model's weights do not change.
 
         Args:
             texts: N strings or records, of which at least 10 differ. 200 is a good number.
             answers: N labels or class numbers; with `multi_label`, a list of labels for each text,
                 or `[N, L]` zeros and ones. A row with a missing answer is left out, with a warning.
-            class_shares: without answers, how common each label is, by name or in their order.
+            class_shares: without answers, how common the labels are: `"even"`, a share for each in
+                their order, or for some or all by name.
             probe: whether `"auto"` may fit a linear map from the last hidden state, which then
                 cannot run behind a server. None is fitted there, or with `multi_label`.
             max_error: set `min_confidence` so that at most this share of the answered rows is
                 wrong; `error_bound` tells how many are answered. Half of the answers test that. If
                 it is out of reach this warns, and `predict` abstains until `min_confidence` is set.
             confidence_level: how sure it must be that `max_error` holds.
+            check: refuse answers that seem to belong to other texts, or to other labels.
             progress: called now and then with the number of further texts that are done.
+            fitting_progress: called after that, with the further share of the fit that is done.
 
         Returns:
-            The classifier itself.
+            The classifier itself. `fit_report` has its classes and its held-out accuracy.
 
         Raises:
             ValueError: there are too few texts, an answer is not a label, every answer is the same,
-                both `answers` and `class_shares` are given, or `max_error` is without `answers`.
-                The classifier is left as it was.
+                the answers fail the `check`, both `answers` and `class_shares` are given, or
+                `max_error` is without `answers`. The classifier is left as it was.
         """
-        question, definition = self._current(), self.definition
-        labels, multi_label = definition.labels, definition.multi_label
-        texts, bound = question.layout.texts(texts), None
-        if max_error is not None:
-            max_error, confidence_level = checked_bound(max_error, confidence_level)
-            if answers is None:
-                raise InputError("max_error needs answers, to count the mistakes by")
-        if answers is None:
-            shares = checked_shares(class_shares, labels, multi_label)
-            recipes = [self._unfitted_recipe.for_fitting()]
-        elif class_shares is None:
-            y, missing = checked_answers(answers, labels, len(texts), multi_label)
-            if missing:
-                message = f"{len(missing)} of {len(texts)} rows have no answer, and are left out"
-                warnings.warn(message, SemkernelWarning, stacklevel=2)
-            check_not_shown(texts, y, missing, labels)
-            texts = ["" if row in missing else text for row, text in enumerate(texts)]
-            recipes = self.candidate_recipes()
-        else:
+        if answers is None and max_error is not None:
+            raise InputError("max_error needs answers, to count the mistakes by")
+        if answers is not None and class_shares is not None:
             raise InputError("give answers or class_shares, not both: answers show the shares")
-        fitting.check_enough(len({text.strip() for text in texts} - {""}))
-
-        probe = probe and answers is not None and definition.suits_a_probe(self.engine)
-        found = self.engine.compare(texts, question, recipes, progress, probe)
-        warn_of_low_mass(found.fullest.label_mass.tolist())
-        rows = np.flatnonzero(~np.isnan(found.probs).any((0, 2)))
-        fitting.check_enough(len(rows))
-        variants, digests = found.probs[:, rows], [fitting.digest(texts[row]) for row in rows]
+        version, (definition, question) = self.engine.source.weights_version(), self._refreshed()
+        learner = Learner(self.engine, definition, question, self.candidate_recipes(), progress)
         if answers is None:
-            is_open = bool(definition.open_prompt and recipes[0].open_weight)
-            fit = fitting.Fit(0, fitting.without_answers(variants[0], shares, multi_label, is_open))
+            learnt = learner.from_texts(texts, class_shares)
         else:
-            hidden = None if found.hidden is None else found.hidden[rows]
-            answered = variants, y[rows], digests, hidden
-            if max_error is None:
-                fit = fitting.with_answers(*answered)
-            else:
-                fit, bound = bounding.with_error_bound(*answered, max_error, confidence_level)
-        fitted = replace(
-            definition,
-            recipe=recipes[fit.variant],
-            correction=Correction(fit.chains, sorted(set(digests)), fit.probe, bound),
-            columns=question.layout.columns_in(texts),
-        )
-        if bound or self.error_bound:  # an earlier bound's threshold goes with its correction
-            fitted.min_confidence = bound.min_confidence if bound else None
-        self._adopt(fitted, found.questions[fit.variant])
-        if bound and bound.min_confidence is None:
-            message = f"{bound} No row gets a prediction until a min_confidence is set."
+            bound = None if max_error is None else (max_error, confidence_level)
+            step = fitting_progress or float
+            learnt = learner.from_answers(texts, answers, probe, check, bound, step)
+        self._adopt(learnt.definition, learnt.question)
+        self.fit_report, self._weights_version = learnt.report, version
+        self._identity = self.engine.source.identity()
+        if self.error_bound and self.min_confidence is None:
+            message = f"{self.error_bound} No row gets a prediction until a min_confidence is set."
             warnings.warn(message, SemkernelWarning, stacklevel=2)
         return self
 
@@ -352,12 +333,14 @@ class Classifier:
             Recipes that differ in `tau`. There is only one if `tau` was given, for
             `method="constrained"`, and with `multi_label`.
         """
-        recipe = self._unfitted_recipe.for_fitting()
+        recipe = self._unfitted_recipe
         is_fixed = self.definition.tau is not None or self.definition.multi_label
         return [recipe] if is_fixed or recipe.tau is None else recipe.with_other_taus()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the prompts, labels, recipe and correction as JSON. The model is only named.
+
+        Of the texts that it was fitted on, the file holds nothing by which one could be confirmed.
 
         Args:
             path: the file. It is replaced all at once, or not at all.
@@ -368,7 +351,7 @@ class Classifier:
         question, definition = self._current(), self.definition
         taken: dict[str, Any] = {
             "correction": replace(definition.correction, error_bound=definition.error_bound),
-            "fingerprint": Fingerprint.of(self.engine, definition, question),
+            "fingerprint": Fingerprint.of(self.engine, definition, question).abridged(),
         }
         saved.write(Saved(**vars(definition) | taken), path)
 
@@ -386,7 +369,8 @@ class Classifier:
         Args:
             path: the file.
             model: where the same model is now; by default under its saved name.
-            strict: if False, only warn when the model, prompt or labels differ from those saved.
+            strict: if False, only warn when the model, its adapter, the prompt or the labels differ
+                from those saved; or a fitted one's `columns`, `max_length` or `prune`.
             options: the constructor's, such as `device`, `server` or `min_confidence`.
 
         Returns:
@@ -398,27 +382,9 @@ class Classifier:
                 a probe, and `server` is given; or `options` holds `method`, `k`, `tau` or
                 `multi_label`, which the file fixes.
         """
-        stored = path if isinstance(path, Saved) else saved.read(path)
-        name = "the saved classifier" if isinstance(path, Saved) else path
-        if model is None and (model := stored.model) is None:
-            raise InputError(f"{name} was saved from a model without a name: pass model=")
-        if fixed := options.keys() & _FIXED_BY_A_FILE:
-            raise InputError(f"{min(fixed)} is fixed by {name}; fit a new classifier to change it")
-        if stored.correction.probe and options.get("server") is not None:
-            raise InputError(
-                f"{name} holds a probe, which reads hidden states, and a server gives none; run "
-                "the model here, or fit again with probe=False (--no-probe)"
-            )
-        options = {"max_length": stored.max_length} | options
-        running = ModelOptions(**{key: options.pop(key) for key in options.keys() & MODEL_OPTIONS})
-        definition, self = replace(stored, **options), cls.__new__(cls)
-        self.engine = Engine(model, running, definition.recipe.k)
-        self._build(definition.settled(self.engine))
-        now = Fingerprint.of(self.engine, self.definition, self.question)
-        if difference := stored.fingerprint.difference(now, stored.model):
-            if strict:
-                raise InputError(f"{name} does not fit: {difference}; fit it again")
-            warnings.warn(f"{name} may not fit: {difference}", SemkernelWarning, stacklevel=2)
+        self = cls.__new__(cls)
+        self.engine, definition, question = opening.opened(path, model, strict, options)
+        self._begin(definition, question)
         return self
 
     def backend_in_use(self) -> str:
@@ -433,16 +399,29 @@ class Classifier:
         known = self.definition
         return f"Classifier({known.model!r}, {known.labels.values}, method={known.method!r})"
 
-    def _build(self, definition: Definition) -> None:
-        self._unfitted_recipe, version = definition.recipe, self.engine.source.weights_version()
-        self._adopt(definition, definition.as_question(self.engine))
-        self._weights_version = version
+    def _begin(self, definition: Definition, question: Question) -> None:
+        source, self._unfitted_recipe = self.engine.source, definition.recipe
+        self._weights_version = source.weights_version()
+        self._identity = source.identity() if definition.fitted_texts else None
+        self._adopt(definition, question)
+
+    def _refreshed(self) -> tuple[Definition, Question]:
+        """Builds the definition and the question anew, if the caller's model has changed."""
+        if self.engine.source.weights_version() == self._weights_version:
+            return self.definition, self.question
+        definition = replace(self.definition, recipe=self._unfitted_recipe)
+        definition = definition.with_open_prompt(self.engine)
+        return definition, definition.as_question(self.engine)
 
     def _current(self) -> Question:
-        """Gives the question, built anew if it is unfitted and the caller's model has changed."""
-        definition, version = self.definition, self.engine.source.weights_version()
-        if version != self._weights_version and not definition.correction.fitted_on:
-            self._build(definition.with_open_prompt(self.engine))
+        """Gives the question. An unfitted one follows the model, and a fitted one refuses to."""
+        source = self.engine.source
+        if (version := source.weights_version()) != self._weights_version:
+            if self._identity is None:
+                self._adopt(*self._refreshed())
+            elif difference := self._identity.difference(source.identity()):
+                raise InputError(f"since this classifier was fitted, {difference}; fit it again")
+            self._weights_version = version
         return self.question
 
     def _adopt(self, definition: Definition, question: Question) -> None:

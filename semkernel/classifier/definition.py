@@ -6,13 +6,14 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from semkernel.calibration import ErrorBound
+from semkernel.classifier.fitted_texts import FittedTexts
 from semkernel.engine import chat, legibility, open_prompt, wording
 from semkernel.engine.core import Engine
 from semkernel.engine.correction import Correction
 from semkernel.engine.open_prompt import OpenPrompt, OpenWording
 from semkernel.engine.prompt import Prompt
 from semkernel.engine.question import Question
-from semkernel.engine.records import BRACES, Layout
+from semkernel.engine.records import BRACES, Form, Layout
 from semkernel.errors import InputError
 from semkernel.scoring.labels import LabelSet
 from semkernel.scoring.paths import checked_prune
@@ -51,6 +52,8 @@ class Definition:
     literals: dict[str, str] = field(default_factory=dict)  # braces that no record fills
     open_prompt: OpenWording | None = None
     correction: Correction = field(default_factory=Correction)
+    fitted_to: Form | None = None
+    fitted_texts: FittedTexts | None = None  # None until it is fitted
 
     def __post_init__(self) -> None:
         self.labels = self.labels if isinstance(self.labels, LabelSet) else LabelSet(self.labels)
@@ -69,7 +72,7 @@ class Definition:
         self.columns = list(layout.columns or ()) or None
         self.descriptions = wording.checked_descriptions(self.descriptions, self.labels)
         self.examples = wording.checked_examples(
-            self.examples, self.labels, layout, self.multi_label
+            self.examples, self.labels, replace(layout, fitted_to=None), self.multi_label
         )
         if self.examples:
             wording.check_place("examples", "examples", self.template)
@@ -80,7 +83,7 @@ class Definition:
     @property
     def layout(self) -> Layout:
         asked = self.template, self.question, self.columns, self.multi_label
-        return wording.layout_of(*asked, self.literals)
+        return replace(wording.layout_of(*asked, self.literals), fitted_to=self.fitted_to)
 
     @property
     def shown_labels(self) -> list[str]:
@@ -120,7 +123,7 @@ class Definition:
         return replace(
             self,
             model=engine.model_name,
-            max_length=engine.max_length,
+            max_length=self.max_length if self.fitted_texts else engine.max_length,
             chat=is_chat,
             lead=lead,
             answer_start=self.answer_start or starts,
@@ -148,7 +151,7 @@ class Definition:
         asked_openly = None
         if found := self.open_prompt:
             prompt = self._prompt(engine, spellings, found.template, found.answer_start)
-            rank = min(open_prompt.RANK, engine.source.max_k)
+            rank = min(found.rank, engine.source.max_k)
             asked_openly = OpenPrompt(prompt, found.prior, rank)
         return Question(
             labels=self.labels.values,
@@ -157,6 +160,7 @@ class Definition:
             open_prompt=asked_openly,
             multi_label=self.multi_label,
             prune=self.prune,
+            answers_cut_texts=engine.max_length >= (self.max_length or 0),
         )
 
     def _spell(self, engine: Engine) -> Spellings:
@@ -190,5 +194,9 @@ class Definition:
             sizes.add(len(self.correction.chains))
         if sizes - {n_labels}:
             raise InputError(f"it was fitted to {max(sizes - {n_labels})} labels, not {n_labels}")
+        if (trust := self.correction.trust) and not (
+            len(trust) == len(self.correction.chains) and 0 <= min(trust) <= max(trust) <= 1
+        ):
+            raise InputError("trust must be a share for each chain")
         if self.open_prompt and min(self.open_prompt.prior) <= 0:
             raise InputError("the open prompt's prior must be positive")

@@ -156,7 +156,7 @@ def explain(engine: Engine, question: Question, text: str) -> Explanation:
         float(result.label_mass[0]),
         _largest_first([vote for each in votes for vote in each]),
         asked,
-        str(question.correction) if question.correction.fitted_on else None,
+        str(question.correction) if question.correction else None,
     )
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from pydantic import Field
 from semkernel.classifier.definition import Definition
 from semkernel.engine.core import Engine
 from semkernel.engine.question import Question
+from semkernel.models.identity import Identity
 from semkernel.scoring.recipe import Recipe
 
 _TEST_TEXT = "The parcel came on Tuesday, and I opened it."
@@ -28,6 +29,7 @@ class Fingerprint:
     head_sample: Annotated[list[float], Field(min_length=32, max_length=32)]  # along the diagonal
     prompt_digest: str
     test_answer: list[float | None]  # the constrained softmax for the test text
+    identity: Identity | None  # None in the files of earlier versions
 
     @classmethod
     def of(cls, engine: Engine, definition: Definition, question: Question) -> Self:
@@ -41,10 +43,17 @@ class Fingerprint:
             head_sample=embeddings[steps * vocab // 32, steps * dim // 32].tolist(),
             prompt_digest=hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16],
             test_answer=[None if np.isnan(p) else round(p, 4) for p in probs.tolist()],
+            identity=engine.source.identity(),
         )
+
+    def abridged(self) -> Self:
+        return replace(self, identity=self.identity and self.identity.abridged())
 
     def difference(self, now: Self, model_name: str | None) -> str | None:
         """Says what has changed since this one was taken, if anything has."""
+        before, after = self.identity, now.identity if now.head_shape == self.head_shape else None
+        if before and after and (difference := before.difference(after)):
+            return difference
         if now.head_shape != self.head_shape or not np.allclose(
             now.head_sample, self.head_sample, rtol=_HEAD_TOLERANCE, atol=1e-6
         ):

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
+from semkernel.classifier.fitted_texts import FittedTexts
 from semkernel.engine.records import BRACES
 
 Content = dict[str, Any]
@@ -41,7 +42,7 @@ def _from_version_1(content: Content) -> Content:
 
 
 def _from_version_4(content: Content) -> Content:
-    """Version 4 spelled each prompt out, and let a record fill fewer of its braces."""
+    """Version 4 spelled each prompt out, let a record fill fewer braces, and had plain digests."""
 
     def taken(*keys: str) -> Content:
         return {key: content.pop(key) for key in keys}
@@ -55,12 +56,13 @@ def _from_version_4(content: Content) -> Content:
         literals["label"] = ""
     if asked_openly := content["open_prompt"]:
         worded = _OldWording.model_validate(asked_openly["wording"])
-        asked_openly = {"prior": asked_openly["prior"]}
+        asked_openly = {"prior": asked_openly["prior"], "rank": 50}
         asked_openly |= {"template": worded.template, "answer_start": worded.answer_start}
     labels = zip(content["labels"].items(), content.pop("values"), strict=True)
     name_of = {words[0]: name for name, words in content["labels"].items()}
     has_markup = _FLAG.validate_python(content.pop("follows_markup"))
-    changed = {
+    digests, columns = content.pop("fitted_on"), content["columns"]
+    changed: Content = {
         "labels": {name: {"value": value, "words": words} for (name, words), value in labels},
         "question": question,
         "template": templates,
@@ -73,9 +75,12 @@ def _from_version_4(content: Content) -> Content:
         "added_tokens": None if has_markup else [],
         "literals": literals,
         "open_prompt": asked_openly,
-        "correction": taken("chains", "fitted_on", "probe", "error_bound"),
+        "correction": taken("chains", "probe", "error_bound") | {"trust": None},
+        "fitted_to": "records" if digests and len(columns or ()) > 1 else None,
+        "fitted_texts": vars(FittedTexts.of_plain(digests)) if digests else None,
         "fingerprint": taken("head_shape", "head_sample", "prompt_digest", "test_answer"),
     }
+    changed["fingerprint"]["identity"] = None
     return content | changed
 
 

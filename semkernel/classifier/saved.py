@@ -61,8 +61,8 @@ class _SavedProbe(TypedDict):
 
 class _SavedCorrection(TypedDict):
     chains: list[list[_SavedCalibrator]]
-    fitted_on: list[str]
     probe: _SavedProbe | None
+    trust: list[float] | None
     error_bound: ErrorBound | None
 
 
@@ -127,12 +127,20 @@ def read(path: str | os.PathLike[str]) -> Saved:
     try:
         for migrate in MIGRATIONS[version]:
             content = migrate(content)
-        return _checked(content)
+        saved = _checked(content)
     except ValidationError as error:
         raise InputError(f"{path} is damaged: {first_fault(error)}") from None
     except (TypeError, LookupError, ValueError, AttributeError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged: {fault}") from error
+    saved.model = saved.model and _found_from(Path(path), saved.model)
+    return saved
+
+
+def _found_from(path: Path, model: str) -> str:
+    """Looks for a model's folder from here, and then from the file's folder and those above it."""
+    found = (folder / model for folder in path.absolute().parents if os.path.isdir(folder / model))
+    return model if os.path.isdir(model) else next(map(os.path.relpath, found), model)
 
 
 def _checked(content: dict[str, Any]) -> Saved:

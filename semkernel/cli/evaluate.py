@@ -14,6 +14,7 @@ from semkernel.cli.options import AnswerColumn, ClassifierOptions, File, FileOpt
 from semkernel.cli.setup import Setup, check_output
 from semkernel.errors import InputError
 from semkernel.files.answers import read_answers
+from semkernel.files.table import TEXT_COLUMNS, ReadOptions, Table
 from semkernel.scoring.labels import LabelSet
 
 if TYPE_CHECKING:
@@ -61,7 +62,9 @@ def evaluate(
 
         names_a_model = options.model or options.classifier or options.server or options.task
         columns = {} if names_a_model else scores.probability_columns(table)
-        answered = read_answers(table, read, label_column, needs_text=not columns)
+        # Ready-made probabilities need no texts, but copies of one must be told.
+        needs_text = not columns or _has_texts(table, read)
+        answered = read_answers(table, read, label_column, needs_text=needs_text)
         if not columns:
             setup.settle_labels(answered.labels())
         labels = LabelSet(columns.keys()) if columns else setup.labels
@@ -74,11 +77,11 @@ def evaluate(
 
     methods.check_size(texts, y)
     if columns:
-        scored = methods.from_probabilities(given, y, rows)
+        scored = methods.from_probabilities(given, texts, y, rows)
     else:
         classifier = setup.load()
-        with terminal.progress(len(y)) as advance:
-            scored = methods.from_classifier(classifier, texts, y, advance)
+        with terminal.progress_of_a_fit(len(y)) as (advance, step):
+            scored = methods.from_classifier(classifier, texts, y, advance, step)
     if left_out := len(rows) - len(scored.rows):
         terminal.say(
             f"{left_out:,} of {table.n_rows:,} rows left out: without probabilities, "
@@ -98,6 +101,10 @@ def evaluate(
         from semkernel.evaluation.report import render
 
         _save(report, render(comparison))
+
+
+def _has_texts(table: Table, options: ReadOptions) -> bool:
+    return bool(options.text_column) or len(table.matching(None, TEXT_COLUMNS)) == 1
 
 
 def _show(comparison: "Comparison") -> None:

@@ -10,6 +10,7 @@ from semkernel.cli.inputs import match_answers, open_table
 from semkernel.cli.label_options import split_list
 from semkernel.cli.options import AnswerColumn, ClassifierOptions, File, FileOptions, Overwrite
 from semkernel.cli.setup import Setup, check_output
+from semkernel.engine.records import Layout, Record
 from semkernel.errors import InputError
 from semkernel.files.answers import ANSWER_COLUMNS, read_answers
 from semkernel.files.table import Table, listed
@@ -24,7 +25,7 @@ def fit(
     no_answers: Annotated[bool, typer.Option("--no-answers", help="Use the texts alone.")] = False,
     class_shares: Annotated[
         str | None,
-        typer.Option(help="Without answers: how common each label is, as in spam=0.05,ham=0.95."),
+        typer.Option(help="Without answers: even, or how common some labels are: spam=0.05."),
     ] = None,
     no_probe: Annotated[
         bool, typer.Option("--no-probe", help="Read no hidden states, so that a server will do.")
@@ -34,6 +35,9 @@ def fit(
         typer.Option(help="Abstain so that at most this share of the answered rows is wrong."),
     ] = None,
     confidence_level: Annotated[float, typer.Option(help="How sure --max-error is to hold.")] = 0.9,
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Take answers that the model contradicts.")
+    ] = False,
     overwrite: Overwrite = False,
     reading: FileOptions,
     options: ClassifierOptions,
@@ -42,7 +46,7 @@ def fit(
     shares = _parse_shares(class_shares) if class_shares else None
     answers: Any = None
     setup = Setup(options)
-    with open_table(file, read := reading.for_reading(setup.layout)) as table:
+    with open_table(file, read := reading.for_reading(_layout(setup, reading))) as table:
         has_answers, several = (
             label_column or table.matching(None, ANSWER_COLUMNS),
             setup.multi_label,
@@ -57,13 +61,15 @@ def fit(
                 _point_to_answers(table, setup)
             setup.settle_labels()
             texts = list(filter(str.strip, Texts(table, read)))
+        texts = _under_their_column(texts, table, Texts(table, read))
     check_output(output, [file, *setup.files], overwrite)
 
     from semkernel.calibration.error_bound import checked_bound
     from semkernel.classifier import fitting
-    from semkernel.classifier.answers import checked_answers, checked_shares
+    from semkernel.classifier.answers import checked_answers
+    from semkernel.classifier.shares import checked_shares
 
-    fitting.check_enough(len(set(texts)))
+    fitting.check_enough(texts)
     if max_error is not None:
         checked_bound(max_error, confidence_level)
         if answers is None:
@@ -75,23 +81,40 @@ def fit(
     else:
         checked_answers(answers, setup.labels, len(texts), setup.multi_label)
     classifier = setup.load()
-    with terminal.progress(len(texts)) as advance:
+    with terminal.progress_of_a_fit(len(texts)) as (advance, step):
         classifier.fit(
-            texts, answers, class_shares=shares, probe=not no_probe,
-            max_error=max_error, confidence_level=confidence_level, progress=advance,
+            texts, answers, class_shares=shares, probe=not no_probe, check=not no_check,
+            max_error=max_error, confidence_level=confidence_level,
+            progress=advance, fitting_progress=step,
         )  # fmt: skip
     classifier.save(output)
 
+    report: Any = classifier.fit_report
     given = "texts alone" if answers is None else "texts with answers"
-    terminal.say(f"Fitted on {len(texts):,} {given}, of {table.n_rows:,} rows")
+    terminal.say(f"Fitted on {report.n_texts:,} {given}, of {table.n_rows:,} rows")
+    for line in str(report).split("\n") if answers is not None else ():
+        terminal.say(line)
     terminal.say(f"tau: {classifier.recipe.tau}; correction: {classifier.question.correction}")
     if (bound := classifier.error_bound) and bound.min_confidence is not None:
         terminal.say(str(bound))
     if answers is None and shares is None:
-        terminal.say("This assumes even classes. If some are rare, fit again with --class-shares.")
+        terminal.say("If you know how common the classes are, --class-shares corrects much more.")
     unbounded = " --min-confidence 0" if bound and bound.min_confidence is None else ""
     how = "without the bound, with" if unbounded else "with"
     terminal.say(f"Use it {how}: semkernel classify FILE --classifier {output}{unbounded}")
+
+
+def _layout(setup: Setup, reading: FileOptions) -> Layout:
+    """Fitting again reads the columns of the earlier fit, unless others are named."""
+    return setup.unfitted_layout if reading.text_column else setup.layout
+
+
+def _under_their_column(texts: list[str], table: Table, source: Texts) -> list[str]:
+    """Makes records of a lone column's texts, so that the classifier keeps its name."""
+    if table.format == "txt" or any(isinstance(text, Record) for text in texts):
+        return texts
+    [name] = (table.columns[at] for at in source.columns.values())
+    return [Record.of({name: text}, [name]) for text in texts]
 
 
 def _point_to_answers(table: Table, setup: Setup) -> None:
@@ -104,9 +127,13 @@ def _point_to_answers(table: Table, setup: Setup) -> None:
         terminal.say(f"{found}; fitting on texts alone, unless --label-column names the answers")
 
 
-def _parse_shares(text: str) -> dict[str, float]:
+def _parse_shares(text: str) -> Any:
+    if text.strip() == "even":
+        return "even"
     try:
         pairs = (item.rpartition("=") for item in split_list(text))
         return {name.strip(): float(share) for name, _, share in pairs}
     except ValueError:
-        raise InputError(f"--class-shares should read like a=0.9,b=0.1, got {text!r}") from None
+        raise InputError(
+            f"--class-shares should be even, or read like a=0.9,b=0.1, got {text!r}"
+        ) from None

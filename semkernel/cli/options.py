@@ -49,7 +49,7 @@ class FileOptions:
     header_row: Annotated[int | None, _option("Counted from 1; 0 for none.", min=0)] = None
     quotes: Annotated[
         bool | None, _option("Whether quotes enclose cells, or are text.", "--quotes/--no-quotes")
-    ] = None
+    ] = dataclasses.field(default=None, repr=False)  # training's checkpoints record the repr
 
     def for_reading(self, layout: Layout | None = None) -> ReadOptions:
         return ReadOptions(**dataclasses.asdict(self), layout=layout or Layout())

@@ -15,14 +15,13 @@ from semkernel.cli.label_options import given_labels
 from semkernel.cli.labellers import ByLabels, ByQuestions, Labeller
 from semkernel.cli.options import DEFAULT_MODEL, ClassifierOptions
 from semkernel.cli.task import Task
-from semkernel.engine.records import Layout
 from semkernel.engine.wording import checked_descriptions, checked_templates, layout_of
 from semkernel.errors import InputError
 from semkernel.files.answers import read_answers
 from semkernel.files.journal import digest_of_file
-from semkernel.files.table import ReadOptions
+from semkernel.files.table import ReadOptions, listed
 from semkernel.models.options import MODEL_OPTIONS
-from semkernel.scoring.labels import LabelSet, is_gap
+from semkernel.scoring.labels import LabelSet, is_gap, says_nothing
 
 if TYPE_CHECKING:
     from semkernel.classifier.core import Classifier
@@ -59,9 +58,11 @@ class Setup:
         merged = (vars(self.saved) if self.saved else {}) | self.arguments
         self.model, self.multi_label = str(merged["model"]), bool(merged.get("multi_label"))
         asked = checked_templates(merged.get("template"), merged.get("question"), self.multi_label)
-        self.layout: Layout = layout_of(
+        self.layout = self.unfitted_layout = layout_of(
             *asked, merged.get("columns"), self.multi_label, merged.get("literals", ())
         )
+        if self.saved:
+            self.layout = dataclasses.replace(self.layout, fitted_to=self.saved.fitted_to)
         self.has_labels = bool(self._given_labels.words or self.saved)
         self.wants_gpus = options.device != "cpu" and options.server is None
 
@@ -87,6 +88,14 @@ class Setup:
         if saved and given and list(LabelSet(given).words.items()) != list(saved.words.items()):
             names = ", ".join(saved.names)
             raise InputError(f"{self._options.classifier} was saved with other labels: {names}")
+        has_question = self.arguments.keys() & {"question", "template", "descriptions"}
+        if not (given or saved) and says_nothing(
+            seen, bool(has_question or self._options.examples)
+        ):
+            raise InputError(
+                f"the answers are {listed(seen, 6)}, which tell the model nothing; say what they "
+                f"mean, as in --labels '{seen[0]}=negative,{seen[-1]}=positive'"
+            )
         self.labels: LabelSet = saved or LabelSet(given or seen)
         self.arguments["labels"] = self.labels.as_mapping()
         checked_descriptions(self.arguments.get("descriptions"), self.labels)
@@ -124,7 +133,7 @@ class Setup:
         }
 
     def _examples(self, path: Path) -> list[tuple[str, str]]:
-        with open_table(path, options := ReadOptions(layout=self.layout)) as table:
+        with open_table(path, options := ReadOptions(layout=self.unfitted_layout)) as table:
             if table.n_rows > MAX_EXAMPLES:
                 raise InputError(
                     f"{path} has {table.n_rows:,} rows, and a prompt may show {MAX_EXAMPLES:,} "

@@ -9,7 +9,7 @@ from typing import Any
 
 # Control characters, halves of surrogate pairs, and the marks that reverse a line.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
-_LOG_EVERY_SECONDS = 30
+_LOG_EVERY_SECONDS = 10
 
 
 def printable(text: object) -> str:
@@ -65,6 +65,21 @@ def progress(total: int, done: int = 0, unit: str = "rows") -> Iterator[Callable
     ) as bar:
         task = bar.add_task("", total=total, completed=done)
         yield lambda n: bar.advance(task, n)
+
+
+@contextlib.contextmanager
+def progress_of_a_fit(n_rows: int) -> Iterator[tuple[Callable[[float], Any], ...]]:
+    """Shows the rows that the model has read, and then in their place the share that is fitted."""
+    with contextlib.ExitStack() as stack:
+        bars = [stack.enter_context(progress(n_rows))]
+
+        def step(share: float) -> None:
+            if len(bars) == 1:
+                stack.close()
+                bars.append(stack.enter_context(progress(100, unit="percent of the fit")))
+            bars[1](100 * share)
+
+        yield bars[0], step
 
 
 class _Log:

@@ -19,6 +19,7 @@ from semkernel.cli.label_options import split_list
 from semkernel.cli.labelling import tell_of_escapes, with_problems
 from semkernel.cli.options import AnswerColumn, File, FileOptions, KeepFormulas
 from semkernel.cli.setup import hide_weight_bars
+from semkernel.engine import legibility
 from semkernel.errors import InputError
 from semkernel.files import writing
 from semkernel.files.answers import read_answers
@@ -96,10 +97,10 @@ def train(
         test_texts = Texts(test_table, reading.for_reading()) if test_table else None
 
         from semkernel.models.loading import load_config
+        from semkernel.splits import group_of
         from semkernel.training import finetuning
         from semkernel.training.loss import CalibrationLoss
 
-        finetuning.check_classes(y, names)
         options: dict[str, Any] = {"weight": weight, "bins": bins}
         options |= {"distance": distance or "squared"}
         options |= {"refresh_every": refresh_every, "refresh_rows": refresh_rows}
@@ -108,17 +109,26 @@ def train(
         if reading.text_column and len(reading.text_column) == 1:
             reading = dataclasses.replace(reading, text_column=reading.text_column[0])  # type: ignore[arg-type]
         settings = model, calibration, options, schedule, reading, label_column
-        run = json.dumps([digest_of_file(table.path), repr(settings), *filter(None, [labels])])
+        given = [each for each in (labels, reading.quotes) if each not in (None, "")]
+        run = json.dumps([digest_of_file(table.path), repr(settings), *given])
+        groups: Any = list(map(group_of, texts))
+        if len(set(groups)) < len(groups):
+            if resume and _recorded(checkpoints) == run:  # 0.2.0 split by row, and this one goes on
+                groups = range(len(texts))
+            else:
+                run += " by text"
+        finetuning.check_classes(groups, y, names)
         loss = CalibrationLoss("platt_binning", weight=0)
         if calibration not in ("none", "temperature"):
             loss = CalibrationLoss(calibration, **options)  # type: ignore[arg-type]
         if loss.weight and calibration != DEFAULT and epochs <= 1 and refresh_every is None:
             terminal.say("warning: the loss acts only after the first epoch; set --refresh-every")
-        split = finetuning.hold_out(texts, y, calibration, seed)
+        split = finetuning.hold_out(texts, y, groups, calibration, seed)
 
         load_config(model, trust_remote_code)
         hide_weight_bars()
         tuning = finetuning.FineTuning(model, names, schedule, trust_remote_code)
+        _tell_what_is_lost(tuning, texts)
         last = _last_checkpoint(checkpoints, run, resume)
         saving: dict[str, Any] = {"save_strategy": "epoch", "save_total_limit": 2}
         trainer = tuning.trainer(split, loss, checkpoints, **saving)
@@ -176,10 +186,27 @@ def _check_folder(
         raise InputError(f"{output} is not empty; {hint}--overwrite writes over it")
 
 
+def _tell_what_is_lost(tuning: "FineTuning", texts: list[str]) -> None:
+    is_cut, lost = tuning.notes_on(texts)
+    of_all, n_illegible = f"of {len(texts):,} texts", (lost > legibility.ILLEGIBLE).sum()
+    if n_illegible:
+        message = f"the model has no tokens for most of {n_illegible:,} {of_all}"
+        if 2 * n_illegible > len(texts):
+            raise InputError(f"{message}; name a multilingual encoder with --model")
+        terminal.say(f"warning: {message}")
+    if is_cut.any():
+        most = tuning.tokenizer.model_max_length
+        terminal.say(f"{is_cut.sum():,} {of_all} are cut to {most:,} tokens; see --max-length")
+
+
+def _recorded(folder: Path) -> str | None:
+    return (folder / "run.json").read_text() if (folder / "run.json").exists() else None
+
+
 def _last_checkpoint(folder: Path, run: str, resume: bool) -> str | None:
     """Finds the last one that was written to its end, or makes a new run's folder ready."""
-    if resume and (folder / "run.json").exists():
-        if (recorded := (folder / "run.json").read_text()) != run:
+    if resume and (recorded := _recorded(folder)):
+        if recorded != run:
             other = [
                 name for name in CALIBRATIONS if repr(name) in recorded and repr(name) not in run
             ]
@@ -217,12 +244,13 @@ def _write_predictions(
     records = []
     for texts in chunks(given, 1024):
         empty = np.array([not text.strip() for text in texts])
-        probs = np.full((len(texts), len(names)), np.nan)
-        probs[~empty] = tuning.predict_proba([text for text in texts if text.strip()])
-        mass = np.where(empty, np.nan, 1.0)
-        records += Predictions(names, probs, mass, empty, np.zeros_like(empty)).records()
+        is_cut, lost = tuning.notes_on(texts)
+        rows = np.flatnonzero(~empty & (lost <= legibility.ILLEGIBLE))
+        probs, mass = np.full((len(texts), len(names)), np.nan), np.full(len(texts), np.nan)
+        probs[rows], mass[rows] = tuning.predict_proba([texts[row] for row in rows]), 1
+        records += Predictions(names, probs, mass, empty, is_cut, lost=lost).records()
     with replacing(path) as file:
         added = result_columns(names, table.columns)
-        rows = with_problems(given, records)
-        tell_of_escapes(writing.write(file, "csv", table, added, rows, escapes_formulas=escapes))
+        noted = with_problems(given, records)
+        tell_of_escapes(writing.write(file, "csv", table, added, noted, escapes_formulas=escapes))
     terminal.say(f"Check its probabilities with: semkernel evaluate {path}")

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
+from pydantic import Field
 
 from semkernel.engine.prompt import Prompt
 from semkernel.models.source import Source
@@ -14,7 +15,7 @@ from semkernel.scoring.spellings import Spellings
 # The first is taken when nothing tells them apart.
 NOUNS = ("topic", "emotion", "sentiment", "tone", "language", "intent", "genre")
 # Further down, a word's probability shows how common it is more than how well it fits.
-RANK = 50
+_RANK = 50
 _NO_TEXT = "..."
 _NOUN_FLOOR = 1e-6  # so that one label that the model never says does not decide the noun
 _PRIOR_FLOOR = 1e-4  # nor has its probability magnified without bound
@@ -27,6 +28,7 @@ class OpenWording:
     template: str
     answer_start: str
     prior: list[float]  # each label's probability when there is no text
+    rank: Annotated[int, Field(ge=1)]  # lower where a server gave fewer tokens
 
 
 class OpenPrompt(NamedTuple):
@@ -50,4 +52,6 @@ def choose(
     log_probs = own.scores(source.first_tokens(prompts, spellings))
     probs = own.for_every_label(log_probs.double().exp().sum(-1), 0.0).nan_to_num()
     best = int((probs + _NOUN_FLOOR).log().mean(1).argmax())
-    return OpenWording(*worded[best], (probs[best] + _PRIOR_FLOOR).tolist())
+    return OpenWording(
+        *worded[best], (probs[best] + _PRIOR_FLOOR).tolist(), min(_RANK, source.max_k)
+    )

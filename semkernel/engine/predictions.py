@@ -123,7 +123,9 @@ class Predictions:
         "unknown characters" (over a tenth of it) and "low label mass" (under 0.1%).
         """
         confidence, is_illegible = self.confidence, self.lost > legibility.ILLEGIBLE
-        no_votes = np.isnan(confidence) & ~(self.empty | is_illegible | self.failed)
+        no_votes = np.isnan(confidence) & ~(
+            self.empty | is_illegible | self.failed | self.truncated
+        )
         flags = {
             Note.EMPTY: self.empty,
             Note.ILLEGIBLE: is_illegible,

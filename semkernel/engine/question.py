@@ -25,6 +25,7 @@ class Question:
         listed: the prompts that are averaged. With `multi_label` there is a list of them for each
             label, which is answered with no or yes; otherwise there is one list.
         open_prompt: pooled with the first of those, if the recipe gives it any weight.
+        answers_cut_texts: False where the context is shorter than the one that it was fitted with.
     """
 
     labels: list[Any]
@@ -36,6 +37,7 @@ class Question:
     layout: Layout = field(default_factory=Layout)
     correction: Correction = field(default_factory=Correction)
     min_confidence: float = 0.0
+    answers_cut_texts: bool = True
 
     def prompts(self, label: int | None = None) -> list[Prompt]:
         """Lists every prompt that is asked; or with `multi_label`, those about one label."""

@@ -5,13 +5,14 @@ import math
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.scoring.labels import fold, plain
 
 Text = str | Mapping[str, Any] | None
+Form = Literal["strings", "records"]
 Texts = Iterable[Text] | Any  # or a DataFrame
 
 # A record must have a field that is named like this. Other braces, such as {"label": "joy"} or
@@ -44,6 +45,7 @@ class Layout:
     if_present: tuple[str, ...] = ()  # "text", "question" and other braces
     has_text: bool = True
     columns: tuple[str, ...] | None = None  # what `{text}` holds; by default all the others
+    fitted_to: Form | None = None  # a fitted classifier takes no other
 
     @classmethod
     def of(cls, written: Sequence[str], has_text: bool, columns: Any) -> "Layout":
@@ -61,6 +63,17 @@ class Layout:
         """Turns rows into strings and `Record`s. Missing values become empty texts."""
         rows = list(rows_of(given))
         found = [self._text(row, f"texts[{position}]") for position, row in enumerate(rows)]
+        for position, text in enumerate(found):
+            if text and not self._is_as_fitted(text):
+                fields = ", ".join((*self.named, *(self.columns or ()))) or "several fields"
+                fitted = "strings" if self.fitted_to == "strings" else f"records with {fields}"
+                kind = (
+                    f"has {', '.join(text.fields)}" if isinstance(text, Record) else "is a string"
+                )
+                raise InputError(
+                    f"the classifier was fitted on {fitted}, and texts[{position}] {kind}; give "
+                    "it rows of the same form, or fit it again"
+                )
         if any(text and not isinstance(text, Record) for text in found):
             if not self.has_text:
                 fields = ", ".join(self.named + self.if_present)
@@ -77,10 +90,30 @@ class Layout:
     def text(self, given: Text) -> str:
         return self.texts([as_row(given)])[0]
 
-    def columns_in(self, texts: Iterable[str]) -> list[str] | None:
-        """Names the fields that `{text}` held for these texts, if they were the same for all."""
-        seen = {text.shown for text in texts if isinstance(text, Record) and text}
-        return list(seen.pop() if len(seen) == 1 else self.columns or ()) or None
+    def learnt_from(self, texts: Sequence[str]) -> tuple["Layout", list[str]]:
+        """Fixes the layout to that of some texts, and gives them with their fields in order."""
+        records = [text for text in texts if text and isinstance(text, Record)]
+        form: Form | None = "records" if records else "strings"
+        if records and any(text and not isinstance(text, Record) for text in texts):
+            form = None
+        if len({frozenset(each.shown) for each in records}) != 1:
+            return replace(self, fitted_to=form), list(texts)
+        learnt = replace(self, columns=records[0].shown or None, fitted_to=form)
+        return learnt, [
+            learnt._text(t.fields, "") if t and isinstance(t, Record) else t for t in texts
+        ]
+
+    @property
+    def is_one_text(self) -> bool:
+        """Whether it was fitted on a lone field, whose name the model was never shown."""
+        return self.fitted_to == "records" and not self.named and len(self.columns or ()) == 1
+
+    def _is_as_fitted(self, text: str) -> bool:
+        is_lone = not isinstance(text, Record) or len(text.fields) == 1
+        if self.fitted_to == "strings" or (self.is_one_text and is_lone):
+            return is_lone
+        is_record = isinstance(text, Record) and text.shown == (self.columns or text.shown)
+        return is_record or self.fitted_to is None
 
     def _text(self, row: Any, where: str) -> str:
         if isinstance(row, Record):
@@ -100,7 +133,7 @@ class Layout:
         if not self.has_text:
             return ()
         if self.columns is not None:
-            return self.columns
+            return others if self.is_one_text and len(others) == 1 else self.columns
         if "text" in self.if_present and ("text" in others or not others):
             return ["text"]
         if answers := [name for name in others if fold(name) in _ANSWER_NAMES]:

@@ -58,6 +58,8 @@ class Tally:
     def result(self) -> Uncorrected:
         probs = self.question.probs(self._scores, self._label_mass)
         probs[self._failed] = np.nan  # not even what its other prompts gave
+        if not self.question.answers_cut_texts:
+            probs[self._truncated] = np.nan
         by_label = self._label_mass.double().unflatten(0, (len(self.question.listed), -1))
         label_mass, hidden = by_label.amax(1).mean(0), self._hidden.transpose(0, 1).flatten(1)
         flags = self._empty, self._truncated, self._failed, self._lost

@@ -63,7 +63,7 @@ class Comparison:
     ) -> None:
         """`texts`, `shares` and `places` in the file: one for each row given to be scored."""
         self.title, self.labels, self.bins = title, list(labels), bins
-        self.probs, self.y = scored.probs, scored.y
+        self.probs, self.y, self._groups = scored.probs, scored.y, scored.groups
         self.texts = None if texts is None else [texts[row] for row in scored.rows]
         raters = shares and Raters(np.asarray(shares)[scored.rows], scored, labels)
         self.raters = raters if raters and raters.name else None
@@ -124,13 +124,17 @@ class Comparison:
             "macro_f1": metrics.macro_f1,
             "auroc": metrics.auroc,
         }
-        found = {name: interval(measure, probs, self.y) for name, measure in measures.items()}
+        found = {
+            name: interval(measure, probs, self.y, groups=self._groups)
+            for name, measure in measures.items()
+        }
         found["noise_floor"] = Interval(
             metrics.noise_floor(probs, bins=self.bins), math.nan, math.nan
         )
         if self.raters:
+            groups = self._groups and [self._groups[row] for row in self.raters.rows]
             pair = self.raters.probs[method], self.raters.shares
-            found["rater_distance"] = interval(metrics.rater_distance, *pair)
+            found["rater_distance"] = interval(metrics.rater_distance, *pair, groups=groups)
         return found
 
 

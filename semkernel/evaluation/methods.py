@@ -1,15 +1,17 @@
 """Each method's probabilities for the same rows. Nothing is scored on rows it was fitted on."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from semkernel import splits
 from semkernel._utils.arrays import Floats, Ints, checked_probs
 from semkernel.calibration import selection
-from semkernel.classifier.fitting import digest
-from semkernel.errors import InputError
+from semkernel.calibration.selection import Step
+from semkernel.errors import InputError, SemkernelWarning
 
 if TYPE_CHECKING:
     from semkernel.classifier.core import Classifier
@@ -34,21 +36,25 @@ class Candidates:
     y: Ints
     probs: dict[str, Floats]
     grid: dict[Cell, Floats] = field(default_factory=dict)
+    groups: list[str] | None = None  # which copies of a text share
 
 
 def check_size(texts: Sequence[str], y: Sequence[int]) -> None:
-    if len(set(texts)) < selection.MIN_ROWS or len(set(y)) < 2:
+    if (n := len(set(map(splits.group_of, texts)))) < selection.MIN_ROWS or len(set(y)) < 2:
         raise InputError(
             f"evaluating needs at least {selection.MIN_ROWS} different rows and two classes, "
-            f"got {len(set(texts))} and {len(set(y))}"
+            f"got {n} and {len(set(y))}"
         )
 
 
-def from_probabilities(probs: Any, y: Sequence[int], numbers: Sequence[int]) -> Candidates:
+def from_probabilities(
+    probs: Any, texts: Sequence[str], y: Sequence[int], numbers: Sequence[int]
+) -> Candidates:
     """`numbers` are the rows' places in their file, for messages."""
     probs = np.asarray(probs, dtype=float)
     rows = np.flatnonzero(~np.isnan(probs).any(1))
-    check_size([str(row) for row in rows], [y[row] for row in rows.tolist()])
+    groups = [splits.group_of(texts[row]) for row in rows.tolist()]
+    check_size(groups, [y[row] for row in rows.tolist()])
     sums = probs.sum(1)
     # Each rounded probability may be off by half a percent.
     if (wrong := np.flatnonzero(abs(sums - 1) > min(0.005 * probs.shape[1] + 0.01, 0.1))).size:
@@ -56,8 +62,8 @@ def from_probabilities(probs: Any, y: Sequence[int], numbers: Sequence[int]) -> 
             f"row {numbers[wrong[0]] + 1}: the probabilities sum to {sums[wrong[0]]:g}"
         )
     given, answers = checked_probs((probs / sums[:, None])[rows]), np.asarray(y)[rows]
-    calibrated = selection.cross_fitted(given[None], answers, rows.tolist())
-    return Candidates(rows, answers, {"given": given, "calibrated": calibrated})
+    calibrated = selection.cross_fitted(given[None], answers, groups)
+    return Candidates(rows, answers, {"given": given, "calibrated": calibrated}, groups=groups)
 
 
 def from_classifier(
@@ -65,14 +71,23 @@ def from_classifier(
     texts: Sequence[str],
     y: Sequence[int],
     progress: "Progress | None" = None,
+    step: Step = float,
 ) -> Candidates:
     """Scores every method and the whole grid, from one pass of the model over each prompt."""
+    from semkernel.engine.predictions import warn_of_notes
     from semkernel.scoring.recipe import Recipe
 
     engine, definition = classifier.engine, classifier.definition
-    k, seen = definition.recipe.k, set(definition.correction.fitted_on)
+    k, seen = definition.recipe.k, definition.fitted_texts
     texts, is_default = definition.layout.texts(texts), definition.recipe.open_weight > 0
-    fresh = np.array([row for row, text in enumerate(texts) if digest(text) not in seen], dtype=int)
+    is_seen = seen.among(texts) if seen else None
+    if seen and is_seen is None:
+        message = (
+            "the classifier was fitted by another user or on another machine, so its rows cannot "
+            "be told from others here; 'saved' holds only if this file has none of them"
+        )
+        warnings.warn(message, SemkernelWarning, stacklevel=2)
+    fresh = np.flatnonzero(np.logical_not(is_seen or [False] * len(texts)))
     if len(fresh) < selection.MIN_ROWS:
         raise InputError("the classifier was fitted on these rows; evaluate it on others")
     named = {
@@ -90,14 +105,16 @@ def from_classifier(
     asked = [texts[row] for row in fresh]
     with_hidden = definition.suits_a_probe(engine)
     found = engine.compare(asked, classifier.question, recipes, progress, with_hidden)
+    warn_of_notes(found.fullest.notes, stacklevel=2, unscored="are left out")
     usable = ~np.isnan(found.probs).any((0, 2))
     rows, under = fresh[usable], dict(zip(recipes, found.probs[:, usable], strict=True))
-    answers, groups = np.asarray(y)[rows], [digest(texts[row]) for row in rows]
+    answers, groups = np.asarray(y)[rows], [splits.group_of(texts[row]) for row in rows]
     check_size(groups, answers.tolist())
     hidden = None if found.hidden is None else found.hidden[usable]
     probs = {name: under[recipe] for name, recipe in named.items()}
     if seen:
         probs["saved"] = definition.correction.apply(probs["saved"], False, hidden)
     variants = np.stack([under[recipe] for recipe in candidates])
-    probs["calibrated"] = selection.cross_fitted(variants, answers, groups, hidden)
-    return Candidates(rows, answers, probs, {cell: under[recipe] for cell, recipe in grid.items()})
+    probs["calibrated"] = selection.cross_fitted(variants, answers, groups, hidden, step)
+    cells = {cell: under[recipe] for cell, recipe in grid.items()}
+    return Candidates(rows, answers, probs, cells, groups)

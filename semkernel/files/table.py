@@ -66,10 +66,12 @@ class ReadOptions:
     def text_names(self) -> Sequence[str]:
         """Of the columns that the user said must be there."""
         layout = self.layout
-        return (self.text_column or layout.columns or ()) if layout.has_text else layout.named
+        columns = () if layout.is_one_text else layout.columns  # any lone text can stand in for it
+        return (self.text_column or columns or ()) if layout.has_text else layout.named
 
     def names_the_text(self, cells: Iterable[Any]) -> bool:
-        wanted = [fold(name) for name in self.text_names or TEXT_COLUMNS if not name.isdecimal()]
+        names = self.text_names or (*TEXT_COLUMNS, *(self.layout.columns or ()))
+        wanted = [fold(name) for name in names if not name.isdecimal()]
         return any(isinstance(cell, str) and fold(cell) in wanted for cell in cells)
 
 

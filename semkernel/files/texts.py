@@ -24,12 +24,13 @@ class Texts:
             name: table.find(name, (), "--template") for name in wanted if table.matching(name, ())
         }
         self.unfilled = [name for name in layout.named if name not in self.columns]
-        if self.unfilled and (not layout.has_text or "label" in self.unfilled):
+        needs_all = not layout.has_text or layout.fitted_to == "records"
+        if self.unfilled and (needs_all or "label" in self.unfilled):
             raise InputError(
                 f"{table.name} has no column for the template's {{{self.unfilled[0]}}}, only "
                 f"{listed(table.columns)}"
             )
-        shown = self._shown(options.text_column or layout.columns) if layout.has_text else {}
+        shown = self._shown(self._wanted(options)) if layout.has_text else {}
         self._are_records = bool(wanted) or len(shown) > 1
         self._shown_names = tuple(shown)
         self.columns |= shown
@@ -48,6 +49,26 @@ class Texts:
     def of(self, cells: Sequence[Any]) -> str:
         fields = {name: as_text(cells[at]) for name, at in self.columns.items()}
         return Record.of(fields, self._shown_names) if self._are_records else fields.popitem()[1]
+
+    def _wanted(self, options: ReadOptions) -> Sequence[str] | None:
+        """Names the columns for `{text}`. A fitted classifier keeps to its own."""
+        table, given, layout = self._table, options.text_column, options.layout
+        if layout.fitted_to is None:
+            return given or layout.columns
+        fitted = layout.columns or ()
+        has_them = bool(fitted) and all(table.matching(name, ()) for name in fitted)
+        if not has_them and (not fitted or layout.is_one_text) and len(given or ()) < 2:
+            return given  # the model is never shown a lone column's name
+
+        def places(names: Sequence[str]) -> set[int]:
+            return {table.find(name, (), "--text-column") for name in names}
+
+        if not has_them or (given and places(given) != places(fitted)):
+            raise InputError(
+                f"the classifier was fitted on {listed(fitted) or 'one column'}, and not on "
+                f"{listed(given or table.columns)}; give it the same, or fit it again"
+            )
+        return fitted
 
     def _shown(self, wanted: Sequence[str] | None) -> dict[str, int]:
         table = self._table

@@ -11,7 +11,9 @@ import torch
 import transformers
 
 from semkernel._utils import extras
+from semkernel._utils.private.transformers import file_if_any
 from semkernel.errors import InputError
+from semkernel.models import adapters
 from semkernel.models.local import LocalModel
 from semkernel.models.options import ModelOptions
 from semkernel.models.output_head import check_generates
@@ -31,27 +33,27 @@ _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch
 
 
 def name_of(model: Any) -> str | None:
-    """A name that finds the model again from any working folder."""
+    """Gives a model's name or folder, as it was given."""
     if not isinstance(model, (str, os.PathLike, torch.nn.Module)):
         raise TypeError(f"model must be a name, a folder or a transformers model, got {model!r}")
     if isinstance(model, torch.nn.Module):
         model = getattr(model, "name_or_path", "")
-    name = os.path.expanduser(model)
-    return os.path.abspath(name) if os.path.isdir(name) else name or None
+    return os.fspath(model) or None
 
 
 def files_of(name: str) -> list[tuple[str, int, float]]:
-    """Lists the name, size and time of each file that makes up a model in a folder."""
+    """Lists the name, size and time of each file of a model in a folder, and of its base."""
     folder, found = Path(name).expanduser(), []
     for path in sorted(folder.iterdir()) if folder.is_dir() else ():
         if _MODEL_FILE.fullmatch(path.name):
             found.append((path.name, path.stat().st_size, path.stat().st_mtime))
-    return found
+    base = adapters.base_of(str(folder)) if found else None
+    return found + (files_of(base) if base and base != name else [])
 
 
 def source_for(model: Any, options: ModelOptions, k: int | None) -> Source:
     """Loads a named model, wraps a loaded one, or connects to a server for its top `k` tokens."""
-    name, trust = name_of(model) or "", options.trust_remote_code
+    name, trust = os.path.expanduser(name_of(model) or ""), options.trust_remote_code
     if options.server is not None:
         extras.require("server", "a model behind a server")
         from semkernel.models.server.client import Client
@@ -91,6 +93,14 @@ def load_model(name: str, device: Any, dtype: Any, trust_remote_code: bool) -> A
         dtype = torch.bfloat16 if has_bfloat16 else torch.float32
     if dtype not in _DTYPES.values():
         raise InputError(f"dtype must be one of {', '.join(_DTYPES)}, got {dtype!r}")
+    if base := adapters.base_of(name):
+        model = _load_whole(base, device, dtype, trust_remote_code)
+        with reporting_failure(f"the adapter {name!r}"):
+            return adapters.attached(model, name).eval()
+    return _load_whole(name, device, dtype, trust_remote_code)
+
+
+def _load_whole(name: str, device: torch.device, dtype: Any, trust_remote_code: bool) -> Any:
     config = load_config(name, trust_remote_code)
     check_generates(config.architectures or (), repr(name))
     kind = auto_class(config, name)
@@ -133,9 +143,11 @@ def tokenizer_for(name: str | None, given: Any, trust_remote_code: bool) -> Any:
         return given
     if not (given or name):
         raise InputError("the model has no name to find its tokenizer by: pass tokenizer=")
-    loader = transformers.AutoTokenizer
-    with reporting_failure(f"the tokenizer of {given or name!r}"):
-        return loader.from_pretrained(given or name, trust_remote_code=trust_remote_code)
+    loader, name = transformers.AutoTokenizer, os.path.expanduser(given or name or "")
+    with reporting_failure(f"the tokenizer of {name!r}"):
+        if (base := adapters.base_of(name)) and not file_if_any(name, "tokenizer_config.json"):
+            name = base
+        return loader.from_pretrained(name, trust_remote_code=trust_remote_code)
 
 
 def context_length(source: Source, wanted: int | None) -> int:

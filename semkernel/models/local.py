@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from semkernel._utils.private.torch import weights_version
-from semkernel.models import architecture, output_head, routes
+from semkernel.models import adapters, architecture, output_head, routes
 from semkernel.models.forward import evaluating, is_out_of_memory
+from semkernel.models.identity import Identity
 from semkernel.models.packing import PrefixCache, tokens_held
 from semkernel.models.source import Batch, Prefill
 from semkernel.scoring.evidence import Evidence, narrowed
@@ -39,7 +40,12 @@ class LocalModel:
         return LocalModel, (self.model, self.batch_size, self.is_fixed)
 
     def weights_version(self) -> int:
-        return 0 if self.is_fixed else weights_version(self.model)
+        if self.is_fixed:
+            return 0
+        return hash((weights_version(self.model), *adapters.active(self.model)))
+
+    def identity(self) -> Identity:
+        return Identity.of(self.model)
 
     def output_embeddings(self) -> Tensor:
         """Reads the head. One that has to be measured is kept until the weights change."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
+from semkernel.models.identity import Identity
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.spellings import Spellings
 
@@ -40,6 +41,8 @@ class Source(Protocol):
 
     def weights_version(self) -> int:
         """Gives a number that changes when a caller changes the weights."""
+
+    def identity(self) -> Identity: ...
 
     def output_embeddings(self) -> Tensor: ...
 

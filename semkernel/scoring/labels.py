@@ -167,6 +167,13 @@ def names_among(answers: Iterable[str]) -> list[str]:
     return [key if are_whole else found[key] for key in sorted(found)]
 
 
+def says_nothing(names: Iterable[str], has_question: bool) -> bool:
+    """Whether answers are mere codes, such as 0 and 1; or yes and no, with nothing asked."""
+    kinds = r"((label|class|category)[ _-]?)?[+-]?\d+(\.0+)?"
+    kinds += "" if has_question else "|true|false|yes|no|[a-z]"
+    return all(re.fullmatch(kinds, fold(name)) for name in names)
+
+
 def is_gap(text: str) -> bool:
     return fold(text) in _GAPS or not text.strip()
 

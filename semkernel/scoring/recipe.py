@@ -68,8 +68,8 @@ class Recipe:
         """Keeps only what the table of weights depends on."""
         return Recipe(None, self.tau, self.centred, cap=self.cap)
 
-    def for_fitting(self) -> "Recipe":
-        """Drops the softening, since a fit finds its own temperature."""
+    def without_softening(self) -> "Recipe":
+        """For a correction that has a temperature of its own."""
         return replace(self, softening=0.0)
 
     def with_other_taus(self) -> list["Recipe"]:

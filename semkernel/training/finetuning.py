@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import transformers
-from sklearn.model_selection import train_test_split
 from transformers.trainer_callback import PrinterCallback
 
+from semkernel import splits
 from semkernel._utils.arrays import Floats
+from semkernel.engine import legibility
 from semkernel.errors import InputError
 from semkernel.models import architecture, loading
+from semkernel.splits import Groups
 from semkernel.training import held_out
 from semkernel.training.loss import PINNED, CalibrationLoss
 from semkernel.training.trainer import CalibratedTrainer
@@ -42,28 +44,36 @@ class Split(NamedTuple):
     held_y: list[int]
 
 
-def check_classes(y: Sequence[int], names: Sequence[str]) -> None:
-    counts = Counter(y)
-    if len(y) < MIN_ROWS:
-        raise InputError(f"training needs at least {MIN_ROWS} rows with answers, got {len(y)}")
+def check_classes(groups: Groups, y: Sequence[int], names: Sequence[str]) -> None:
+    """Refuses too few rows. Copies of a text count once."""
+    counts, n = Counter(label for _, label in set(zip(groups, y, strict=True))), len(set(groups))
+    if n < MIN_ROWS:
+        raise InputError(
+            f"training needs at least {MIN_ROWS} different texts with answers, got {n}"
+        )
     if len(counts) < 2:
         raise InputError(f"every answer is {names[y[0]]!r}; training needs at least two classes")
     if small := [
         f"{n!r} has {counts[i]}" for i, n in enumerate(names) if counts[i] < MIN_ROWS_PER_CLASS
     ]:
         raise InputError(
-            f"each class needs at least {MIN_ROWS_PER_CLASS} rows, but {', '.join(small[:5])}; "
+            f"each class needs at least {MIN_ROWS_PER_CLASS} texts, but {', '.join(small[:5])}; "
             "add rows, or merge or drop such classes"
         )
 
 
-def hold_out(texts: Sequence[str], y: Sequence[int], calibration: str, seed: int) -> Split:
-    """Splits off the rows that this calibration needs, if any, with each class's share of them."""
-    sizes = {PINNED: held_out.size_for(len(y)), "temperature": min(len(y) // 5, 1000)}
+def hold_out(
+    texts: Sequence[str], y: Sequence[int], groups: Groups, calibration: str, seed: int
+) -> Split:
+    """Splits off the texts that this calibration needs, if any, with each class's share of them."""
+    n = len(set(groups))
+    sizes = {PINNED: held_out.size_for(n), "temperature": min(n // 5, 1000)}
     if calibration not in sizes:
         return Split(list(texts), [], list(y), [])
-    size = max(sizes[calibration], len(set(y)))
-    return Split(*train_test_split(texts, y, test_size=size, stratify=y, random_state=seed))
+    fit, held = splits.hold_out(groups, max(sizes[calibration], len(set(y))), seed, y)
+    return Split(
+        [texts[i] for i in fit], [texts[i] for i in held], [y[i] for i in fit], [y[i] for i in held]
+    )
 
 
 class FineTuning:
@@ -143,6 +153,13 @@ class FineTuning:
             probs[chosen] = logits.cpu().double().softmax(-1).numpy()
         return probs
 
+    def notes_on(self, texts: Sequence[str]) -> tuple[Any, Floats]:
+        """Tells of each text whether it is cut, and the share that the tokenizer loses."""
+        whole = self._encode(texts, truncation=False)
+        is_cut = [len(row["input_ids"]) > self.tokenizer.model_max_length for row in whole]
+        lost = [legibility.lost_share(self.tokenizer, text) for text in texts]
+        return np.array(is_cut, dtype=bool), np.array(lost)
+
     def collapsed_to(self, texts: Sequence[str], y: Sequence[int]) -> int | None:
         """The class that nearly every row gets, if there is one; judged on at most 1,000 rows."""
         chosen = np.random.default_rng(0).permutation(len(y))[:1000]
@@ -152,9 +169,9 @@ class FineTuning:
     def _labelled(self, texts: Sequence[str], y: Sequence[int]) -> list[dict[str, Any]]:
         return [row | {"labels": label} for row, label in zip(self._encode(texts), y, strict=True)]
 
-    def _encode(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+    def _encode(self, texts: Sequence[str], truncation: bool = True) -> list[dict[str, Any]]:
         # A "[SEP]" in a text stays text.
-        options = {"truncation": True, "split_special_tokens": True}
+        options = {"truncation": truncation, "split_special_tokens": True, "verbose": False}
         return [
             dict(self.tokenizer(text.encode(errors="replace").decode(), **options))
             for text in texts

@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Hashable, Iterable, Sized
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,15 +11,18 @@ import torch
 from accelerate.utils import gather_object
 from torch import Tensor
 from transformers import Trainer, TrainerCallback
+from transformers.trainer_utils import get_last_checkpoint
 
+from semkernel import splits
 from semkernel._utils.iteration import chunks
 from semkernel._utils.private.transformers import TrainerInternals
 from semkernel.errors import InputError, SemkernelWarning
+from semkernel.splits import Groups
 from semkernel.training import held_out
 from semkernel.training.loss import IGNORE_INDEX, PINNED, CalibrationLoss, Method
 from semkernel.training.numbering import ROW, KeepingNumbers, NumberedRows
 
-STATE_FILE = "calibration_loss.pt"
+STATE_FILE, BY_TEXT_FILE = "calibration_loss.pt", "held_out_by_text"
 
 
 class _Evaluated(NamedTuple):
@@ -38,7 +41,8 @@ class CalibratedTrainer(TrainerInternals, Trainer):
         calibration: a `CalibrationLoss`, or the name of its method.
         held_out_dataset: rows that are not trained on. Pinned targets are calibrated on them, and
             with any method so is a temperature, which `train` folds into the model's last layer as
-            it ends. Without them the pinned method holds out about a tenth of `train_dataset`.
+            it ends. Without them the pinned method holds out about a tenth of `train_dataset`,
+            and trains on no copy of those rows.
 
     Attributes:
         temperature: the one folded in, or None.
@@ -61,6 +65,7 @@ class CalibratedTrainer(TrainerInternals, Trainer):
     """
 
     model: Any
+    _splits_by_text = True
 
     def __init__(
         self,
@@ -162,14 +167,20 @@ class CalibratedTrainer(TrainerInternals, Trainer):
             logits = _logits_of(self.model(**inputs))
         return _Evaluated(logits.float().cpu(), inputs["labels"].cpu())
 
-    def _hold_out_and_number(self) -> None:
+    def _hold_out_and_number(self, checkpoint: Any) -> None:
         dataset: Any = self.train_dataset
         kept = list(range(len(dataset)))
         if self.held_out_dataset is None:
-            shuffled = np.random.default_rng(self.args.seed).permutation(kept).tolist()
-            size = held_out.size_for(len(dataset))
-            self.held_out_dataset = torch.utils.data.Subset(dataset, shuffled[:size])
-            kept = sorted(shuffled[size:])
+            groups: Groups = [_text_of(dataset[row], row) for row in kept]
+            if checkpoint is True:
+                checkpoint = get_last_checkpoint(self.args.output_dir)
+            if checkpoint and (Path(checkpoint) / STATE_FILE).exists():
+                # A resumed run keeps its split, and 0.2.0 split by row.
+                self._splits_by_text = (Path(checkpoint) / BY_TEXT_FILE).exists()
+            groups = groups if self._splits_by_text else kept
+            fold = splits.hold_out(groups, held_out.size_for(len(set(groups))), self.args.seed)
+            self.held_out_dataset = torch.utils.data.Subset(dataset, fold.held.tolist())
+            kept = sorted(fold.fit.tolist())
         self.train_dataset = NumberedRows(dataset, kept)
 
     def _scale_temperature(self) -> None:
@@ -194,6 +205,8 @@ class CalibratedTrainer(TrainerInternals, Trainer):
     def _save_own_state(self, checkpoint: Path) -> None:
         if self.args.should_save:
             torch.save(self.calibration.state_dict(), checkpoint / STATE_FILE)
+            if self._splits_by_text:
+                (checkpoint / BY_TEXT_FILE).touch()
 
     def _load_own_state(self, checkpoint: Path) -> None:
         if (path := checkpoint / STATE_FILE).exists():
@@ -218,10 +231,11 @@ class CalibratedTrainer(TrainerInternals, Trainer):
             ValueError: there are no rows to hold out, or training has diverged.
         """
         self.calibration.reset()  # targets from an earlier run are of another model
+        self._splits_by_text = True
         self.temperature, given = None, (self.train_dataset, self.held_out_dataset)
         try:
             if self.calibration.method == PINNED and self.train_dataset is not None:
-                self._hold_out_and_number()
+                self._hold_out_and_number(args[0] if args else kwargs.get("resume_from_checkpoint"))
             if isinstance(self.held_out_dataset, Sized) and not len(self.held_out_dataset):
                 raise ValueError(
                     "no rows to hold out: train on 5 or more, or give held_out_dataset"
@@ -242,6 +256,13 @@ class _BeforeEachStep(TrainerCallback):
 
     def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
         self._action()
+
+
+def _text_of(row: Any, number: int) -> Hashable:
+    """Gives a key that copies of a text share. A row without a text is like no other."""
+    if isinstance(text := row.get("text"), str) and "input_ids" not in row:
+        return splits.group_of(text)
+    return hash(tuple(np.ravel(row["input_ids"]).tolist())) if "input_ids" in row else (number,)
 
 
 def _is_stream(dataset: Any) -> bool:

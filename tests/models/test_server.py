@@ -14,7 +14,7 @@ from transformers import AutoConfig
 import semkernel as sk
 from semkernel.models import loading
 from semkernel.models.server import checkpoint, client, dialects, source
-from semkernel.models.server.identity import Vocabulary
+from semkernel.models.server.matching import Vocabulary
 from semkernel.models.server.replies import Listed
 from tests.cli.conftest import cli  # noqa: F401
 from tests.conftest import GPT2, SMOL, T5, load_model

@@ -26,6 +26,7 @@ LAYERS = [
     "models",
     "scoring",
     "calibration metrics",
+    "splits",
     "head linear",
     "ops",
     "backends",

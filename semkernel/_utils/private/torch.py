@@ -53,7 +53,7 @@ def uncompiled(model: Any) -> Any:
 def weights_version(model: torch.nn.Module) -> int:
     """Gives a number that changes when a parameter is replaced, updated, frozen or thawed.
 
-    PEFT switches adapters by freezing them. A write through `.data` leaves no trace.
+    A write through `.data` leaves no trace.
     """
     held = (each for each in model.parameters() if not each.is_meta)  # offloading makes new ones
     return hash(tuple((id(p), p.is_inference() or p._version, p.requires_grad) for p in held))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from semkernel._utils.iteration import chunks
 from semkernel.errors import ServerError
 from semkernel.models.server.client import Client, Refusal
-from semkernel.models.server.identity import Mismatch, Vocabulary
+from semkernel.models.server.matching import Mismatch, Vocabulary
 from semkernel.models.server.replies import Completion, Generated, Listed, Token
 
 DEEP_K = 1000

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from semkernel.errors import SemkernelWarning, ServerError
 from semkernel.models import architecture
-from semkernel.models.server import dialects, identity
+from semkernel.models.identity import Identity
+from semkernel.models.server import dialects, matching
 from semkernel.models.server.checkpoint import read_output_embeddings
 from semkernel.models.server.client import Client, Refusal
 from semkernel.models.server.dialects import NoLogProbs, Query, Seen
@@ -50,11 +51,12 @@ class ServedModel:
     ) -> None:
         self.config, self.batch_size = outline.config, client.concurrency
         base, listing = _listing(client)
-        listed = identity.choose(listing.data, name, served_name)
+        listed = matching.choose(listing.data, name, served_name)
         self._embeddings = read_output_embeddings(name, outline)
-        identity.check(listed, name, tuple(self._embeddings.shape), served_name is not None)
-        self._vocabulary = identity.Vocabulary(name, tokenizer, len(self._embeddings))
+        matching.check(listed, name, tuple(self._embeddings.shape), served_name is not None)
+        self._vocabulary = matching.Vocabulary(name, tokenizer, len(self._embeddings))
         self._server = dialects.dialect_of(listed)(client, base, listed, self._vocabulary)
+        self._adapter = listed.id if listed.parent else None
         self._server.measure_depth(k)
         self.max_k = min(k, self._server.depth)
 
@@ -65,6 +67,9 @@ class ServedModel:
 
     def weights_version(self) -> int:
         return 0
+
+    def identity(self) -> Identity:
+        return Identity(self._adapter)
 
     def output_embeddings(self) -> Tensor:
         return self._embeddings
@@ -98,7 +103,7 @@ class ServedModel:
             return Batch([row], self._evidence(prompt, spellings, prune))
         except ServerError as error:
             is_busy = isinstance(error, Refusal) and error.status == HTTPStatus.TOO_MANY_REQUESTS
-            if is_busy or isinstance(error, identity.Mismatch):
+            if is_busy or isinstance(error, matching.Mismatch):
                 raise
             if not isinstance(error, LabelsNotShown):
                 self._check_health()
@@ -117,10 +122,9 @@ class ServedModel:
 
         def after(tokens: Tokens) -> Tensor:
             node = spellings.root.at(tokens)
-            asked = (
-                ((), ()) if prune == NO_PATHS else (list(node.children), _needed(spellings, node))
-            )
-            query = Query([*prompt, *tokens], self.max_k, *asked, bool(tokens) or has_parts)
+            query = Query([*prompt, *tokens], self.max_k, expects_parts=bool(tokens) or has_parts)
+            if prune != NO_PATHS:
+                query = query._replace(wanted=list(node.children), needed=_needed(spellings, node))
             seen = self._server.ask(query)
             if lacking := seen.lacking(query):
                 log_prefix = sum(float(rows[tokens[:n]][0, t]) for n, t in enumerate(tokens))

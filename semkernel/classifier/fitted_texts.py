@@ -1,0 +1,70 @@
+"""Recognising the texts that a classifier was fitted on, without giving them away.
+
+A plain digest of a short text, such as a PIN, falls to guessing. These are keyed with a secret that
+stays in the user's cache folder, so whoever gets a saved classifier can confirm nothing.
+"""
+
+import contextlib
+import hashlib
+import hmac
+import os
+import secrets
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from semkernel.splits import group_of
+
+_KEY_OF_THIS_PROCESS = secrets.token_bytes(32)  # where none can be kept
+
+
+@dataclass(frozen=True)
+class FittedTexts:
+    """Keyed digests of some texts."""
+
+    key_name: str
+    digests: list[str]
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> Self:
+        return cls.of_plain(plain_digest(group_of(text)) for text in texts)
+
+    @classmethod
+    def of_plain(cls, digests: Iterable[str]) -> Self:
+        key = _key()
+        return cls(_keyed(key, ""), sorted({_keyed(key, each) for each in digests}))
+
+    def among(self, texts: Sequence[str]) -> list[bool] | None:
+        """Tells of each text whether it is one of these; None if the key is another user's."""
+        key, digests = _key(), set(self.digests)
+        if _keyed(key, "") != self.key_name:
+            return None
+        # Earlier versions took a text just as it was written.
+        forms = ((group_of(text), text) for text in texts)
+        return [any(_keyed(key, plain_digest(x)) in digests for x in each) for each in forms]
+
+
+def plain_digest(text: str) -> str:
+    return hashlib.sha256(text.strip().encode(errors="replace")).hexdigest()[:12]
+
+
+def _keyed(key: bytes, message: str) -> str:
+    return hmac.digest(key, message.encode(), "sha256").hex()[:12]
+
+
+def _key() -> bytes:
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "semkernel")
+        if not (path := folder / "key").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            # Only its owner can read a temporary file, and a link never replaces another's key.
+            with tempfile.NamedTemporaryFile(dir=folder) as file:
+                file.write(secrets.token_bytes(32))
+                file.flush()
+                with contextlib.suppress(FileExistsError):
+                    os.link(file.name, path)
+        return path.read_bytes()
+    except (OSError, RuntimeError):  # a read-only cache, or no home
+        return _KEY_OF_THIS_PROCESS

@@ -1,0 +1,142 @@
+"""`Classifier.fit` from end to end: check what is given, run the model once, and fit."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from semkernel import splits
+from semkernel._utils.arrays import Ints
+from semkernel.calibration.error_bound import checked_bound
+from semkernel.calibration.selection import Step
+from semkernel.classifier import agreement, fitting, shares
+from semkernel.classifier.answers import check_not_shown, check_same_index, checked_answers
+from semkernel.classifier.definition import Definition
+from semkernel.classifier.fitted_texts import FittedTexts
+from semkernel.classifier.fitting import Fit, HeldOut, Rows
+from semkernel.classifier.report import FitReport
+from semkernel.engine import legibility
+from semkernel.engine.core import Engine, Progress, Variants
+from semkernel.engine.predictions import warn_of_notes
+from semkernel.engine.question import Question
+from semkernel.errors import SemkernelWarning
+from semkernel.scoring.label_mass import warn_of_low_mass
+from semkernel.scoring.recipe import Recipe
+
+
+class Learnt(NamedTuple):
+    """A fitted classifier."""
+
+    definition: Definition
+    question: Question
+    report: FitReport
+
+
+@dataclass
+class Learner:
+    """Fits one classifier, and leaves it as it is. `Classifier.fit` describes the options."""
+
+    engine: Engine
+    definition: Definition
+    question: Question
+    recipes: list[Recipe]  # to choose among; the first is the unfitted one
+    progress: Progress | None
+
+    def from_texts(self, given: Any, class_shares: Any) -> Learnt:
+        definition, texts = self.definition, self._texts(given)
+        known = shares.checked_shares(class_shares, definition.labels, definition.multi_label)
+        recipe = self.recipes[0] if known is None else self.recipes[0].without_softening()
+        found, rows = self._run(texts, [recipe], with_hidden=False)
+        if known is None:
+            correction = shares.without_shares(found.probs[0, rows])
+        else:
+            is_open = bool(definition.open_prompt and recipe.open_weight)
+            correction = shares.with_shares(
+                found.probs[0, rows], known, definition.multi_label, is_open
+            )
+        return self._learnt(Fit(0, correction), found, texts, rows, FitReport(len(rows)))
+
+    def from_answers(
+        self, given: Any, answers: Any, probe: bool, check: bool, bound: Any, step: Step
+    ) -> Learnt:
+        """`bound` is None, or the error that is allowed and the confidence level."""
+        labels, multi_label = self.definition.labels, self.definition.multi_label
+        texts, bound = self._texts(given), bound and checked_bound(*bound)
+        if check:
+            check_same_index(given, answers)
+        y, missing = checked_answers(answers, labels, len(texts), multi_label)
+        if missing:
+            message = f"{len(missing)} of {len(texts)} rows have no answer, and are left out"
+            warnings.warn(message, SemkernelWarning, stacklevel=3)
+        check_not_shown(texts, y, missing, labels)
+        texts = ["" if row in missing else text for row, text in enumerate(texts)]
+        with_hidden = probe and self.definition.suits_a_probe(self.engine)
+        found, scored = self._run(texts, self.recipes, with_hidden)
+        rows = Rows(found.probs, y, list(map(splits.group_of, texts)), found.hidden).take(scored)
+        once_each = np.sort(np.unique(rows.groups, return_index=True)[1])
+        if check:
+            agreement.check(found.probs[0], y, scored[once_each], labels.names)
+
+        def half_step(share: float) -> None:
+            step(share / 2)
+
+        if bound:
+            fit, held = fitting.with_error_bound(rows, bound[0], bound[1], half_step)
+        else:
+            fit, held = fitting.with_answers(rows, half_step), None
+        held = held or fitting.held_out(rows, half_step)
+        before, held_y = rows.variants[0, held.rows], rows.y[held.rows]
+        if check and not multi_label:
+            own = np.unique(np.take(rows.groups, held.rows), return_index=True)[1]
+            agreement.check_related(before[own], held.probs[own], held_y[own])
+        return self._learnt(fit, found, texts, scored, self._report(rows, held))
+
+    def _texts(self, given: Any) -> list[str]:
+        """Reads the texts, and keeps their layout for the fitted classifier."""
+        unfitted = replace(self.definition.layout, fitted_to=None)
+        self._layout, texts = unfitted.learnt_from(unfitted.texts(given))
+        return texts
+
+    def _run(
+        self, texts: list[str], recipes: list[Recipe], with_hidden: bool
+    ) -> tuple[Variants, Ints]:
+        """Gives the model's answers, and the rows that have one."""
+        fitting.check_enough(texts)
+        question = replace(self.question, answers_cut_texts=True)
+        found = self.engine.compare(texts, question, recipes, self.progress, with_hidden)
+        rows = np.flatnonzero(~np.isnan(found.probs).any((0, 2)))
+        if (found.fullest.lost > legibility.ILLEGIBLE).any():
+            advice = f"it lacks the characters of others, so {legibility.HINT}"
+            fitting.check_enough([texts[row] for row in rows], advice)
+        fitting.check_enough([texts[row] for row in rows])
+        warn_of_low_mass(found.fullest.label_mass.tolist(), stacklevel=5)
+        warn_of_notes(found.fullest.notes, stacklevel=4, unscored="are left out")
+        return found, rows
+
+    def _report(self, rows: Rows, held: HeldOut) -> FitReport:
+        values, y = self.definition.labels.values, rows.y
+        counts = y.sum(0) if y.ndim == 2 else np.bincount(y, minlength=len(values))
+        after, before = (
+            float(fitting.grade(probs, y[held.rows]).correct.mean())
+            for probs in (held.probs, rows.variants[0, held.rows])
+        )
+        by_label = dict(zip(values, counts.tolist(), strict=True))
+        return FitReport(len(y), by_label, after, before, len(held.rows))
+
+    def _learnt(
+        self, fit: Fit, found: Variants, texts: list[str], rows: Ints, report: FitReport
+    ) -> Learnt:
+        question, bound = found.questions[fit.variant], fit.correction.error_bound
+        fitted = replace(
+            self.definition,
+            recipe=question.scorer.recipe,
+            correction=fit.correction,
+            columns=list(self._layout.columns or ()) or None,
+            max_length=self.engine.max_length,
+            fitted_to=self._layout.fitted_to,
+            fitted_texts=FittedTexts.of(texts[row] for row in rows),
+        )
+        if bound or self.definition.error_bound:  # an earlier one's threshold goes with it
+            fitted.min_confidence = bound.min_confidence if bound else None
+        return Learnt(fitted, question, report)

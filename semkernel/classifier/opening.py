@@ -1,0 +1,71 @@
+"""`Classifier.load`: a saved classifier on a model, which must be the one that it knows."""
+
+import os
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from semkernel.classifier import saved
+from semkernel.classifier.definition import Definition
+from semkernel.classifier.fingerprint import Fingerprint
+from semkernel.classifier.saved import Saved
+from semkernel.engine.core import Engine
+from semkernel.engine.question import Question
+from semkernel.errors import InputError, SemkernelWarning
+from semkernel.models.options import MODEL_OPTIONS, ModelOptions
+
+_FIXED_BY_A_FILE = {"method", "k", "tau", "multi_label"}  # its calibrators were fitted to them
+
+
+def opened(
+    path: str | os.PathLike[str] | Saved, model: Any, strict: bool, options: dict[str, Any]
+) -> tuple[Engine, Definition, Question]:
+    stored = path if isinstance(path, Saved) else saved.read(path)
+    name = "the saved classifier" if isinstance(path, Saved) else path
+
+    def refuse_if(difference: str | None) -> None:
+        if difference and strict:
+            raise InputError(f"{name} does not fit: {difference}; fit it again")
+        if difference:
+            warnings.warn(f"{name} may not fit: {difference}", SemkernelWarning, stacklevel=4)
+
+    if model is None and (model := stored.model) is None:
+        raise InputError(f"{name} was saved from a model without a name: pass model=")
+    if fixed := options.keys() & _FIXED_BY_A_FILE:
+        raise InputError(f"{min(fixed)} is fixed by {name}; fit a new classifier to change it")
+    if stored.correction.probe and options.get("server") is not None:
+        raise InputError(
+            f"{name} holds a probe, which reads hidden states, and a server gives none; run "
+            "the model here, or fit again with probe=False (--no-probe)"
+        )
+    options = options | {"max_length": options.get("max_length") or stored.max_length}
+    running = ModelOptions(**{key: options.pop(key) for key in options.keys() & MODEL_OPTIONS})
+    definition = replace(stored, **options)
+    if stored.fitted_texts:
+        refuse_if(_other_reading(stored, definition, running))
+        definition.max_length = running.max_length
+    engine = Engine(model, running, definition.recipe.k)
+    if stored.error_bound and engine.source.max_k < (stored.recipe.k or 0):
+        refuse_if(
+            f"its error bound was found with the top {stored.recipe.k} tokens, and the server "
+            f"gives {engine.source.max_k}; raise that, as with vLLM's --max-logprobs"
+        )
+    definition = definition.settled(engine)
+    question = definition.as_question(engine)
+    refuse_if(
+        stored.fingerprint.difference(Fingerprint.of(engine, definition, question), stored.model)
+    )
+    return engine, definition, question
+
+
+def _other_reading(stored: Saved, now: Definition, running: ModelOptions) -> str | None:
+    """Names an option by which texts would be read otherwise than they were for the fit."""
+    # The name of a lone column is never shown, so it only says where a string is.
+    is_lone = stored.columns is None and len(now.columns or ()) == 1 and not now.layout.named
+    pairs = {
+        "columns": (stored.columns, stored.columns if is_lone else now.columns),
+        "max_length": (stored.max_length, running.max_length),
+        "prune": (stored.prune, now.prune),
+    }
+    changed = (f"it was fitted with {n}={a!r}, not {b!r}" for n, (a, b) in pairs.items() if a != b)
+    return next(changed, None)

@@ -1,0 +1,73 @@
+"""A fit without answers, from how common each label is, if that is known."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from semkernel._utils.arrays import Floats
+from semkernel.calibration import PriorCorrection
+from semkernel.calibration.selection import Chain
+from semkernel.engine.correction import Correction
+from semkernel.errors import InputError
+from semkernel.scoring.labels import LabelSet
+
+Shares = list[float | None]  # for each label; None where it is not known
+
+
+def checked_shares(shares: Any, labels: LabelSet, multi_label: bool) -> Shares | None:
+    n = len(labels.names)
+    if isinstance(shares, str) and shares != "even":
+        raise InputError(f"class_shares must be 'even' or give shares, got {shares!r}")
+    if shares is None or isinstance(shares, str):
+        if multi_label:
+            raise InputError("with multi_label, fit needs answers or some labels' class_shares")
+        return None if shares is None else [1 / n] * n
+    if not _is_by_place(shares, labels):
+        by_index = {labels.index(name): share for name, share in shares.items()}
+        shares = [by_index.get(index) for index in range(n)]
+    known = [share for share in shares if share is not None]
+    if len(shares) != n or not known:
+        raise InputError(
+            f"class_shares must give shares by name, or one for each of {labels.names}"
+        )
+    if not all(0 < share < (1 if multi_label else math.inf) for share in known):
+        raise InputError(f"class_shares must lie between 0 and 1, got {known}")
+    if len(known) < n and not multi_label and sum(known) >= 1:
+        raise InputError(
+            f"class_shares of only some labels must add up to less than 1, got {known}"
+        )
+    return [None if share is None else float(share) for share in shares]
+
+
+def with_shares(probs: Floats, shares: Shares, multi_label: bool, is_open: bool) -> Correction:
+    """Takes out the bias toward some labels. Those without a share keep their proportions."""
+    if multi_label:
+        chains: list[Chain] = [
+            [PriorCorrection(class_shares=[1 - share, share]).fit(p)] if share else []
+            for share, p in zip(shares, probs.T, strict=True)
+        ]
+        return Correction(chains)
+    full = np.array(shares, dtype=float)
+    if (unknown := np.isnan(full)).any():
+        mean = probs.mean(0)[unknown].clip(min=1e-12)
+        full[unknown] = (1 - np.nansum(full)) * mean / mean.sum()
+    options: dict[str, Any] = {"rescale": True}
+    if is_open:
+        # Two prompts' sum has much the same scale in every model. Both numbers were chosen on
+        # the fitting rows of `python -m benchmarks.paper`.
+        options = {"temperature": round(1.25 + 0.25 * math.log(len(full) / 2), 2)}
+    given = None if len(set(full)) == 1 else full.tolist()
+    return Correction([[PriorCorrection(class_shares=given, **options).fit(probs)]])
+
+
+def without_shares(probs: Floats) -> Correction:
+    return Correction([[]])
+
+
+def _is_by_place(shares: Any, labels: LabelSet) -> bool:
+    """A pandas Series counts by its index, unless that is the default and holds no labels."""
+    if type(getattr(shares, "index", None)).__name__ != "RangeIndex":
+        return not hasattr(shares, "items")
+    known = {*labels.names, *(getattr(each, "value", each) for each in labels.values)}
+    return not all(n in known or str(n) in known for n in shares.index)
