@@ -16,7 +16,7 @@ from benchmarks.error_bound.simulation import (
     naive,
     simulate,
 )
-from semkernel.classifier import bounding, fitting
+from semkernel.classifier import fitting
 
 N_ROWS, N_SIMULATED, N_FITS, N_DRAWS = 500, 4000, 3, 500
 BOUNDS = 0.05, 0.1, 0.2
@@ -35,8 +35,8 @@ def fitted(rows: tasks.Rows) -> Iterator[Population]:
     """The rows that a fit has not seen are its population, so its true error is known."""
     for seed in range(N_FITS):
         order = np.random.default_rng(seed).permutation(len(rows.y))
-        fit, rest = fitting.with_answers(*rows.take(order[:N_ROWS])), rows.take(order[N_ROWS:])
-        confidence, is_right = bounding.grade(fit, rest.variants, rest.y, rest.hidden)
+        fit, rest = fitting.with_answers(rows.take(order[:N_ROWS])), rows.take(order[N_ROWS:])
+        confidence, is_right = fitting.grade(fit.probs(rest), rest.y)
         yield Population(confidence, 1.0 - is_right)
 
 

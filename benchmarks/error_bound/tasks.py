@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 import semkernel as sk
-from semkernel._utils.arrays import Floats, Ints
-from semkernel.classifier.fitting import digest
+from semkernel.classifier.fitted_texts import plain_digest
+from semkernel.classifier.fitting import Rows
 from semkernel.engine.records import as_text
 
 PRUNE = 0.1  # 77 labels of several words would otherwise take many passes
@@ -29,23 +29,10 @@ TASKS = {
 }
 
 
-class Rows(NamedTuple):
-    """As `Classifier.fit` hands them to `fitting`."""
-
-    variants: Floats
-    y: Ints
-    digests: list[str]
-    hidden: Floats
-
-    def take(self, rows: Ints) -> "Rows":
-        digests = [self.digests[row] for row in rows]
-        return Rows(self.variants[:, rows], self.y[rows], digests, self.hidden[rows])
-
-
 def read(name: str, data: Path, cache: Path) -> Rows:
     model, n_rows = TASKS[name]
     with (data / name / "test.csv").open(encoding="utf-8", newline="") as file:
-        examples = list({digest(row["text"]): row for row in csv.DictReader(file)}.values())
+        examples = list({plain_digest(row["text"]): row for row in csv.DictReader(file)}.values())
     labels = sorted({row["label"] for row in examples})
     random.Random(0).shuffle(examples)
     texts = [as_text(row["text"]) for row in examples[:n_rows]]
@@ -58,7 +45,7 @@ def read(name: str, data: Path, cache: Path) -> Rows:
     parts = []
     for start in range(0, len(texts), _ROWS_AT_ONCE):
         block = texts[start : start + _ROWS_AT_ONCE]
-        path = cache / f"{name}-{digest(repr([model, labels, PRUNE, block]))}.npz"
+        path = cache / f"{name}-{plain_digest(repr([model, labels, PRUNE, block]))}.npz"
         if not path.exists():
             print(name, start, flush=True)
             question, recipes = classifier().question, classifier().candidate_recipes()
@@ -69,4 +56,6 @@ def read(name: str, data: Path, cache: Path) -> Rows:
             parts.append(list(saved.values()))
     variants, hidden = zip(*parts, strict=True)
     y = np.array([labels.index(row["label"]) for row in examples[:n_rows]])
-    return Rows(np.concatenate(variants, 1), y, list(map(digest, texts)), np.concatenate(hidden))
+    return Rows(
+        np.concatenate(variants, 1), y, list(map(plain_digest, texts)), np.concatenate(hidden)
+    )

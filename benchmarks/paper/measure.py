@@ -44,8 +44,10 @@ def score(model: Any, task: Task, cache: Path) -> tuple[Candidates, float]:
         classifier._unfitted_recipe = recipe
         return classifier.fit(fit_texts, *given, **options).classify(texts, warn=False).probs
 
+    probs["fit(texts)"] = fitted(_AUTO)
     for suffix, recipe in ABLATIONS.items():
-        probs[f"fit(texts){suffix}"] = fitted(recipe, class_shares=task.class_shares)
+        shares = task.class_shares or "even"
+        probs[f"fit(texts, class_shares){suffix}"] = fitted(recipe, class_shares=shares)
     for suffix, recipe in ABLATIONS.items():
         probs[f"fit(texts, answers){suffix}"] = fitted(recipe, answers)
     probs["fit(texts, answers), no probe"] = fitted(_AUTO, answers, probe=False)

@@ -22,6 +22,7 @@ _SHOWN = (
     "auto, one prompt",
     "auto",
     "fit(texts)",
+    "fit(texts, class_shares)",
     "fit(texts, answers)",
     REGRESSION,
 )

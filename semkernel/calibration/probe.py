@@ -18,6 +18,8 @@ _PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01)
 _MOST_COMPONENTS = 256  # up to this many rows nothing is lost; beyond, it bounds the fit's time
 _SLACK = 0.25  # the most curvature that a row adds
 _SEARCH = {"ftol": 1e-4, "maxcor": 5}
+# For smoothing; chosen with `python -m benchmarks.fits`.
+_MAIN_COMPONENTS, _FROM_STATES, _FROM_SCORES = 5, 0.5, 0.56
 _SHARPENING_RIDGE = 10.0  # on its log, so that a few rows cannot move it far
 
 
@@ -79,11 +81,29 @@ class Regression:
         return Validated(softmax(np.tensordot(shares, logits, 1), 1), blend)
 
     def probe(self, y: Ints, blend: Mapping[float, float]) -> Probe:
-        """Fitted on every row, and taken back to the hidden state's own coordinates."""
+        """Fits every row at each penalty, and blends the fits."""
         fits = list(self._path(np.arange(len(y)), y, list(blend)))
         shares = list(blend.values())
         scale, biases, weights = (np.tensordot(shares, p, 1) for p in zip(*fits, strict=True))
-        scale = scale / self._spread
+        return self._in_own_coordinates(_Coefficients(scale, biases, weights))
+
+    def smoothing(self, mean: Floats) -> Probe:
+        """Needs no answers: it draws each row's scores toward those of the rows that are like it.
+
+        The states' main directions follow what the texts are about, and the scores' noise does
+        not. The biases are set so that the rows' mean probabilities come to `mean`.
+        """
+        weights = np.zeros((self._features.shape[1], len(mean)))
+        main = self._features[:, :_MAIN_COMPONENTS]
+        weights[:_MAIN_COMPONENTS] = _FROM_STATES * np.linalg.lstsq(main, self._scores, None)[0]
+        found = _Coefficients(_FROM_SCORES * self._spread, np.log(mean), weights * self._spread)
+        for _ in range(30):
+            probs = softmax(self._logits(found, np.arange(len(main))), 1)
+            found = found._replace(biases=found.biases + np.log(mean / probs.mean(0)))
+        return self._in_own_coordinates(found)
+
+    def _in_own_coordinates(self, found: _Coefficients) -> Probe:
+        scale, biases, weights = found.scale / self._spread, found.biases, found.weights
         # Rounded for the file's sake, and before the biases, which must cancel a large mean.
         weights = np.char.mod("%.5g", self._to_features @ weights).astype(float)
         biases = biases - scale * self._mean_logs - self._mean_hidden @ weights

@@ -288,8 +288,8 @@ class Classifier:
                 or `[N, L]` zeros and ones. A row with a missing answer is left out, with a warning.
             class_shares: without answers, how common the labels are: `"even"`, a share for each in
                 their order, or for some or all by name.
-            probe: whether `"auto"` may fit a linear map from the last hidden state, which then
-                cannot run behind a server. None is fitted there, or with `multi_label`.
+            probe: whether `"auto"` may fit a linear map from the last hidden state, which a
+                server does not give. None is fitted there, or with `multi_label`.
             max_error: set `min_confidence` so that at most this share of the answered rows is
                 wrong; `error_bound` tells how many are answered. Half of the answers test that. If
                 it is out of reach this warns, and `predict` abstains until `min_confidence` is set.
@@ -313,7 +313,7 @@ class Classifier:
         version, (definition, question) = self.engine.source.weights_version(), self._refreshed()
         learner = Learner(self.engine, definition, question, self.candidate_recipes(), progress)
         if answers is None:
-            learnt = learner.from_texts(texts, class_shares)
+            learnt = learner.from_texts(texts, class_shares, probe)
         else:
             bound = None if max_error is None else (max_error, confidence_level)
             step = fitting_progress or float
@@ -379,7 +379,7 @@ class Classifier:
         Raises:
             OSError: the file cannot be read.
             ValueError: it is damaged, is from a later release or does not fit the model; it holds
-                a probe, and `server` is given; or `options` holds `method`, `k`, `tau` or
+                a probe that was fitted to answers, and `server` is given; or `options` holds `method`, `k`, `tau` or
                 `multi_label`, which the file fixes.
         """
         self = cls.__new__(cls)

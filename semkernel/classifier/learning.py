@@ -43,13 +43,15 @@ class Learner:
     recipes: list[Recipe]  # to choose among; the first is the unfitted one
     progress: Progress | None
 
-    def from_texts(self, given: Any, class_shares: Any) -> Learnt:
+    def from_texts(self, given: Any, class_shares: Any, probe: bool) -> Learnt:
         definition, texts = self.definition, self._texts(given)
         known = shares.checked_shares(class_shares, definition.labels, definition.multi_label)
         recipe = self.recipes[0] if known is None else self.recipes[0].without_softening()
-        found, rows = self._run(texts, [recipe], with_hidden=False)
+        with_hidden = probe and known is None and definition.suits_a_probe(self.engine)
+        found, rows = self._run(texts, [recipe], with_hidden)
         if known is None:
-            correction = shares.without_shares(found.probs[0, rows])
+            hidden = None if found.hidden is None else found.hidden[rows]
+            correction = shares.without_shares(found.probs[0, rows], hidden)
         else:
             is_open = bool(definition.open_prompt and recipe.open_weight)
             correction = shares.with_shares(

@@ -33,6 +33,8 @@ def opened(
         raise InputError(f"{name} was saved from a model without a name: pass model=")
     if fixed := options.keys() & _FIXED_BY_A_FILE:
         raise InputError(f"{min(fixed)} is fixed by {name}; fit a new classifier to change it")
+    if options.get("server") is not None and any(stored.correction.chains):
+        stored = replace(stored, correction=replace(stored.correction, probe=None))
     if stored.correction.probe and options.get("server") is not None:
         raise InputError(
             f"{name} holds a probe, which reads hidden states, and a server gives none; run "

@@ -7,12 +7,19 @@ import numpy as np
 
 from semkernel._utils.arrays import Floats
 from semkernel.calibration import PriorCorrection
+from semkernel.calibration.probe import Regression
 from semkernel.calibration.selection import Chain
 from semkernel.engine.correction import Correction
 from semkernel.errors import InputError
 from semkernel.scoring.labels import LabelSet
 
 Shares = list[float | None]  # for each label; None where it is not known
+
+# These were chosen with `python -m benchmarks.fits`.
+_TOLERATED, _LIFT = 0.3, 0.65  # of the log of how far a label falls short: so much, and this share
+_LEADS = 0.25, 0.6  # as one label takes this much of the others' due, the lift fades
+_DOUBT = 8  # a few texts may lack a class by chance
+_ROWS_TO_SMOOTH, _MOST_LABELS_TO_SMOOTH = 100, 8
 
 
 def checked_shares(shares: Any, labels: LabelSet, multi_label: bool) -> Shares | None:
@@ -61,8 +68,24 @@ def with_shares(probs: Floats, shares: Shares, multi_label: bool, is_open: bool)
     return Correction([[PriorCorrection(class_shares=given, **options).fit(probs)]])
 
 
-def without_shares(probs: Floats) -> Correction:
-    return Correction([[]])
+def without_shares(probs: Floats, hidden: Floats | None) -> Correction:
+    """Corrects only what holds for any mix of classes.
+
+    A label that seldom gets any probability may be rare, or one that the model is loath to say, and
+    nothing in the texts tells which. So only the starved ones are lifted, and only part of the way.
+    """
+    (n_rows, n_labels), mean = probs.shape, probs.mean(0).clip(min=1e-12)
+    usual = (1 / n_labels) ** 0.75 * np.sort(mean)[(n_labels - 1) // 2] ** 0.25
+    at_most = mean + probs.std(0) * _DOUBT / n_rows
+    starvation = (np.log(usual / at_most) - _TOLERATED).clip(min=0)
+    lead = (mean.max() - 1 / n_labels) / (1 - 1 / n_labels)
+    lifted = mean * np.exp(np.interp(lead, _LEADS, [_LIFT, 0]) * starvation)
+    prior = PriorCorrection(class_shares=(lifted / lifted.sum()).tolist()).fit(probs)
+    if hidden is None or n_rows < _ROWS_TO_SMOOTH or n_labels > _MOST_LABELS_TO_SMOOTH:
+        return Correction([[prior]])
+    return Correction(
+        [[prior]], Regression(probs, hidden).smoothing(prior.transform(probs).mean(0))
+    )
 
 
 def _is_by_place(shares: Any, labels: LabelSet) -> bool:

@@ -15,6 +15,8 @@ from semkernel.errors import InputError
 class Correction:
     """A probe or a chain of calibrators; with several labels to a text, a chain for each label.
 
+    Where there are both, the chain is for a server, which gives the probe no hidden states.
+
     Attributes:
         trust: for each chain, or the probe, its share of the result. None stands for all of it.
     """

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from semkernel import calibration as c
-from semkernel import metrics
+from semkernel import metrics, splits
 from semkernel.calibration import selection
 from tests.test_metrics import sample
 
@@ -117,7 +117,7 @@ def test_prior_correction_by_hand():
 def test_selection_finds_the_informative_variant_and_mends_its_bias():
     probs, y = sample(0, 300)
     biased = softmax(2 * np.log(probs) + [3, 0, 0, 0], 1)
-    variant, chain, _ = selection.choose(np.stack([sample(1, 300)[0], biased]), y, range(300))
+    variant, chain, *_ = selection.choose(np.stack([sample(1, 300)[0], biased]), y, range(300))
     assert variant == 1
     assert metrics.brier(selection.apply_chain(chain, biased), y) < metrics.brier(probs, y) + 0.01
 
@@ -125,12 +125,13 @@ def test_selection_finds_the_informative_variant_and_mends_its_bias():
 @pytest.mark.parametrize("with_hidden", [False, True])
 def test_a_rows_own_answer_never_reaches_its_cross_fitted_probabilities(monkeypatch, with_hidden):
     probs, y = sample(0, 40)
+    probs = softmax(np.log(probs) + [4, 0, 0, 0], 1)
     hidden = np.random.default_rng(0).normal(np.eye(4, 9)[y], 0.3) if with_hidden else None
     groups = np.arange(40) // 2
-    for fit, held in selection.folds(y, groups):
+    for fit, held in splits.folds(y, groups):
         assert not set(groups[fit]) & set(groups[held])
-    folds = selection.folds
-    monkeypatch.setattr(selection, "folds", lambda y, groups: folds(0 * y, groups))
+    folds = splits.folds
+    monkeypatch.setattr(splits, "folds", lambda y, groups: folds(0 * y, groups))
     changed = np.where(groups == 0, (y + 1) % 4, y)
     before, after = (
         selection.cross_fitted(probs[None], each, groups, hidden) for each in (y, changed)

@@ -16,11 +16,12 @@ from benchmarks.error_bound.simulation import (
     naive,
     simulate,
 )
-from semkernel import InputError, Predictions
+from benchmarks.fits import repeats
+from semkernel import InputError, Predictions, splits
 from semkernel.calibration import ErrorBound, bound_error, family_wise, selection
 from semkernel.calibration.probe import Regression
-from semkernel.classifier import bounding, fitting
-from semkernel.engine.correction import Correction
+from semkernel.classifier import fitting
+from semkernel.classifier.fitting import Rows
 from tests.test_metrics import sample
 
 HARDEST = ["just above the bound", "just above, in six ties", "crossing it slowly", "in waves"]
@@ -154,99 +155,106 @@ def test_mistakes_are_named(arguments, error, message):
         bound_error(*arguments)
 
 
-def digests(n):
-    return [fitting.digest(str(i)) for i in range(n)]
+def names(n):
+    return [str(i) for i in range(n)]
 
 
 def task(n):
     probs, y = sample(0, n, n_classes=2)
-    return probs[None], y, digests(n)
+    return Rows(probs[None] ** 3 / (probs**3).sum(1, keepdims=True), y, names(n))
+
+
+def bounded(rows, max_error):
+    fit, _ = fitting.with_error_bound(rows, max_error, 0.9)
+    return fit, fit.correction.error_bound
 
 
 def described(fit):
-    return fit.variant, [[calibrator.to_dict() for calibrator in chain] for chain in fit.chains]
+    chains = [[each.to_dict() for each in chain] for chain in fit.correction.chains]
+    return fit.variant, chains, fit.correction.trust
 
 
 def test_the_fit_that_is_kept_never_saw_the_rows_that_tested_it():
-    variants, y, texts = task(300)
-    fit, bound = bounding.with_error_bound(variants, y, texts, None, 0.2, 0.9)
-    held = bounding.split(y, texts).held
-    confidence, correct = bounding.grade(fit, variants[:, held], y[held], None)
+    fit, bound = bounded(rows := task(400), 0.2)
+    held = splits.halves(rows.y, rows.groups).held
+    confidence, correct = fitting.grade(fit.probs(rows.take(held)), rows.y[held])
     answered = confidence >= bound.min_confidence
+    assert fit.correction
     assert bound.n_held_out == len(held)
     assert bound.coverage == answered.mean()
-    assert bound.observed_error == (~correct[answered]).mean()
-    y[held] = variants[0, held].argmax(1)
-    again, other = bounding.with_error_bound(variants, y, texts, None, 0.2, 0.9)
+    assert bound.observed_error == (correct[answered] == 0).mean()
+    rows.y[held] = rows.variants[0, held].argmax(1)
+    again, other = bounded(rows, 0.2)
     assert described(again) == described(fit)
     assert other.coverage > bound.coverage
 
 
-def test_a_probe_that_learns_its_rows_by_heart_cannot_fool_it(monkeypatch):
-    def by_heart(variants, y, groups, hidden):
+@pytest.mark.parametrize("n_copies", [2, 6])
+def test_a_probe_that_learns_its_rows_by_heart_cannot_fool_it(monkeypatch, n_copies):
+    def by_heart(variants, y, groups, hidden, step):
         return selection.Choice(0, [], Regression(variants[0], hidden).probe(y, {0.01: 1.0}))
 
     monkeypatch.setattr(selection, "choose", by_heart)
     rng = np.random.default_rng(0)
-    variants, y, hidden = (
-        np.full((1, 200, 2), 0.5),
-        rng.integers(2, size=200),
-        rng.random((200, 400)),
+    rows = Rows(
+        np.full((1, 200, 2), 0.5), rng.integers(2, size=200), names(200), rng.random((200, 400))
     )
-    copied = np.tile(np.arange(200), 2)  # so that a split by row would leak as well
-    texts = [digests(200)[row] for row in copied]
-    rows = variants[:, copied], y[copied], texts, hidden[copied]
-    fit, bound = bounding.with_error_bound(*rows, 0.2, 0.9)
-    assert bound_error(*bounding.grade(fit, variants, y, hidden), 0.2).coverage == 1
+    fit, bound = bounded(rows.take(np.tile(np.arange(200), n_copies)), 0.2)
+    assert bound_error(*fitting.grade(fit.probs(rows), rows.y), 0.2).coverage == 1
     assert bound.min_confidence is None
 
 
-def test_the_split_ignores_the_order_and_the_answers_and_counts_a_text_once():
+@pytest.mark.parametrize(
+    ("name", "least_reached"),
+    [("30% are ten stock messages, with split answers", 0), ("each text three times", 0.2)],
+)
+def test_it_holds_for_later_rows_where_texts_repeat(name, least_reached):
+    reached, broken, _ = repeats.outcomes(repeats.SCENARIOS[name], 1000, 6)
+    assert broken == 0
+    assert reached >= least_reached
+
+
+def test_the_halves_ignore_the_order_and_the_answers():
     rng = np.random.default_rng(0)
-    texts, y = np.array(digests(40))[rng.integers(40, size=200)], rng.integers(3, size=200)
-    order, (fit, held) = rng.permutation(200), bounding.split(y, texts)
-    for part, shuffled in zip((fit, held), bounding.split(y[order], texts[order]), strict=True):
+    texts, y = np.array(names(40))[rng.integers(40, size=200)], rng.integers(3, size=200)
+    order, halves = rng.permutation(200), splits.halves(y, texts)
+    for part, shuffled in zip(halves, splits.halves(y[order], texts[order]), strict=True):
         assert texts[part].tolist() == texts[order][shuffled].tolist()
         assert y[part].tolist() == y[order][shuffled].tolist()
-    assert texts[bounding.split(0 * y, texts).held].tolist() == texts[held].tolist()
-    assert len(held) == len(set(texts[held])) == int(len(set(texts)) * bounding.HELD_OUT_SHARE)
-    assert fit.size == (~np.isin(texts, texts[held])).sum()
+    fit, held, new = halves
+    assert texts[splits.halves(0 * y, texts).held].tolist() == texts[held].tolist()
+    assert (len(held), set(held) & set(fit)) == (100, set())
+    assert sorted(texts[new]) == sorted(set(texts) - set(texts[fit]))
+    assert len(new) == len(set(texts)) // 2
 
 
 def test_out_of_reach_it_is_the_ordinary_fit_and_counts_both_parts():
     fewest = 90  # 0.95 ** 45 < 0.1
     y = np.arange(fewest) % 2
-    variants, texts = (0.1 + 0.8 * np.eye(2)[y])[None], digests(fewest)
-    assert bounding.with_error_bound(variants, y, texts, None, 0.05, 0.9)[1].coverage == 1
-    rows = variants[:, 1:], y[1:], texts[1:], None
-    fit, bound = bounding.with_error_bound(*rows, 0.05, 0.9)
-    assert described(fit) == described(fitting.with_answers(*rows))
+    rows = Rows((0.1 + 0.8 * np.eye(2)[y])[None], y, names(fewest))
+    assert bounded(rows, 0.05)[1].coverage == 1
+    fit, bound = bounded(rows := rows.take(np.arange(1, fewest)), 0.05)
+    assert described(fit) == described(fitting.with_answers(rows))
     assert bound.min_confidence is None
     held_out = bound_error(*np.ones((2, bound.n_held_out)), 0.05).answers_needed
-    assert bound.answers_needed == pytest.approx(held_out / bounding.HELD_OUT_SHARE, rel=0.1)
+    assert bound.answers_needed == pytest.approx(2 * held_out, rel=0.1)
 
 
 def test_a_class_may_be_missing_from_the_rows_that_fit():
-    variants, y, texts = task(10)
-    y[:] = 0
-    y[bounding.split(y, texts).held[0]] = 1
-    hidden = np.random.default_rng(0).random((10, 8))
-    assert (
-        bounding.with_error_bound(variants, y, texts, hidden, 0.05, 0.9)[1].min_confidence is None
-    )
-    with pytest.raises(InputError, match="at least 10 different texts"):
-        bounding.with_error_bound(variants, y, texts[:5] * 2, hidden, 0.05, 0.9)
+    rows = task(10)._replace(y=np.zeros(10, int), hidden=np.random.default_rng(0).random((10, 8)))
+    rows.y[splits.halves(rows.y, rows.groups).held[0]] = 1
+    assert bounded(rows, 0.05)[1].min_confidence is None
 
 
 def test_with_several_labels_a_row_is_wrong_if_any_is():
     rng = np.random.default_rng(0)
     probs = expit(4 * rng.normal(size=(300, 2)))
-    y, texts = (rng.random(probs.shape) < probs).astype(int), digests(300)
-    fit, bound = bounding.with_error_bound(probs[None], y, texts, None, 0.2, 0.9)
-    held = bounding.split(y, texts).held
-    corrected, no = Correction(fit.chains).apply(probs[held], True), np.zeros(len(held), bool)
-    result = Predictions([0, 1], corrected, 1 + no, no, no, True, bound.min_confidence)
-    pairs = zip(result.prediction, y[held], strict=True)
+    rows = Rows(probs[None], (rng.random(probs.shape) < probs).astype(int), names(300))
+    fit, bound = bounded(rows, 0.2)
+    held = rows.take(splits.halves(rows.y, rows.groups).held)
+    no = np.zeros(len(held.y), bool)
+    result = Predictions([0, 1], fit.probs(held), 1 + no, no, no, True, bound.min_confidence)
+    pairs = zip(result.prediction, held.y, strict=True)
     wrong = [said != list(np.flatnonzero(row)) for said, row in pairs if said is not None]
-    assert 0 < bound.coverage == len(wrong) / len(held) < 1
+    assert 0 < bound.coverage == len(wrong) / len(held.y) < 1
     assert 0 < bound.observed_error == np.mean(wrong)

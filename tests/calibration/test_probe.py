@@ -40,5 +40,6 @@ def test_the_saved_weights_are_the_regression_that_was_validated(n_rows, width):
     regression = Regression(probs, hidden)
     blend = {1.0: 0.3, 0.1: 0.9}
     found = regression.probe(y, blend).transform(probs, hidden)
-    logits = sum(share * regression.held_out(rows, rows, y, p) for p, share in blend.items())
+    fits = zip(regression._path(rows, y, list(blend)), blend.values(), strict=True)
+    logits = sum(share * regression._logits(fit, rows) for fit, share in fits)
     np.testing.assert_allclose(found, softmax(logits, 1), atol=1e-4)
