@@ -57,17 +57,15 @@ bounds = [
 text = f"""\
 # Fits beside no fit
 
-Each figure is a change, so less is better. For answers it is in log-loss on the other rows, as a
-mean of {tasks.N_DRAWS_OF_ANSWERS} draws. For {tasks.N_TEXTS} texts it is in Brier score, as a mean of \
-{tasks.N_DRAWS_OF_TEXTS} draws: on even classes, and on
-the worst of the mixes that give one class from 5% to 95%. *Texts* is `fit(texts)`, and `even` is
-`class_shares="even"`. The settings were chosen on these same pairs.
+Each figure is a change, so less is better, and a mean over several draws. For answers it is in the
+log-loss of the other rows. For {tasks.N_TEXTS} texts it is in the Brier score: on even classes,
+and on the worst of the mixes that give one class from 5% to 95%. *Texts* is `fit(texts)`, and
+`even` is `class_shares="even"`. The settings were chosen on these same pairs.
 
 {sections}## An error bound where texts repeat
 
-A bound of {repeats.MAX_ERROR:.0%} at {repeats.CONFIDENCE_LEVEL:.0%} confidence, in {N_DRAWS} made-up files of \
-{N_ROWS:,} rows. It is *broken* if later rows
-are wrong more often than that, which may happen for a tenth of the files.
+A bound of {repeats.MAX_ERROR:.0%} at {repeats.CONFIDENCE_LEVEL:.0%} confidence, in {N_DRAWS}
+made-up files of {N_ROWS:,} rows. It is *broken* if later rows are wrong more often than that.
 
 {machine.markdown_table(["File", "Reached", "Broken", "Answered"], bounds)}"""
 (machine.RESULTS / "fits.md").write_text(text, encoding="utf-8")

@@ -379,8 +379,8 @@ class Classifier:
         Raises:
             OSError: the file cannot be read.
             ValueError: it is damaged, is from a later release or does not fit the model; it holds
-                a probe that was fitted to answers, and `server` is given; or `options` holds `method`, `k`, `tau` or
-                `multi_label`, which the file fixes.
+                a probe that was fitted to answers, and `server` is given; or `options` holds
+                `method`, `k`, `tau` or `multi_label`, which the file fixes.
         """
         self = cls.__new__(cls)
         self.engine, definition, question = opening.opened(path, model, strict, options)

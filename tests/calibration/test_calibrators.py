@@ -125,7 +125,7 @@ def test_selection_finds_the_informative_variant_and_mends_its_bias():
 @pytest.mark.parametrize("with_hidden", [False, True])
 def test_a_rows_own_answer_never_reaches_its_cross_fitted_probabilities(monkeypatch, with_hidden):
     probs, y = sample(0, 40)
-    probs = softmax(np.log(probs) + [4, 0, 0, 0], 1)
+    probs = softmax(np.log(probs) + 4 * np.eye(4)[0], 1)
     hidden = np.random.default_rng(0).normal(np.eye(4, 9)[y], 0.3) if with_hidden else None
     groups = np.arange(40) // 2
     for fit, held in splits.folds(y, groups):
