@@ -11,8 +11,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn import metrics as sklearn_metrics
 
-from semkernel import splits
-from semkernel._utils import arrays
+from semkernel._utils import arrays, splits
 from semkernel._utils.arrays import Floats, Ints, checked_count, checked_pair, checked_probs
 from semkernel.errors import InputError
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from semkernel.classifier.core import Classifier
 from semkernel.classifier.saved import Saved
 from semkernel.engine.predictions import result_columns
+from semkernel.engine.records import Layout
 from semkernel.files.parquet import as_arrays
 
 
@@ -74,6 +75,8 @@ class ClassifierStage:
 
     def _texts(self, batch: Any, names: list[str]) -> Any:
         layout = self.classifier.question.layout
+        if layout.is_one_text and not set(layout.columns or ()) <= set(names):
+            layout = Layout()  # any lone text can stand in for the one that it was fitted on
         wanted = [*layout.named, *layout.if_present, *(layout.columns or ())]
         fields = {name: batch[name] for name in wanted if name in names and name != "text"}
         if layout.has_text and (not layout.columns or "text" in layout.columns):

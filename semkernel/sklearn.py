@@ -15,6 +15,8 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from semkernel._utils.arrays import Floats
 from semkernel.classifier.answers import check_same_index
 from semkernel.classifier.core import Classifier
+from semkernel.engine import legibility
+from semkernel.engine.predictions import warn_of_notes
 from semkernel.engine.records import Texts
 from semkernel.engine.wording import OneOrMore
 from semkernel.errors import InputError, SemkernelWarning
@@ -132,10 +134,15 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
             in `y`, since scikit-learn takes no NaN.
 
         Raises:
-            ValueError: the estimator is not fitted, or a record lacks a field.
+            ValueError: the estimator is not fitted, a record lacks a field, or the model lacks the
+                characters of most texts.
         """
         check_is_fitted(self)
-        probs = self.classifier_.predict_proba(_texts(X))[:, self._order]
+        result = self.classifier_.classify(_texts(X))
+        probs, n_illegible = result.probs[:, self._order], sum(result.lost > legibility.ILLEGIBLE)
+        if 2 * n_illegible > len(probs):
+            raise InputError(f"the model lacks the characters of most texts; {legibility.HINT}")
+        warn_of_notes(result.notes, stacklevel=2, unscored="have no score")
         if (unscored := np.isnan(probs).any(1)).any():
             message = f"{unscored.sum()} of {len(probs)} texts have no score, and get the classes'"
             warnings.warn(f"{message} shares", SemkernelWarning, stacklevel=2)
@@ -152,7 +159,7 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
             `[N]`, of `classes_`.
 
         Raises:
-            ValueError: the estimator is not fitted, or a record lacks a field.
+            ValueError: as for `predict_proba`.
         """
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]

@@ -36,7 +36,7 @@ def test_a_named_model_is_loaded_once_for_a_whole_search(monkeypatch):
     search = GridSearchCV(pipeline, grid, cv=2, scoring="neg_log_loss", error_score="raise")
     frame = pd.DataFrame({"id": range(20), "body": X})
     assert search.fit(frame, pd.Series(Y, dtype="category")).predict(frame[:2]).tolist() == Y[:2]
-    assert len(set(search.cv_results_["mean_test_score"])) == 2
+    assert search.cv_results_["mean_test_score"].min() > -0.1
     assert len(loads) == 1
     assert len(pickle.dumps(clone(named).set_params(tokenizer=None))) < 10_000
 
@@ -79,8 +79,13 @@ def test_classes_that_scikit_learn_has_numbered_are_never_misread():
     assert probs(["negative", "positive"]).argmax(1).tolist() == [1, 0, 1, 0]
     with pytest.raises(ValueError, match="give labels sorted"):
         probs(["positive", "negative"])
-    with pytest.raises(sk.SemkernelWarning, match="tell the model nothing"):
+    with pytest.raises(ValueError, match="tell the model nothing"):
         probs(None)
+
+
+def test_texts_that_the_model_cannot_read_get_no_class():
+    with pytest.raises(ValueError, match="multilingual"):
+        make().fit(X[:3], Y[:3]).predict(["太差了"])
 
 
 def test_an_empty_text_gets_the_classes_shares():

@@ -12,7 +12,7 @@ import transformers
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.paper.tasks import Task
-from semkernel import splits
+from semkernel._utils import splits
 from semkernel._utils.arrays import Floats, Ints
 from semkernel._utils.iteration import chunks
 

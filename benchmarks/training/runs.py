@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from benchmarks.training.unpadded import unpad
-from semkernel.splits import group_of
+from semkernel._utils.splits import group_of
 from semkernel.training import CalibrationLoss
 from semkernel.training.finetuning import FineTuning, Schedule, hold_out
 from semkernel.training.loss import METHODS, PINNED

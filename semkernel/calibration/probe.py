@@ -20,6 +20,7 @@ _SLACK = 0.25  # the most curvature that a row adds
 _SEARCH = {"ftol": 1e-4, "maxcor": 5}
 # For smoothing; chosen with `python -m benchmarks.fits`.
 _MAIN_COMPONENTS, _FROM_STATES, _FROM_SCORES = 5, 0.5, 0.56
+_LEAST_EXPLAINED = 0.55
 _SHARPENING_RIDGE = 10.0  # on its log, so that a few rows cannot move it far
 
 
@@ -87,15 +88,19 @@ class Regression:
         scale, biases, weights = (np.tensordot(shares, p, 1) for p in zip(*fits, strict=True))
         return self._in_own_coordinates(_Coefficients(scale, biases, weights))
 
-    def smoothing(self, mean: Floats) -> Probe:
+    def smoothing(self, mean: Floats) -> Probe | None:
         """Needs no answers: it draws each row's scores toward those of the rows that are like it.
 
         The states' main directions follow what the texts are about, and the scores' noise does
-        not. The biases are set so that the rows' mean probabilities come to `mean`.
+        not. The biases are set so that the rows' mean probabilities come to `mean`. There is
+        no such probe if those directions tell little of the scores.
         """
         weights = np.zeros((self._features.shape[1], len(mean)))
         main = self._features[:, :_MAIN_COMPONENTS]
-        weights[:_MAIN_COMPONENTS] = _FROM_STATES * np.linalg.lstsq(main, self._scores, None)[0]
+        slopes = np.linalg.lstsq(main, self._scores, None)[0]
+        if (main @ slopes).var() < _LEAST_EXPLAINED:  # the scores' own variance is 1
+            return None
+        weights[:_MAIN_COMPONENTS] = _FROM_STATES * slopes
         found = _Coefficients(_FROM_SCORES * self._spread, np.log(mean), weights * self._spread)
         for _ in range(30):
             probs = softmax(self._logits(found, np.arange(len(main))), 1)

@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from semkernel import splits
+from semkernel._utils import splits
 from semkernel._utils.arrays import Floats, Ints
+from semkernel._utils.splits import Groups
 from semkernel.calibration.base import Calibrator
 from semkernel.calibration.per_class import Isotonic, Platt, PlattBinning
 from semkernel.calibration.probe import Probe, Regression
 from semkernel.calibration.scaling import Dirichlet, PriorCorrection, Temperature
-from semkernel.splits import Groups
 
 MIN_ROWS = 2 * splits.N_FOLDS
 _TEXTS_TO_CHOOSE_A_VARIANT = 100
 _ROWS_PER_CLASS_FOR_CURVES = 200
 _MOST_CLASSES_TO_MIX = 50  # mixing has a parameter for each pair of classes
-_TRUSTS = np.linspace(0, 1, 201)
-# The prior odds that a fit adds nothing. With lower ones, fits on 10 to 50 rows harmed models that
-# were right as they stood: see `python -m benchmarks.fits`.
-_ODDS_OF_NO_GAIN = 3
+_TRUSTS = np.linspace(0, 1, 500, endpoint=False)
+# The prior: these odds that a fit adds nothing, and otherwise as if so many rows had gone against
+# it. With less, fits on 10 to 50 rows harmed models that were right as they stood.
+_ODDS_OF_NO_GAIN, _ROWS_AGAINST = 5, 3
 
 Chain = list[Calibrator]  # applied in turn
 Step = Callable[[float], object]  # told what further share of the work is done
@@ -122,8 +122,10 @@ def _trust(before: Floats, after: Floats, groups: Groups) -> float:
     copies = Counter(groups)
     mixed = before + _TRUSTS[:, None] * (after - before)
     evidence = np.log(mixed.clip(min=1e-15)) @ [1 / copies[group] for group in groups]
-    evidence[0] += np.log(_ODDS_OF_NO_GAIN * (len(_TRUSTS) - 1))
-    return round(float(_TRUSTS[np.searchsorted(softmax(evidence).cumsum(), 0.5)]), 3)
+    prior = (1 - _TRUSTS) ** _ROWS_AGAINST
+    prior[0] = _ODDS_OF_NO_GAIN * prior[1:].sum()
+    posterior = prior * softmax(evidence)
+    return round(float(_TRUSTS[np.searchsorted(posterior.cumsum(), posterior.sum() / 2)]), 3)
 
 
 def _candidates(n_rows: int, n_classes: int) -> list[Chain]:

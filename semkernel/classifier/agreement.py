@@ -26,7 +26,7 @@ _SURE, _FAIRLY_SURE = 0.7, 0.4
 _OVERRIDE = "If the answers are right as they are, fit with check=False (--no-check)"
 
 
-class Reading(NamedTuple):
+class Alternative(NamedTuple):
     """What some rows' answers would be, had a likely mistake not been made."""
 
     cause: str
@@ -42,8 +42,8 @@ def check(probs: Floats, y: Ints, rows: Ints, names: Sequence[str]) -> None:
     marks = _marks(y, len(names))
     scores = centred_logs(probs) if y.ndim == 1 else logit(probs.clip(1e-8, 1 - 1e-8))
 
-    def refuse_if_better(readings: Iterator[Reading]) -> None:
-        for cause, own, moved in readings:
+    def refuse_if_better(alternatives: Iterator[Alternative]) -> None:
+        for cause, own, moved in alternatives:
             if _z(scores[own], moved) > max(_CLEAR, 2 * _z(scores[own], marks[own])):
                 raise InputError(f"the answers fit their texts far better {cause}. {_OVERRIDE}")
 
@@ -78,8 +78,8 @@ def check_related(probs: Floats, held_out: Floats, y: Ints) -> None:
 
 def _with_other_labels(
     scores: Floats, marks: Floats, rows: Ints, names: Sequence[str]
-) -> Iterator[Reading]:
-    yield Reading(
+) -> Iterator[Alternative]:
+    yield Alternative(
         "if they count along the sorted labels, as scikit-learn's encoders do; give them as the "
         "labels' names",
         rows,
@@ -91,10 +91,10 @@ def _with_other_labels(
     match = linear_sum_assignment(together, maximize=True)[1]
     moved = [f"{names[old]!r} is {names[new]!r}" for new, old in enumerate(match) if old != new]
     cause = f"if {', '.join(moved[:3])}{', …' * (len(moved) > 3)}; they may be numbered otherwise"
-    yield Reading(cause, testing, marks[testing][:, match])
+    yield Alternative(cause, testing, marks[testing][:, match])
 
 
-def _with_other_texts(marks: Floats, rows: Ints) -> Iterator[Reading]:
+def _with_other_texts(marks: Floats, rows: Ints) -> Iterator[Alternative]:
     moves = {"in the reverse order": len(marks) - 1 - rows}
     for n in (1, -1, 2, -2):
         place = f"{abs(n)} row{'s' * (abs(n) > 1)} {'after' if n > 0 else 'before'} it"
@@ -102,7 +102,7 @@ def _with_other_texts(marks: Floats, rows: Ints) -> Iterator[Reading]:
     for cause, others in moves.items():
         for start in (0, len(marks) // 2):  # a row that is dropped moves only those after it
             usable = np.isin(others, rows) & (rows >= start)
-            yield Reading(cause, rows[usable], marks[others[usable]])
+            yield Alternative(cause, rows[usable], marks[others[usable]])
 
 
 def _contrary_pair(scores: Floats, y: Ints, names: Sequence[str]) -> str | None:

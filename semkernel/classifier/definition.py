@@ -72,7 +72,7 @@ class Definition:
         self.columns = list(layout.columns or ()) or None
         self.descriptions = wording.checked_descriptions(self.descriptions, self.labels)
         self.examples = wording.checked_examples(
-            self.examples, self.labels, replace(layout, fitted_to=None), self.multi_label
+            self.examples, self.labels, layout.for_another_fit(), self.multi_label
         )
         if self.examples:
             wording.check_place("examples", "examples", self.template)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from semkernel.splits import group_of
+from semkernel._utils.splits import group_of
 
 _KEY_OF_THIS_PROCESS = secrets.token_bytes(32)  # where none can be kept
 

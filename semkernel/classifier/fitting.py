@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from semkernel import splits
+from semkernel._utils import splits
 from semkernel._utils.arrays import Floats, Ints
 from semkernel.calibration import error_bound, selection
 from semkernel.calibration.error_bound import Sample

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from semkernel import splits
+from semkernel._utils import splits
 from semkernel._utils.arrays import Ints
 from semkernel.calibration.error_bound import checked_bound
 from semkernel.calibration.selection import Step
@@ -96,7 +96,7 @@ class Learner:
 
     def _texts(self, given: Any) -> list[str]:
         """Reads the texts, and keeps their layout for the fitted classifier."""
-        unfitted = replace(self.definition.layout, fitted_to=None)
+        unfitted = self.definition.layout.for_another_fit()
         self._layout, texts = unfitted.learnt_from(unfitted.texts(given))
         return texts
 

@@ -32,8 +32,13 @@ def evaluate(
     ] = None,
     label_column: AnswerColumn = None,
     share_column: Annotated[
-        str | None, typer.Option(help="The share of raters who chose one class.")
+        str | None,
+        typer.Option(help="The share of raters who chose one class; by default 'rater_share'."),
     ] = None,
+    unseen: Annotated[
+        bool,
+        typer.Option("--unseen", help="A classifier from elsewhere has seen none of the rows."),
+    ] = False,
     bins: Annotated[int, typer.Option(help="For ECE and the diagram.", min=1, max=1000)] = 15,
     resamples: Annotated[int, typer.Option(help="For the intervals.", min=10)] = 200,
     overwrite: Overwrite = False,
@@ -81,7 +86,7 @@ def evaluate(
     else:
         classifier = setup.load()
         with terminal.progress_of_a_fit(len(y)) as (advance, step):
-            scored = methods.from_classifier(classifier, texts, y, advance, step)
+            scored = methods.from_classifier(classifier, texts, y, advance, step, unseen)
     if left_out := len(rows) - len(scored.rows):
         terminal.say(
             f"{left_out:,} of {table.n_rows:,} rows left out: without probabilities, "

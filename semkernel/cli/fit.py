@@ -106,7 +106,7 @@ def fit(
 
 def _layout(setup: Setup, reading: FileOptions) -> Layout:
     """Fitting again reads the columns of the earlier fit, unless others are named."""
-    return setup.unfitted_layout if reading.text_column else setup.layout
+    return setup.layout.for_another_fit() if reading.text_column else setup.layout
 
 
 def _under_their_column(texts: list[str], table: Table, source: Texts) -> list[str]:

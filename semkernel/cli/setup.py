@@ -58,7 +58,7 @@ class Setup:
         merged = (vars(self.saved) if self.saved else {}) | self.arguments
         self.model, self.multi_label = str(merged["model"]), bool(merged.get("multi_label"))
         asked = checked_templates(merged.get("template"), merged.get("question"), self.multi_label)
-        self.layout = self.unfitted_layout = layout_of(
+        self.layout = layout_of(
             *asked, merged.get("columns"), self.multi_label, merged.get("literals", ())
         )
         if self.saved:
@@ -94,7 +94,8 @@ class Setup:
         ):
             raise InputError(
                 f"the answers are {listed(seen, 6)}, which tell the model nothing; say what they "
-                f"mean, as in --labels '{seen[0]}=negative,{seen[-1]}=positive'"
+                f"mean, as in --labels '{seen[0]}=negative,{seen[-1]}=positive', or if the "
+                "question does, list them in --labels"
             )
         self.labels: LabelSet = saved or LabelSet(given or seen)
         self.arguments["labels"] = self.labels.as_mapping()
@@ -133,7 +134,9 @@ class Setup:
         }
 
     def _examples(self, path: Path) -> list[tuple[str, str]]:
-        with open_table(path, options := ReadOptions(layout=self.unfitted_layout)) as table:
+        with open_table(
+            path, options := ReadOptions(layout=self.layout.for_another_fit())
+        ) as table:
             if table.n_rows > MAX_EXAMPLES:
                 raise InputError(
                     f"{path} has {table.n_rows:,} rows, and a prompt may show {MAX_EXAMPLES:,} "

@@ -96,8 +96,8 @@ def train(
         test_table = test and stack.enter_context(open_table(test, reading.for_reading()))
         test_texts = Texts(test_table, reading.for_reading()) if test_table else None
 
+        from semkernel._utils.splits import group_of
         from semkernel.models.loading import load_config
-        from semkernel.splits import group_of
         from semkernel.training import finetuning
         from semkernel.training.loss import CalibrationLoss
 

@@ -3,16 +3,15 @@
 import json
 import math
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from semkernel.errors import InputError, SemkernelWarning
+from semkernel.errors import InputError
 from semkernel.scoring.labels import fold, plain
 
 Text = str | Mapping[str, Any] | None
-Form = Literal["strings", "records"]
+Form = Literal["strings", "records", "either"]
 Texts = Iterable[Text] | Any  # or a DataFrame
 
 # A record must have a field that is named like this. Other braces, such as {"label": "joy"} or
@@ -80,22 +79,25 @@ class Layout:
                 raise InputError(f"the template takes records with {fields}, and not strings")
             if "label" in self.named:
                 raise InputError("{label} takes a record's field; for each label, set multi_label")
-            if self.named:
-                message = (
-                    f"strings cannot fill {{{self.named[0]}}}, so the model is shown just that"
+            if self.named and self.fitted_to is None:
+                raise InputError(
+                    f"strings cannot fill {{{self.named[0]}}}; give records, or if those braces "
+                    "are only text, put a space after the first"
                 )
-                warnings.warn(f"{message}; give records", SemkernelWarning, stacklevel=3)
         return found
 
     def text(self, given: Text) -> str:
         return self.texts([as_row(given)])[0]
 
+    def for_another_fit(self) -> "Layout":
+        return replace(self, fitted_to="either" if self.fitted_to else None)
+
     def learnt_from(self, texts: Sequence[str]) -> tuple["Layout", list[str]]:
         """Fixes the layout to that of some texts, and gives them with their fields in order."""
         records = [text for text in texts if text and isinstance(text, Record)]
-        form: Form | None = "records" if records else "strings"
+        form: Form = "records" if records else "strings"
         if records and any(text and not isinstance(text, Record) for text in texts):
-            form = None
+            form = "either"
         if len({frozenset(each.shown) for each in records}) != 1:
             return replace(self, fitted_to=form), list(texts)
         learnt = replace(self, columns=records[0].shown or None, fitted_to=form)
@@ -113,7 +115,7 @@ class Layout:
         if self.fitted_to == "strings" or (self.is_one_text and is_lone):
             return is_lone
         is_record = isinstance(text, Record) and text.shown == (self.columns or text.shown)
-        return is_record or self.fitted_to is None
+        return is_record or self.fitted_to != "records"
 
     def _text(self, row: Any, where: str) -> str:
         if isinstance(row, Record):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from semkernel import splits
+from semkernel._utils import splits
 from semkernel._utils.arrays import Floats, Ints, checked_probs
 from semkernel.calibration import selection
 from semkernel.calibration.selection import Step
@@ -72,8 +72,12 @@ def from_classifier(
     y: Sequence[int],
     progress: "Progress | None" = None,
     step: Step = float,
+    is_unseen: bool = False,
 ) -> Candidates:
-    """Scores every method and the whole grid, from one pass of the model over each prompt."""
+    """Scores every method and the whole grid, from one pass of the model over each prompt.
+
+    `is_unseen` is the user's word that the classifier was fitted on none of these texts.
+    """
     from semkernel.engine.predictions import warn_of_notes
     from semkernel.scoring.recipe import Recipe
 
@@ -81,10 +85,11 @@ def from_classifier(
     k, seen = definition.recipe.k, definition.fitted_texts
     texts, is_default = definition.layout.texts(texts), definition.recipe.open_weight > 0
     is_seen = seen.among(texts) if seen else None
-    if seen and is_seen is None:
+    if seen and is_seen is None and not is_unseen:
+        seen = None
         message = (
-            "the classifier was fitted by another user or on another machine, so its rows cannot "
-            "be told from others here; 'saved' holds only if this file has none of them"
+            "'saved' is left out: the classifier was fitted by another user or on another machine, "
+            "so its rows cannot be told here. If this file has none of them, set --unseen"
         )
         warnings.warn(message, SemkernelWarning, stacklevel=2)
     fresh = np.flatnonzero(np.logical_not(is_seen or [False] * len(texts)))

@@ -14,7 +14,8 @@ class Texts:
     Attributes:
         columns: each field's place in the table. A field keeps the name that it was asked for by,
             so that the case of a header does not sway the model.
-        unfilled: the template's fields that no column is named after.
+        unfilled: the template's fields that no column is named after, where a saved classifier
+            has always shown them as they are written.
     """
 
     def __init__(self, table: Table, options: ReadOptions) -> None:
@@ -24,7 +25,7 @@ class Texts:
             name: table.find(name, (), "--template") for name in wanted if table.matching(name, ())
         }
         self.unfilled = [name for name in layout.named if name not in self.columns]
-        needs_all = not layout.has_text or layout.fitted_to == "records"
+        needs_all = not layout.has_text or layout.fitted_to in (None, "records")
         if self.unfilled and (needs_all or "label" in self.unfilled):
             raise InputError(
                 f"{table.name} has no column for the template's {{{self.unfilled[0]}}}, only "
@@ -53,7 +54,7 @@ class Texts:
     def _wanted(self, options: ReadOptions) -> Sequence[str] | None:
         """Names the columns for `{text}`. A fitted classifier keeps to its own."""
         table, given, layout = self._table, options.text_column, options.layout
-        if layout.fitted_to is None:
+        if layout.fitted_to in (None, "either"):
             return given or layout.columns
         fitted = layout.columns or ()
         has_them = bool(fitted) and all(table.matching(name, ()) for name in fitted)

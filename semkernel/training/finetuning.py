@@ -11,12 +11,12 @@ import torch
 import transformers
 from transformers.trainer_callback import PrinterCallback
 
-from semkernel import splits
+from semkernel._utils import splits
 from semkernel._utils.arrays import Floats
+from semkernel._utils.splits import Groups
 from semkernel.engine import legibility
 from semkernel.errors import InputError
 from semkernel.models import architecture, loading
-from semkernel.splits import Groups
 from semkernel.training import held_out
 from semkernel.training.loss import PINNED, CalibrationLoss
 from semkernel.training.trainer import CalibratedTrainer

@@ -13,11 +13,11 @@ from torch import Tensor
 from transformers import Trainer, TrainerCallback
 from transformers.trainer_utils import get_last_checkpoint
 
-from semkernel import splits
+from semkernel._utils import splits
 from semkernel._utils.iteration import chunks
 from semkernel._utils.private.transformers import TrainerInternals
+from semkernel._utils.splits import Groups
 from semkernel.errors import InputError, SemkernelWarning
-from semkernel.splits import Groups
 from semkernel.training import held_out
 from semkernel.training.loss import IGNORE_INDEX, PINNED, CalibrationLoss, Method
 from semkernel.training.numbering import ROW, KeepingNumbers, NumberedRows
@@ -238,7 +238,7 @@ class CalibratedTrainer(TrainerInternals, Trainer):
                 self._hold_out_and_number(args[0] if args else kwargs.get("resume_from_checkpoint"))
             if isinstance(self.held_out_dataset, Sized) and not len(self.held_out_dataset):
                 raise ValueError(
-                    "no rows to hold out: train on 5 or more, or give held_out_dataset"
+                    "no rows to hold out: give 5 different ones or more, or held_out_dataset"
                 )
             output = super().train(*args, **kwargs)
             if self.held_out_dataset is not None:

@@ -9,7 +9,8 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from semkernel import calibration as c
-from semkernel import metrics, splits
+from semkernel import metrics
+from semkernel._utils import splits
 from semkernel.calibration import selection
 from tests.test_metrics import sample
 

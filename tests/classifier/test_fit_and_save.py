@@ -25,7 +25,7 @@ def fitted():
 def test_fitting_helps_on_new_rows_and_is_frozen():
     classifier = make(SMOL, question="Which label fits the text best?")
     before = sk.metrics.brier(classifier.predict_proba(TEXTS[36:]), Y[36:])
-    probs = classifier.fit(TEXTS[:36]).predict_proba(TEXTS[36:])
+    probs = classifier.fit(TEXTS[:36], class_shares="even").predict_proba(TEXTS[36:])
     assert sk.metrics.brier(probs, Y[36:]) < 0.8 * before
     np.testing.assert_allclose(classifier.predict_proba(TEXTS[-1:]), probs[-1:], atol=1e-4)
 

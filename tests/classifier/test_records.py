@@ -112,9 +112,10 @@ def test_a_tables_float32_is_not_widened():
         assert Layout().texts(rows) == ["a: 0.1\nb: 1234567"]
 
 
-def test_strings_leave_a_field_as_it_is_written_and_warn():
-    with pytest.warns(sk.SemkernelWarning, match="cannot fill {name}"):
-        assert plain(template="{text} {name}").prompt("Hi") == "Hi {name}"
+def test_strings_cannot_fill_a_field():
+    with pytest.raises(sk.InputError, match=r"cannot fill \{name\}"):
+        plain(template="{text} {name}").prompt("Hi")
+    assert plain(template="{text} { name }").prompt("Hi") == "Hi { name }"
 
 
 def test_a_record_is_empty_if_all_its_fields_are():
@@ -183,7 +184,7 @@ def test_a_fit_keeps_its_fields(tmp_path):
     classifier.fit(frame[["body", "channel"]], frame.team).save(tmp_path / "c.json")
     loaded = sk.Classifier.load(tmp_path / "c.json", model=load_model(T5)[0])
     assert loaded.prompt(frame.iloc[0]) == classifier.prompt({"channel": "mail", "body": TEXTS[0]})
-    assert loaded.prompt("Hi").startswith("Be brief.\n\nWhich")
+    assert loaded.prompt(frame.iloc[0]).startswith("Be brief.\n\nWhich")
     np.testing.assert_allclose(loaded.predict_proba(frame), classifier.predict_proba(frame))
 
 

@@ -95,7 +95,7 @@ def test_labels_with_words_examples_and_the_prompt(cli):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "said"), [("utf-8", None), ("cp1252", "Windows-1252"), ("utf-16", "UTF-16")]
+    ("encoding", "said"), [("utf-8", None), ("cp1252", "cp1252"), ("utf-16", "utf-16")]
 )
 def test_an_encoding_other_than_utf_8_is_said(cli, encoding, said):
     Path("in.csv").write_text("text\nCafé très bon\n", encoding=encoding)
@@ -119,7 +119,7 @@ def test_an_encoding_other_than_utf_8_is_said(cli, encoding, said):
         ),
         (
             "a.tsv",
-            'id\ttext\n1\t"a\n2\tb\n3\t6"',
+            'id\ttext\n1\t"a\nb\n6"',
             "quotes join several lines into one row, at line 2",
         ),
         ("a.json", '{"by": "Ann", "posts": [{"text": "a"}]}', "rows from 'posts', not 'by'"),
@@ -131,6 +131,16 @@ def test_what_is_passed_over_is_said_before_the_model_loads(cli, name, content, 
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
     Path("no-model").mkdir()
     assert said in cli("classify", name, "-l", "a,b", "-m", "no-model", code=1).err.splitlines()[0]
+
+
+def test_a_csv_keeps_its_mark_and_runs_no_text(cli):
+    Path("in.csv").write_text("text\n=1+1\n-5\n", "utf-8-sig")
+    assert "1 cells got a leading apostrophe" in cli("classify", "in.csv", *TASK, "-o", "a.csv").err
+    assert Path("a.csv").read_text().startswith("\ufefftext,")
+    assert "\n'=1+1," in Path("a.csv").read_text()
+    result = cli("classify", "in.csv", *TASK, "--keep-formulas")
+    assert result.out.startswith("text,")
+    assert "\n=1+1," in result.out
 
 
 def test_a_folder_becomes_a_folder(cli):

@@ -1,10 +1,12 @@
 import json
 import re
+import warnings
 from pathlib import Path
 
 import pytest
 
 import semkernel as sk
+from semkernel.classifier import fitted_texts
 from tests.conftest import T5
 from tests.samples import ANSWERS, EXAMPLE_FILE, LABELS, TEXTS, answered_file, read_csv, write_csv
 from tests.test_metrics import sample
@@ -13,11 +15,13 @@ QUICK = ["--resamples", "20"]
 
 
 @pytest.mark.hub
-def test_fit_classify_and_evaluate_with_the_saved_classifier(cli):
+def test_fit_classify_and_evaluate_with_the_saved_classifier(cli, monkeypatch):
     write_csv(
         Path("fit.csv"), [["text", "Label"], *zip(TEXTS[:24], ANSWERS, strict=False), ["Hm", ""]]
     )
-    assert "24 texts with answers, of 25" in cli("fit", "fit.csv", "-m", T5, "-o", "c.json").err
+    said = cli("fit", "fit.csv", "-m", T5, "-o", "c.json").err
+    assert "24 texts with answers, of 25" in said
+    assert "Classes: anger 8, fear 8, joy 8.\nAccuracy on 24 held-out rows: " in said
     cli("classify", EXAMPLE_FILE, "-c", "c.json", "-o", "out.csv")
     row = read_csv(Path("out.csv"))[0]
     expected = sk.Classifier.load("c.json").predict_proba([row["text"]]).max()
@@ -28,14 +32,50 @@ def test_fit_classify_and_evaluate_with_the_saved_classifier(cli):
     figures = json.loads(result.out)
     assert (figures["rows"], "saved" in figures["methods"]) == (36, True)
 
+    monkeypatch.setattr(fitted_texts, "_key", lambda: b"another user's")
+    write_csv(Path("few.csv"), [["text", "label"], *zip(TEXTS[:12], ANSWERS, strict=False)])
+    elsewhere = "evaluate", "few.csv", "-c", "c.json", *QUICK
+    with warnings.catch_warnings(action="always"):
+        result = cli(*elsewhere)
+    assert ("saved" in result.out, "set --unseen" in result.err) == (False, True)
+    assert "saved" in cli(*elsewhere, "--unseen").out
+
 
 @pytest.mark.hub
-def test_fit_on_texts_alone_says_what_it_assumes(cli):
+def test_fit_on_texts_alone_takes_all_some_or_no_shares(cli):
     Path("in.txt").write_text("\n".join(TEXTS[:12]))
     command = ["fit", "in.txt", "-m", T5, "-l", "joy,fear", "-o", "c.json", "--overwrite"]
-    assert "even classes" in cli(*command).err
-    assert "even classes" not in cli(*command, "--class-shares", "joy=0.9,fear=0.1").err
-    assert "Loading" not in cli(*command, "--class-shares", "joy=0.9", code=1).err
+    assert "--class-shares corrects much more" in cli(*command).err
+    assert "PriorCorrection(temperature=" in cli(*command, "--class-shares", "even").err
+    assert "class_shares=[0.75, 0.25]" in cli(*command, "--class-shares", "joy=0.75").err
+    assert "Loading" not in cli(*command, "--class-shares", "joy=90", code=1).err
+
+
+@pytest.mark.parametrize("command", [["evaluate"], ["fit", "-o", "c.json"]], ids=str)
+@pytest.mark.parametrize("codes", [(0, 1), ("LABEL_0", "LABEL_1"), (True, False)], ids=str)
+def test_answers_that_are_mere_codes_must_be_explained(cli, command, codes):
+    write_csv(Path("in.csv"), [["text", "label"], *zip(TEXTS, codes * 30, strict=True)])
+    assert "say what they mean, as in --labels" in cli(*command, "in.csv", code=1).err
+
+
+def test_another_models_score_is_no_share_of_raters(cli):
+    rows = [(text, "ab"[n % 2], 0.6, 0.4, 0.9 * (n % 2)) for n, text in enumerate(TEXTS)]
+    write_csv(Path("p.csv"), [["text", "label", "p_a", "p_b", "score"], *rows])
+    assert "raters" not in cli("evaluate", "p.csv", *QUICK).out
+    assert "raters" in cli("evaluate", "p.csv", "--share-column", "score", *QUICK).out
+
+
+def test_copies_of_a_text_narrow_no_interval(cli):
+    probs, y = sample(0, 60, 2)
+    rows = [(text, "ab"[i], *p) for text, i, p in zip(TEXTS, y, probs, strict=True)]
+
+    def brier(copies):
+        write_csv(Path("p.csv"), [["text", "label", "p_a", "p_b"], *rows * copies])
+        return json.loads(cli("evaluate", "p.csv", "--json", "-", *QUICK).out)["methods"]["given"][
+            "brier"
+        ]
+
+    assert brier(9) == pytest.approx(brier(1))
 
 
 @pytest.mark.hub
@@ -43,7 +83,8 @@ def test_the_report_is_whole_and_keeps_text_as_text(cli):
     texts = ["<script>alert(1)</script> {{ 1 }}", *TEXTS[1:]]
     shares = [0.6 if answer == "joy" else 0.1 for answer in ANSWERS]
     write_csv(
-        Path("<b>.csv"), [["text", "label", "share"], *zip(texts, ANSWERS, shares, strict=True)]
+        Path("<b>.csv"),
+        [["text", "label", "rater_share"], *zip(texts, ANSWERS, shares, strict=True)],
     )
     options = ["-m", T5, "-l", ",".join(LABELS), "--report", "r.html", "--json", "r.json", *QUICK]
     table = cli("evaluate", "<b>.csv", *options).out

@@ -28,9 +28,12 @@ def answered(answers, column="label"):
 @pytest.mark.parametrize("labels", [[], ["--labels", "1,2,3"]])
 def test_answers_as_pandas_saves_a_column_with_gaps(cli, model, labels):
     file = answered(["1.0", "2.0", "3.0"] * 4 + ["", "NA", "nan"])
-    said = cli("fit", file, "-m", model, "-o", "c.json", *labels).err
-    assert "3 of 15 rows lack a text or an answer ('NA' in 1, 'nan' in 1;" in said
-    assert sk.Classifier.load("c.json").classes_.tolist() == ["1", "2", "3"]
+    said = cli("fit", file, "-m", model, "-o", "c.json", *labels, code=0 if labels else 1).err
+    if labels:
+        assert "3 of 15 rows lack a text or an answer ('NA' in 1, 'nan' in 1;" in said
+        assert sk.Classifier.load("c.json").classes_.tolist() == ["1", "2", "3"]
+    else:
+        assert "the answers are '1', '2', '3'," in said
 
 
 def test_a_marker_is_a_label_if_it_is_given_as_one(cli, model):

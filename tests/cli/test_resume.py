@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from semkernel.cli.options import ClassifierOptions
+from semkernel.cli.setup import Setup
 from semkernel.files import journal, writing
 from tests.cli.test_classify import PROGRAM, TASK
 from tests.samples import TEXTS, read_csv, write_csv
@@ -69,7 +71,7 @@ def test_no_row_is_lost_or_doubled(cli, unbroken, how):
 
 
 def test_a_failure_while_writing_the_output_costs_no_second_pass(cli, unbroken, monkeypatch):
-    def full_disk(file, *_):
+    def full_disk(file, *_, **__):
         file.write(b"half")
         raise OSError(28, "No space left on device")
 
@@ -90,6 +92,17 @@ def test_an_interrupt_in_the_first_append_keeps_its_rows(tmp_path, monkeypatch):
         interrupted_run()
     with journal.open_journal(tmp_path / "out.csv", {}, resume=True, overwrite=False) as kept:
         assert list(kept.records()) == [["joy"]]
+
+
+@pytest.mark.parametrize("name", ["pytorch_model.bin", "model.safetensors", "tokenizer.json"])
+def test_every_file_of_a_model_is_among_a_runs_settings(name, tmp_path):
+    (tmp_path / name).write_bytes(b"old")
+    settings = Setup(ClassifierOptions(model=str(tmp_path))).settings
+    before = settings()
+    (tmp_path / "out.csv.partial").touch()
+    assert settings() == before
+    (tmp_path / name).write_bytes(b"newer")
+    assert settings() != before
 
 
 def test_two_runs_cannot_share_an_output(cli):

@@ -3,9 +3,12 @@ import json
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import transformers
 
+from semkernel._utils.splits import group_of
+from semkernel.training import finetuning
 from semkernel.training.trainer import CalibratedTrainer
 from tests.generation import tiny
 from tests.models.families import model_of
@@ -50,7 +53,7 @@ def test_an_interrupted_training_ends_in_a_model_that_a_pipeline_opens(cli, monk
 @pytest.mark.parametrize(
     ("answers", "message"),
     [
-        (ANSWERS[:10], "at least 20 rows"),
+        (ANSWERS[:10], "at least 20 different texts"),
         (["joy"] * 30, "at least two classes"),
         ([*ANSWERS[:30], "envy"], "'envy' has 1"),
     ],
@@ -63,17 +66,15 @@ def test_too_little_to_train_on(cli, answers, message):
 
 @pytest.fixture
 def train_tiny(cli):
-    """Trains a small random model on 200 rows with one text, so it can only collapse."""
+    """Trains a small random model on 200 texts that tell nothing, so it can only collapse."""
     tokenizer = tiny.tokenizer()
     sizes = {"hidden_size": 12, "intermediate_size": 8, "num_hidden_layers": 1}
     transformers.BertModel(
         transformers.BertConfig(vocab_size=len(tokenizer), **sizes)
     ).save_pretrained("base")
     tokenizer.save_pretrained("base")
-    write_csv(
-        Path("in.csv"),
-        [["text", "label"], *[["joy", "a"], ["joy", "a"], ["joy", "b"], ["joy", "a"]] * 50],
-    )
+    y = np.random.default_rng(0).permutation(list("aaab") * 50)
+    write_csv(Path("in.csv"), [["text", "label"], *((f"joy {n}", a) for n, a in enumerate(y))])
     return lambda *options, **how: (
         cli("train", "in.csv", "-m", "base", "-o", "model", *options, **how).err
     )
@@ -104,6 +105,21 @@ def test_what_the_options_choose(train_tiny, options, method, distance, n_held):
         n_held,
     )
     assert ("Temperature" in said) == bool(n_held)
+
+
+def test_no_copy_of_a_held_out_text_is_trained_on_and_cuts_are_counted(train_tiny):
+    rows = [[row["text"], row["label"]] for row in read_csv(Path("in.csv"))]
+    copies = [[f" {text.upper()}!", answer] for text, answer in rows]
+    write_csv(Path("in.csv"), [["text", "label"], *rows, *copies, ["joy " * 99, "a"]])
+    with mock.patch.object(
+        finetuning.FineTuning, "trainer", autospec=True, side_effect=finetuning.FineTuning.trainer
+    ) as made:
+        said = train_tiny("--epochs", "0.1", "--max-length", "32", "--test", "in.csv")
+    split = made.call_args.args[1]
+    assert len(split.held_texts) == 40
+    assert not set(map(group_of, split.held_texts)) & set(map(group_of, split.texts))
+    assert "1 of 401 texts are cut to 32 tokens" in said
+    assert read_csv(Path("model/test_predictions.csv"))[-1]["prediction_note"] == "truncated"
 
 
 @pytest.mark.parametrize(

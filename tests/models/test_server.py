@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ import torch
 from transformers import AutoConfig
 
 import semkernel as sk
+from semkernel.calibration.probe import Probe
 from semkernel.models import loading
 from semkernel.models.server import checkpoint, client, dialects, source
 from semkernel.models.server.matching import Vocabulary
@@ -108,10 +110,19 @@ def test_a_saved_classifier_holds_no_key_and_opens_locally(llama_server, tmp_pat
     np.testing.assert_allclose(local.predict_proba(FEW), served.predict_proba(FEW), atol=0.02)
 
 
+def test_a_fit_on_texts_opens_there_without_its_probe(llama_server, tmp_path):
+    here = sk.Classifier(load_model(SMOL)[0], LABELS).fit(TEXTS[:12])
+    expected, correction = here.predict_proba(FEW), here.definition.correction
+    here.definition.correction = replace(correction, probe=Probe(1, np.zeros((9, 3)), np.zeros(3)))
+    here.save(path := tmp_path / "c.json")
+    served = sk.Classifier.load(path, server=llama_server)
+    np.testing.assert_allclose(served.predict_proba(FEW), expected, atol=0.02)
+
+
 def test_a_fit_with_answers_leaves_the_probe_out(llama_server):
     served = sk.Classifier(SMOL, LABELS, server=llama_server).fit(TEXTS[:12], ANSWERS[:12])
     assert served.question.correction.probe is None
-    assert served.question.correction.chains[0]
+    assert served.fit_report.n_texts == 12
 
 
 QUESTIONS = {
@@ -192,7 +203,7 @@ def test_another_vocabulary_or_name_is_noticed(proxy):
     with pytest.raises(sk.ServerError, match=r"another model .* token 1000"):
         sk.Classifier(SMOL, LABELS, server=proxy.url).predict(FEW)
     proxy.edit = lambda reply: None
-    proxy.edit_models = lambda reply: reply.update(data=[{"id": "SmolLM2-135M"}])
+    proxy.edit_models = lambda reply: reply["data"][0].update(id="SmolLM2-135M")
     with pytest.raises(sk.ServerError, match="server_model"):
         sk.Classifier(SMOL, LABELS, server=proxy.url)
     sk.Classifier(SMOL, LABELS, server=proxy.url, server_model="SmolLM2-135M")

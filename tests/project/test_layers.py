@@ -26,7 +26,6 @@ LAYERS = [
     "models",
     "scoring",
     "calibration metrics",
-    "splits",
     "head linear",
     "ops",
     "backends",

@@ -134,6 +134,27 @@ def test_a_run_resumed_around_the_pinning_matches_an_unbroken_one(tmp_path, step
     assert torch.equal(weights(second, tmp_path / f"checkpoint-{step}"), unbroken)
 
 
+def test_copies_stay_on_one_side_except_in_a_run_that_began_without_that(tmp_path):
+    def sides(checkpoint=None):
+        arguments = {"save_strategy": "epoch", "num_train_epochs": 1 + bool(checkpoint)}
+        trainer = make_trainer(
+            tmp_path, arguments=arguments, calibration=PINNED, train_dataset=ROWS * 2
+        )
+        found = []
+        trainer._scale_temperature = lambda: found.extend(
+            [trainer.train_dataset.chosen, trainer.held_out_dataset.indices]
+        )
+        trainer.train(checkpoint)
+        return found
+
+    kept, held = sides()
+    assert (len(kept), len(held)) == (160, 20)
+    assert not {row % 100 for row in kept} & set(held)
+    assert sides(checkpoint := str(tmp_path / "checkpoint-8")) == [kept, held]
+    (tmp_path / "checkpoint-8" / "held_out_by_text").unlink()  # as 0.2.0 wrote it
+    assert sides(checkpoint)[1] == np.random.default_rng(42).permutation(200)[:40].tolist()
+
+
 def test_targets_for_other_rows_are_refused(tmp_path):
     pinning(tmp_path, arguments={"save_strategy": "steps", "save_steps": 12}).train()
     with pytest.raises(ValueError, match="targets for 100 rows, not 90"):

@@ -2,12 +2,11 @@
 
 import functools
 import re
-import warnings
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from semkernel.errors import SemkernelWarning, ServerError
+from semkernel.errors import ServerError
 from semkernel.models.server.replies import Listed, Token
 from semkernel.scoring.text import token_texts
 
@@ -37,13 +36,11 @@ def check(listed: Listed, name: str, head_shape: tuple[int, ...], named_by_user:
     sizes = (listed.meta.n_vocab, listed.meta.n_embd) if listed.meta else (None, None)
     if None not in sizes and sizes != head_shape:
         raise Mismatch.of(name, f"its head is {sizes}, not {head_shape}")
-    if named_by_user or _is_named(listed, name):
-        return
-    advice = f"it is called {listed.id!r}; if it is the same, pass that as server_model"
-    if None in sizes:
-        raise Mismatch.of(name, advice)
-    message = f"the server's model has the shape of {name!r}, but {advice}"
-    warnings.warn(message, SemkernelWarning, stacklevel=2)
+    # Its shape proves nothing: a base model and its tuned ones all share that.
+    if not (named_by_user or _is_named(listed, name)):
+        raise Mismatch.of(
+            name, f"it is called {listed.id!r}; if it is the same, pass that as server_model"
+        )
 
 
 class Vocabulary:
