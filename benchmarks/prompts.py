@@ -5,6 +5,8 @@ import string
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import semkernel as sk
 from benchmarks import machine
 from benchmarks.paper import cache
@@ -48,8 +50,9 @@ def compare(model: Any, task: Task, n_rows: int, folder: Path, **options: Any) -
     for method in ("constrained", "auto"):
         classifier = cache.cached(sk.Classifier(model, method=method, **options), folder)
         result = classifier.classify(texts, warn=False)
-        figures += [sk.metrics.brier(result.probs, y), sk.metrics.accuracy(result.probs, y)]
-    return [result.label_mass.mean(), *figures]
+        probs = np.nan_to_num(result.probs, nan=1 / len(task.labels))  # a text that it cannot read
+        figures += [sk.metrics.brier(probs, y), sk.metrics.accuracy(probs, y)]
+    return [np.nanmean(result.label_mass), *figures]
 
 
 if __name__ == "__main__":

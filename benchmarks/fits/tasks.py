@@ -36,7 +36,9 @@ def read(model: Any, task: Task, cache: Path, **options: Any) -> Read:
     found = classifier.engine.compare(texts, classifier.question, recipes, with_hidden=True)
     y = np.array([task.labels.index(each.label) for each in examples])
     is_open = classifier.definition.open_prompt is not None
-    return Read(Rows(found.probs[:1], y, texts, found.hidden), found.probs[1], is_open)
+    scored = np.flatnonzero(~np.isnan(found.probs).any((0, 2)))
+    rows = Rows(found.probs[:1], y, texts, found.hidden).take(scored)
+    return Read(rows, found.probs[1, scored], is_open)
 
 
 def change_in_log_loss(rows: Rows, n_answers: int) -> float:

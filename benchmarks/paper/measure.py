@@ -53,9 +53,12 @@ def score(model: Any, task: Task, cache: Path) -> tuple[Candidates, float]:
     probs["fit(texts, answers), no probe"] = fitted(_AUTO, answers, probe=False)
 
     truth = np.array([task.labels.index(example.label) for example in task.report])
-    cells = dict(zip(grid, found.probs[len(named) :], strict=True))
+    # A text that the model cannot read gets even probabilities, from every method.
+    even = 1 / len(task.labels)
+    probs = {method: np.nan_to_num(each, nan=even) for method, each in probs.items()}
+    cells = dict(zip(grid, np.nan_to_num(found.probs[len(named) :], nan=even), strict=True))
     return Candidates(np.arange(len(texts)), truth, probs, cells), float(
-        found.fullest.label_mass.mean()
+        np.nanmean(found.fullest.label_mass)
     )
 
 

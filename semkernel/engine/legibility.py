@@ -12,6 +12,7 @@ ILLEGIBLE = 0.5  # with more than this share lost, there is no answer
 NOTEWORTHY = 0.1
 HINT = "name a multilingual model, such as Qwen/Qwen3-1.7B"
 
+_EMOJI_BYTES = 4
 _EXAMINED = 10_000  # characters
 # Links and handles are legible in any language, and say nothing. Nor do digits and punctuation.
 _UNITS = re.compile(r"https?://[!-~]+|@[!-~]+|(?P<word>[^\W\d_]+)|(?P<sign>\S)")
@@ -36,12 +37,13 @@ def lost_share(tokenizer: Any, text: str) -> float:
         if token == tokenizer.unk_token_id and text[start:end].strip() != tokenizer.unk_token
         for at in range(start, end)
     }
+    matches = _UNITS.finditer(text) if unknown else ()
+    units = (m for m in matches if m["word"] or unicodedata.category(m["sign"] or " ") == "So")
     lost = total = 0
-    for unit, alike in groupby(_UNITS.finditer(text) if unknown else (), key=lambda m: m[0]):
-        first = next(alike)  # a row of one emoji says it once
-        if first["word"] or (first["sign"] and unicodedata.category(unit) == "So"):
-            total += len(unit.encode())
-            lost += len(unit.encode()) * (not unknown.isdisjoint(range(*first.span())))
+    for word, run in groupby(units, key=lambda m: m["word"]):  # a row of emoji counts as one
+        size = len(word.encode()) if word else _EMOJI_BYTES
+        total += size
+        lost += size * any(not unknown.isdisjoint(range(*m.span())) for m in run)
     return lost / total if total else 0.0
 
 

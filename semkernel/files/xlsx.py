@@ -28,6 +28,7 @@ _BAD_XML = SyntaxError, LookupError, TypeError, ValueError
 # What XML cannot hold is stored as _x001B_. Any other, such as _x0020_, is meant as it stands:
 # openpyxl and pandas escape nothing.
 _ESCAPE = re.compile(r"_x((?i:00[01][0-9A-F]|005F|D[89A-F][0-9A-F]{2}|FFF[EF]))_")
+_CELL_TYPES = "n", "s", "str", "inlineStr", "b", "d", "e"
 _ROW, _CELL, _FORMULA, _VALUE = (f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("row", "c", "f", "v"))
 
 
@@ -138,8 +139,8 @@ def _stored_rows(source: IO[bytes]) -> Iterator[tuple[int, dict[int, _Stored]]]:
         stored, column = {}, 0
         for cell in row.iter(_CELL):
             place = coordinate_to_tuple(name) if (name := cell.get("r")) else (number, column + 1)
-            if place[0] != number or place[1] <= column:
-                raise ValueError(f"the cell {name} is out of place")
+            if place[0] != number or place[1] <= column or cell.get("t", "n") not in _CELL_TYPES:
+                raise ValueError(f"the cell {name} is out of place, or of no known type")
             column = place[1]
             if len(cell):
                 is_number = cell.get("t", "n") == "n"

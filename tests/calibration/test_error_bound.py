@@ -17,7 +17,8 @@ from benchmarks.error_bound.simulation import (
     simulate,
 )
 from benchmarks.fits import repeats
-from semkernel import InputError, Predictions, splits
+from semkernel import InputError, Predictions
+from semkernel._utils import splits
 from semkernel.calibration import ErrorBound, bound_error, family_wise, selection
 from semkernel.calibration.probe import Regression
 from semkernel.classifier import fitting

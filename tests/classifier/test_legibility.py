@@ -26,7 +26,7 @@ LOST += ["@customer_service_team https://example.com/a/long/link 太差了", "iP
 READ = [
     "A dull film.",
     "Le café était très bon",
-    "Great 😍😍😍😍😍😍😍😍",
+    "Great 😍😍 🥰❤️💕👍🏽",
     '{"a": "<b>"}',
     "1",
     ":-(",
