@@ -1,7 +1,7 @@
 """Measures of how good probabilities are.
 
 Each metric takes arrays, tensors or lists, and raises `ValueError` if their shapes do not match
-or a value is out of range.
+or a value is out of range. They equal scikit-learn's, whose checks would take most of a bootstrap.
 """
 
 from collections.abc import Callable, Iterable
@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn import metrics as sklearn_metrics
 
 from semkernel._utils import arrays, splits
 from semkernel._utils.arrays import Floats, Ints, checked_count, checked_pair, checked_probs
@@ -161,8 +160,7 @@ def brier(probs: Any, y: Any, *, classes: Any = None) -> float:
         0.125
     """
     probs, y = _numbered(probs, y, classes)
-    labels = range(probs.shape[1])
-    return float(sklearn_metrics.brier_score_loss(y, probs, labels=labels, scale_by_half=False))
+    return float(((probs - (y[:, None] == range(probs.shape[1]))) ** 2).sum(1).mean())
 
 
 def nll(probs: Any, y: Any, *, classes: Any = None) -> float:
@@ -180,7 +178,7 @@ def nll(probs: Any, y: Any, *, classes: Any = None) -> float:
         0.693
     """
     probs, y = _numbered(probs, y, classes)
-    return float(sklearn_metrics.log_loss(y, probs, labels=range(probs.shape[1])))
+    return float(-np.log(probs[np.arange(len(y)), y].clip(min=np.finfo(float).eps)).mean())
 
 
 def accuracy(probs: Any, y: Any, *, classes: Any = None) -> float:
@@ -198,7 +196,7 @@ def accuracy(probs: Any, y: Any, *, classes: Any = None) -> float:
         0.5
     """
     probs, y = _numbered(probs, y, classes)
-    return float(sklearn_metrics.accuracy_score(y, probs.argmax(1)))
+    return float(np.mean(probs.argmax(1) == y))
 
 
 def macro_f1(probs: Any, y: Any, *, classes: Any = None) -> float:
@@ -216,7 +214,10 @@ def macro_f1(probs: Any, y: Any, *, classes: Any = None) -> float:
         0.333
     """
     probs, y = _numbered(probs, y, classes)
-    return float(sklearn_metrics.f1_score(y, probs.argmax(1), average="macro", zero_division=0))
+    predicted = probs.argmax(1)
+    sizes = np.bincount(np.append(y, predicted))
+    hits = np.bincount(y[y == predicted], minlength=len(sizes))
+    return float(np.mean(2 * hits[sizes > 0] / sizes[sizes > 0]))
 
 
 def auroc(probs: Any, y: Any, *, classes: Any = None) -> float:
@@ -236,7 +237,6 @@ def auroc(probs: Any, y: Any, *, classes: Any = None) -> float:
     probs, y = _numbered(probs, y, classes)
     if len(present := np.unique(y)) < 2:
         return float("nan")
-    # By ranks, for all classes at once: scikit-learn draws a curve for each.
     is_class, ranks = y[:, None] == present, rankdata(probs[:, present], axis=0)
     n = is_class.sum(0)
     return float(np.mean(((ranks * is_class).sum(0) - n * (n + 1) / 2) / (n * (len(y) - n))))

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from scipy.special import softmax
+from sklearn import metrics as reference
 from torchmetrics.functional import classification as torchmetrics
 
 from semkernel import InputError, metrics
@@ -48,6 +49,21 @@ def test_certainty_belongs_to_the_last_bin(bins):
 
 def test_equal_values_share_a_bin():
     assert metrics.ece([0.9] * 10, [1] * 5 + [0] * 5, strategy="mass") == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_with_ties_zeros_and_absent_classes_they_are_scikit_learns(seed):
+    rng = np.random.default_rng(seed)
+    probs, y = rng.multinomial(4, [0.3, 0.3, 0.3, 0.1, 0], 30) / 4, rng.choice([0, 1, 4], 30)
+    present, predicted = np.unique(y), probs.argmax(1)
+    expected = {
+        metrics.brier: reference.brier_score_loss(y, probs, labels=range(5), scale_by_half=False),
+        metrics.nll: reference.log_loss(y, probs, labels=range(5)),
+        metrics.macro_f1: reference.f1_score(y, predicted, average="macro", zero_division=0),
+        metrics.auroc: reference.roc_auc_score(y[:, None] == present, probs[:, present]),
+    }
+    for metric, value in expected.items():
+        assert metric(probs, y) == pytest.approx(value)
 
 
 def test_worked_values():

@@ -7,7 +7,6 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any
 
 import numpy as np
-import sklearn
 
 from semkernel import metrics
 from semkernel._utils.arrays import Floats
@@ -67,8 +66,7 @@ class Comparison:
         self.texts = None if texts is None else [texts[row] for row in scored.rows]
         raters = shares and Raters(np.asarray(shares)[scored.rows], scored, labels)
         self.raters = raters if raters and raters.name else None
-        with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
-            self.figures = {method: self._measure(method, resamples) for method in self.probs}
+        self.figures = {method: self._measure(method, resamples) for method in self.probs}
         rows = scored.rows if places is None else np.asarray(places)[scored.rows]
         self.breakdowns = {
             method: Breakdown(probs, self.y, self.labels, rows, self.texts)
