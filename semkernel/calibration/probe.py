@@ -86,7 +86,7 @@ class Regression:
         fits = list(self._path(np.arange(len(y)), y, list(blend)))
         shares = list(blend.values())
         scale, biases, weights = (np.tensordot(shares, p, 1) for p in zip(*fits, strict=True))
-        return self._in_own_coordinates(_Coefficients(scale, biases, weights))
+        return self._in_own_coordinates(_Coefficients(float(scale), biases, weights))
 
     def smoothing(self, mean: Floats) -> Probe | None:
         """Needs no answers: it draws each row's scores toward those of the rows that are like it.
