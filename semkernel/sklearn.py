@@ -17,7 +17,7 @@ from semkernel.classifier.answers import check_same_index
 from semkernel.classifier.core import Classifier
 from semkernel.engine import legibility
 from semkernel.engine.predictions import warn_of_notes
-from semkernel.engine.records import Texts
+from semkernel.engine.records import Texts, own_words
 from semkernel.engine.wording import OneOrMore
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.models import loading
@@ -115,6 +115,10 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
 
         options["labels"] = labels.as_mapping()
         classifier = Classifier(**self._shared().in_place_of_names(options))
+        shown = map(own_words, classifier.question.layout.texts(_texts(X)))
+        lost = [legibility.lost_share(classifier.engine.tokenizer, text) for text in shown]
+        if lost and np.median(lost) > legibility.ILLEGIBLE:
+            raise InputError(f"the model lacks the characters of most texts; {legibility.HINT}")
         if calibrate:
             answers = None if places is None else classifier.classes_[order][places]
             classifier.fit(_texts(X), answers, probe=probe, check=check)
@@ -134,14 +138,11 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
             in `y`, since scikit-learn takes no NaN.
 
         Raises:
-            ValueError: the estimator is not fitted, a record lacks a field, or the model lacks the
-                characters of most texts.
+            ValueError: the estimator is not fitted, or a record lacks a field.
         """
         check_is_fitted(self)
         result = self.classifier_.classify(_texts(X))
-        probs, n_illegible = result.probs[:, self._order], sum(result.lost > legibility.ILLEGIBLE)
-        if 2 * n_illegible > len(probs):
-            raise InputError(f"the model lacks the characters of most texts; {legibility.HINT}")
+        probs = result.probs[:, self._order]
         warn_of_notes(result.notes, stacklevel=2, unscored="have no score")
         if (unscored := np.isnan(probs).any(1)).any():
             message = f"{unscored.sum()} of {len(probs)} texts have no score, and get the classes'"

@@ -83,9 +83,9 @@ def test_classes_that_scikit_learn_has_numbered_are_never_misread():
         probs(None)
 
 
-def test_texts_that_the_model_cannot_read_get_no_class():
+def test_texts_that_the_model_cannot_read_are_refused():
     with pytest.raises(ValueError, match="multilingual"):
-        make().fit(X[:3], Y[:3]).predict(["太差了"])
+        make().fit(["很好", "太差了"], Y[:2])
 
 
 def test_an_empty_text_gets_the_classes_shares():

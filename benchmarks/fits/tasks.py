@@ -76,7 +76,9 @@ def changes_in_brier(task: Read, mix: Floats) -> Floats:
         drawn = rng.choice(pool, N_TEXTS, p=chances / chances.sum())
         even = shares.with_shares(task.unsoftened[drawn], [1.0] * n_labels, False, task.is_open)
         found = [
-            shares.without_shares(probs[drawn], hidden[drawn]).apply(probs, False, hidden),
+            shares.without_shares(probs[drawn], hidden[drawn] if task.is_open else None).apply(
+                probs, False, hidden
+            ),
             shares.without_shares(probs[drawn], None).apply(probs, False),
             even.apply(task.unsoftened, False),
             probs,

@@ -20,6 +20,8 @@ from semkernel.calibration.scaling import centred_logs
 from semkernel.errors import InputError, SemkernelWarning
 
 _CLEAR = 3.5  # standard errors above chance
+_FIRM, _FEWEST_SWAPPED = 0.65, 6
+_SAME_MIX = 0.2  # in total variation; a shuffle leaves the classes' shares as the model sees them
 _CONTRARY_AUROC, _CHANCE = 0.2, 0.002
 # Of the variance that a model's probabilities would have, were each row certain.
 _SURE, _FAIRLY_SURE = 0.7, 0.4
@@ -49,7 +51,9 @@ def check(probs: Floats, y: Ints, rows: Ints, names: Sequence[str]) -> None:
 
     # Other labels first: with alternating answers, a shift looks just like them.
     refuse_if_better(_with_other_labels(scores, marks, rows, names))
-    if pair := _contrary_pair(scores[rows], y[rows], names):
+    if pair := _swapped_pair(probs[rows], y[rows], names) or _contrary_pair(
+        scores[rows], y[rows], names
+    ):
         raise InputError(
             f"the model says the opposite of the answers about {pair}. They may be numbered or "
             f"mapped the wrong way round; give them as the labels' names. {_OVERRIDE}"
@@ -66,7 +70,8 @@ def check_related(probs: Floats, held_out: Floats, y: Ints) -> None:
     sureness = probs.var(0).sum() / max((mean * (1 - mean)).sum(), 1e-12)
     # Were the model right in half of what it claims, this is about what it would show.
     expected, found = _z(probs, probs) / 2, _z(probs, marks)
-    if sureness > _FAIRLY_SURE and found < min(2, expected - 1) and _z(held_out, marks) < 2:
+    is_unrelated = found < min(2, expected - 1) and _z(held_out, marks) < 2
+    if is_unrelated and sureness > _FAIRLY_SURE and abs(mean - marks.mean(0)).sum() / 2 < _SAME_MIX:
         message = (
             "the answers agree with the model no more than by chance, though it is sure of itself. "
             "Texts or answers may have been shuffled or sorted apart"
@@ -103,6 +108,15 @@ def _with_other_texts(marks: Floats, rows: Ints) -> Iterator[Alternative]:
         for start in (0, len(marks) // 2):  # a row that is dropped moves only those after it
             usable = np.isin(others, rows) & (rows >= start)
             yield Alternative(cause, rows[usable], marks[others[usable]])
+
+
+def _swapped_pair(probs: Floats, y: Ints, names: Sequence[str]) -> str | None:
+    """Finds two classes that the model firmly takes for each other, on however few rows."""
+    for c, d in combinations(np.unique(y), 2) if y.ndim == 1 else ():
+        is_firm = min(probs[y == c, d].mean(), probs[y == d, c].mean()) > _FIRM
+        if is_firm and np.isin(y, (c, d)).sum() >= _FEWEST_SWAPPED:
+            return f"{names[c]!r} and {names[d]!r}"
+    return None
 
 
 def _contrary_pair(scores: Floats, y: Ints, names: Sequence[str]) -> str | None:

@@ -1,10 +1,12 @@
 """A classifier's whole state as data: what it was told, what its model settled, what it learnt."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Self
 
 from pydantic import Field
 
+from semkernel._utils.splits import group_of
 from semkernel.calibration import ErrorBound
 from semkernel.classifier.fitted_texts import FittedTexts
 from semkernel.engine import chat, legibility, open_prompt, wording
@@ -53,6 +55,7 @@ class Definition:
     open_prompt: OpenWording | None = None
     correction: Correction = field(default_factory=Correction)
     fitted_to: Form | None = None
+    fitted_columns: list[str] | None = None  # what `{text}` held, whatever `columns` says
     fitted_texts: FittedTexts | None = None  # None until it is fitted
 
     def __post_init__(self) -> None:
@@ -68,11 +71,11 @@ class Definition:
         )
         if self.answer_start is not None:
             self.answer_start = wording.one_for_each(self.answer_start, self.template)
-        layout = self.layout
+        layout = self.layout_for_a_fit
         self.columns = list(layout.columns or ()) or None
         self.descriptions = wording.checked_descriptions(self.descriptions, self.labels)
         self.examples = wording.checked_examples(
-            self.examples, self.labels, layout.for_another_fit(), self.multi_label
+            self.examples, self.labels, layout, self.multi_label
         )
         if self.examples:
             wording.check_place("examples", "examples", self.template)
@@ -82,8 +85,16 @@ class Definition:
 
     @property
     def layout(self) -> Layout:
+        given = self.layout_for_a_fit
+        columns = tuple(self.fitted_columns or given.columns or ()) or None
+        return replace(given, columns=columns, fitted_to=self.fitted_to)
+
+    @property
+    def layout_for_a_fit(self) -> Layout:
+        """The layout as it was given, free of what an earlier fit saw."""
         asked = self.template, self.question, self.columns, self.multi_label
-        return replace(wording.layout_of(*asked, self.literals), fitted_to=self.fitted_to)
+        layout = wording.layout_of(*asked, self.literals)
+        return replace(layout, fitted_to="either" if self.fitted_to else None)
 
     @property
     def shown_labels(self) -> list[str]:
@@ -99,6 +110,11 @@ class Definition:
         bound = self.correction.error_bound
         return bound if bound and bound.min_confidence == self.min_confidence else None
 
+    def examples_among(self, texts: Sequence[str]) -> set[int]:
+        """Finds the rows whose answers the prompt gives away."""
+        shown = {group_of(text) for text, _ in self.examples}
+        return {row for row, text in enumerate(texts) if shown and group_of(text) in shown}
+
     def suits_a_probe(self, engine: Engine) -> bool:
         return self.method == "auto" and engine.source.reveals_hidden and not self.multi_label
 
@@ -109,6 +125,7 @@ class Definition:
             "description": self.descriptions.values(),
             "template": [BRACES.sub("", each) for each in self.template],
             "question": [BRACES.sub("", self.question or "")],
+            "examples": [" ".join(text for text, _ in self.examples)],
             "system message": [self.system or ""],
         }
         for what, texts in wordings.items():

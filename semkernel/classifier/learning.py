@@ -47,13 +47,14 @@ class Learner:
         definition, texts = self.definition, self._texts(given)
         known = shares.checked_shares(class_shares, definition.labels, definition.multi_label)
         recipe = self.recipes[0] if known is None else self.recipes[0].without_softening()
-        with_hidden = probe and known is None and definition.suits_a_probe(self.engine)
+        # After one prompt alone, the states know no more than the scores do.
+        is_open = bool(definition.open_prompt and recipe.open_weight)
+        with_hidden = probe and is_open and known is None and definition.suits_a_probe(self.engine)
         found, rows = self._run(texts, [recipe], with_hidden)
         if known is None:
             hidden = None if found.hidden is None else found.hidden[rows]
             correction = shares.without_shares(found.probs[0, rows], hidden)
         else:
-            is_open = bool(definition.open_prompt and recipe.open_weight)
             correction = shares.with_shares(
                 found.probs[0, rows], known, definition.multi_label, is_open
             )
@@ -72,7 +73,8 @@ class Learner:
             message = f"{len(missing)} of {len(texts)} rows have no answer, and are left out"
             warnings.warn(message, SemkernelWarning, stacklevel=3)
         check_not_shown(texts, y, missing, labels)
-        texts = ["" if row in missing else text for row, text in enumerate(texts)]
+        left_out = missing | self.definition.examples_among(texts)
+        texts = ["" if row in left_out else text for row, text in enumerate(texts)]
         with_hidden = probe and self.definition.suits_a_probe(self.engine)
         found, scored = self._run(texts, self.recipes, with_hidden)
         rows = Rows(found.probs, y, list(map(splits.group_of, texts)), found.hidden).take(scored)
@@ -96,7 +98,7 @@ class Learner:
 
     def _texts(self, given: Any) -> list[str]:
         """Reads the texts, and keeps their layout for the fitted classifier."""
-        unfitted = self.definition.layout.for_another_fit()
+        unfitted = self.definition.layout_for_a_fit
         self._layout, texts = unfitted.learnt_from(unfitted.texts(given))
         return texts
 
@@ -134,7 +136,7 @@ class Learner:
             self.definition,
             recipe=question.scorer.recipe,
             correction=fit.correction,
-            columns=list(self._layout.columns or ()) or None,
+            fitted_columns=list(self._layout.columns or ()) or None,
             max_length=self.engine.max_length,
             fitted_to=self._layout.fitted_to,
             fitted_texts=FittedTexts.of(texts[row] for row in rows),

@@ -77,6 +77,7 @@ def _from_version_4(content: Content) -> Content:
         "open_prompt": asked_openly,
         "correction": taken("chains", "probe", "error_bound") | {"trust": None},
         "fitted_to": "records" if digests and len(columns or ()) > 1 else "either",
+        "fitted_columns": None,
         "fitted_texts": vars(FittedTexts.of_plain(digests)) if digests else None,
         "fingerprint": taken("head_shape", "head_sample", "prompt_digest", "test_answer"),
     }

@@ -46,6 +46,8 @@ def opened(
     if stored.fitted_texts:
         refuse_if(_other_reading(stored, definition, running))
         definition.max_length = running.max_length
+        if not strict and definition.columns != stored.columns:
+            definition.fitted_columns = None
     engine = Engine(model, running, definition.recipe.k)
     if stored.error_bound and engine.source.max_k < (stored.recipe.k or 0):
         refuse_if(
@@ -62,10 +64,11 @@ def opened(
 
 def _other_reading(stored: Saved, now: Definition, running: ModelOptions) -> str | None:
     """Names an option by which texts would be read otherwise than they were for the fit."""
+    fitted = stored.fitted_columns or stored.columns
     # The name of a lone column is never shown, so it only says where a string is.
-    is_lone = stored.columns is None and len(now.columns or ()) == 1 and not now.layout.named
+    is_lone = fitted is None and len(now.columns or ()) == 1 and not now.layout.named
     pairs = {
-        "columns": (stored.columns, stored.columns if is_lone else now.columns),
+        "columns": (fitted, fitted if is_lone or now.columns == stored.columns else now.columns),
         "max_length": (stored.max_length, running.max_length),
         "prune": (stored.prune, now.prune),
     }

@@ -1,6 +1,8 @@
 """A fit without answers, from how common each label is, if that is known."""
 
 import math
+from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,10 +18,10 @@ from semkernel.scoring.labels import LabelSet
 Shares = list[float | None]  # for each label; None where it is not known
 
 # These were chosen with `python -m benchmarks.fits`.
-_TOLERATED, _LIFT = 0.3, 0.65  # of the log of how far a label falls short: so much, and this share
+_TOLERATED, _LIFT = 0.3, 0.62  # of the log of how far a label falls short: so much, and this share
 _LEADS = 0.25, 0.6  # as one label takes this much of the others' due, the lift fades
 _DOUBT = 8  # a few texts may lack a class by chance
-_ROWS_TO_SMOOTH, _MOST_LABELS_TO_SMOOTH = 100, 8
+_ROWS_TO_SMOOTH, _FEW_LABELS = 100, 8
 
 
 def checked_shares(shares: Any, labels: LabelSet, multi_label: bool) -> Shares | None:
@@ -30,6 +32,8 @@ def checked_shares(shares: Any, labels: LabelSet, multi_label: bool) -> Shares |
         if multi_label:
             raise InputError("with multi_label, fit needs answers or some labels' class_shares")
         return None if shares is None else [1 / n] * n
+    if not isinstance(shares, Iterable):
+        raise TypeError(f"class_shares must be 'even', a list or a mapping, got {shares!r}")
     if not _is_by_place(shares, labels):
         by_index = {labels.index(name): share for name, share in shares.items()}
         shares = [by_index.get(index) for index in range(n)]
@@ -38,8 +42,11 @@ def checked_shares(shares: Any, labels: LabelSet, multi_label: bool) -> Shares |
         raise InputError(
             f"class_shares must give shares by name, or one for each of {labels.names}"
         )
-    if not all(0 < share < (1 if multi_label else math.inf) for share in known):
-        raise InputError(f"class_shares must lie between 0 and 1, got {known}")
+    if not all(
+        isinstance(share, Real) and 0 < float(share) < (1 if multi_label else math.inf)
+        for share in known
+    ):
+        raise InputError(f"class_shares must be numbers between 0 and 1, got {known}")
     if len(known) < n and not multi_label and sum(known) >= 1:
         raise InputError(
             f"class_shares of only some labels must add up to less than 1, got {known}"
@@ -79,9 +86,11 @@ def without_shares(probs: Floats, hidden: Floats | None) -> Correction:
     at_most = mean + probs.std(0) * _DOUBT / n_rows
     starvation = (np.log(usual / at_most) - _TOLERATED).clip(min=0)
     lead = (mean.max() - 1 / n_labels) / (1 - 1 / n_labels)
-    lifted = mean * np.exp(np.interp(lead, _LEADS, [_LIFT, 0]) * starvation)
+    # Of many labels, one can be most texts' answer and still lead by little.
+    most = _LIFT * min(1, _FEW_LABELS / n_labels) ** 0.5
+    lifted = mean * np.exp(np.interp(lead, _LEADS, [most, 0]) * starvation)
     prior = PriorCorrection(class_shares=(lifted / lifted.sum()).tolist()).fit(probs)
-    if hidden is None or n_rows < _ROWS_TO_SMOOTH or n_labels > _MOST_LABELS_TO_SMOOTH:
+    if hidden is None or n_rows < _ROWS_TO_SMOOTH or n_labels > _FEW_LABELS:
         return Correction([[prior]])
     return Correction(
         [[prior]], Regression(probs, hidden).smoothing(prior.transform(probs).mean(0))

@@ -1,5 +1,6 @@
 """`semkernel fit`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -106,7 +107,7 @@ def fit(
 
 def _layout(setup: Setup, reading: FileOptions) -> Layout:
     """Fitting again reads the columns of the earlier fit, unless others are named."""
-    return setup.layout.for_another_fit() if reading.text_column else setup.layout
+    return setup.layout_for_a_fit if reading.text_column else setup.layout
 
 
 def _under_their_column(texts: list[str], table: Table, source: Texts) -> list[str]:
@@ -114,6 +115,8 @@ def _under_their_column(texts: list[str], table: Table, source: Texts) -> list[s
     if table.format == "txt" or any(isinstance(text, Record) for text in texts):
         return texts
     [name] = (table.columns[at] for at in source.columns.values())
+    if re.fullmatch(r"column_\d+", name):  # no name, but a place in a file without a header
+        return texts
     return [Record.of({name: text}, [name]) for text in texts]
 
 

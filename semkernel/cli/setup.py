@@ -61,8 +61,13 @@ class Setup:
         self.layout = layout_of(
             *asked, merged.get("columns"), self.multi_label, merged.get("literals", ())
         )
+        self.layout_for_a_fit = self.layout
         if self.saved:
-            self.layout = dataclasses.replace(self.layout, fitted_to=self.saved.fitted_to)
+            self.layout_for_a_fit = dataclasses.replace(self.layout, fitted_to="either")
+            columns = tuple(self.saved.fitted_columns or self.layout.columns or ()) or None
+            self.layout = dataclasses.replace(
+                self.layout, columns=columns, fitted_to=self.saved.fitted_to
+            )
         self.has_labels = bool(self._given_labels.words or self.saved)
         self.wants_gpus = options.device != "cpu" and options.server is None
 
@@ -134,9 +139,7 @@ class Setup:
         }
 
     def _examples(self, path: Path) -> list[tuple[str, str]]:
-        with open_table(
-            path, options := ReadOptions(layout=self.layout.for_another_fit())
-        ) as table:
+        with open_table(path, options := ReadOptions(layout=self.layout_for_a_fit)) as table:
             if table.n_rows > MAX_EXAMPLES:
                 raise InputError(
                     f"{path} has {table.n_rows:,} rows, and a prompt may show {MAX_EXAMPLES:,} "

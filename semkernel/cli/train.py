@@ -118,6 +118,9 @@ def train(
             else:
                 run += " by text"
         finetuning.check_classes(groups, y, names)
+        trained_on = set(map(group_of, texts))
+        if n_seen := sum(group_of(text) in trained_on for text in test_texts or ()):
+            terminal.say(f"warning: {n_seen:,} rows of --test are trained on, and will flatter it")
         loss = CalibrationLoss("platt_binning", weight=0)
         if calibration not in ("none", "temperature"):
             loss = CalibrationLoss(calibration, **options)  # type: ignore[arg-type]

@@ -15,7 +15,7 @@ HINT = "name a multilingual model, such as Qwen/Qwen3-1.7B"
 _EMOJI_BYTES = 4
 _EXAMINED = 10_000  # characters
 # Links and handles are legible in any language, and say nothing. Nor do digits and punctuation.
-_UNITS = re.compile(r"https?://[!-~]+|@[!-~]+|(?P<word>[^\W\d_]+)|(?P<sign>\S)")
+_UNITS = re.compile(r"https?://[!-~]+|@[!-~]+|(?P<word>[^\W0-9_]+)|(?P<sign>\S)")
 
 
 def lost_share(tokenizer: Any, text: str) -> float:
@@ -44,7 +44,7 @@ def lost_share(tokenizer: Any, text: str) -> float:
         size = len(word.encode()) if word else _EMOJI_BYTES
         total += size
         lost += size * any(not unknown.isdisjoint(range(*m.span())) for m in run)
-    return lost / total if total else 0.0
+    return lost / total if total else min(1, len(unknown) / len(text.strip() or " "))
 
 
 def check_legible(tokenizer: Any, what: str, texts: Iterable[str]) -> None:

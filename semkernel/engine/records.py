@@ -89,21 +89,21 @@ class Layout:
     def text(self, given: Text) -> str:
         return self.texts([as_row(given)])[0]
 
-    def for_another_fit(self) -> "Layout":
-        return replace(self, fitted_to="either" if self.fitted_to else None)
-
     def learnt_from(self, texts: Sequence[str]) -> tuple["Layout", list[str]]:
         """Fixes the layout to that of some texts, and gives them with their fields in order."""
         records = [text for text in texts if text and isinstance(text, Record)]
-        form: Form = "records" if records else "strings"
-        if records and any(text and not isinstance(text, Record) for text in texts):
-            form = "either"
-        if len({frozenset(each.shown) for each in records}) != 1:
-            return replace(self, fitted_to=form), list(texts)
-        learnt = replace(self, columns=records[0].shown or None, fitted_to=form)
-        return learnt, [
-            learnt._text(t.fields, "") if t and isinstance(t, Record) else t for t in texts
-        ]
+        if not records:
+            return replace(self, fitted_to="strings"), list(texts)
+        widest = max((each.shown for each in records), key=len)
+        learnt = replace(self, columns=widest or None, fitted_to="records")
+        for position, text in enumerate(texts):
+            shown = text.shown if isinstance(text, Record) else ()
+            if text and set(shown) != set(widest) and not learnt.is_one_text:
+                raise InputError(
+                    f"a fit needs the same fields in every row, and texts[{position}] lacks "
+                    f"{min(set(widest) - set(shown))!r}; give None for a missing value"
+                )
+        return learnt, learnt.texts(t.fields if t and isinstance(t, Record) else t for t in texts)
 
     @property
     def is_one_text(self) -> bool:

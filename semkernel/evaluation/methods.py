@@ -93,8 +93,11 @@ def from_classifier(
         )
         warnings.warn(message, SemkernelWarning, stacklevel=2)
     fresh = np.flatnonzero(np.logical_not(is_seen or [False] * len(texts)))
+    fresh = np.setdiff1d(fresh, list(definition.examples_among(texts)))
     if len(fresh) < selection.MIN_ROWS:
-        raise InputError("the classifier was fitted on these rows; evaluate it on others")
+        raise InputError(
+            "the classifier was fitted on these rows, or is shown them; evaluate it on others"
+        )
     named = {
         method: Recipe.resolve(method, k, definition.tau, is_default)
         for method in ("constrained", "semantic", "auto")

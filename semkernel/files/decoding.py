@@ -14,6 +14,7 @@ WESTERN = "cp1252"
 
 _EXAMINED = 64 << 20  # bytes
 _LEAST_CONFIDENCE = 0.005  # chardet gives a few short rows 0.01, and a page of prose 0.5
+_HEAD_START = 0.005
 _MAX_LINE = 16 * MAX_CELL
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -48,7 +49,9 @@ def _detect(path: Path) -> str:
         return name
     if name and confidence >= _LEAST_CONFIDENCE and not _has_utf_8(data):
         # A few accents fit several code pages about as well, and this one is by far the commonest.
-        western = sum(each["confidence"] for each in ranked if each["encoding"] == WESTERN)
+        western = sum(
+            each["confidence"] + _HEAD_START for each in ranked if each["encoding"] == WESTERN
+        )
         if western < confidence / 3:
             return name
         readings = {data.decode(each, "replace") for each in (name, WESTERN)}

@@ -14,6 +14,7 @@ from semkernel.files import decoding, grid
 from semkernel.files.table import MAX_CELL, ReadOptions, Row, Table
 
 _DELIMITERS = ",;\t|"
+_EXCELS_HINT = re.compile(r"sep=(.)\r?\n?")
 _ONE_COLUMN = "\x1f"  # a delimiter that does not occur
 
 
@@ -34,14 +35,17 @@ def format_by_header(path: Path, encoding: str, options: ReadOptions) -> str | N
     """Gives "csv" or "tsv" if the file begins like a table of several columns."""
     for delimiter, top in _tops(path, encoding, options).items():
         for header in grid.named_headers(top, options):
-            if all(len(top[n]) > 1 for n in [n for n in top if n >= header][:2]):
+            # Prose, too, may say "like, comment, subscribe". Then other lines lack commas.
+            are_all_split = all(len(cells) > 1 for n, cells in top.items() if n >= header)
+            is_first = header == min(top) and not any(x.startswith(" ") for x in top[header])
+            if len(top[header]) > 1 and (is_first or (are_all_split and header < max(top))):
                 return "tsv" if delimiter == "\t" else "csv"
     return None
 
 
 def _given_delimiter(path: Path, encoding: str, options: ReadOptions) -> str | None:
     if options.delimiter is None:
-        hint = re.fullmatch(r"sep=(.)\r?\n?", next(decoding.lines(path, encoding), ""))  # Excel's
+        hint = _EXCELS_HINT.fullmatch(next(decoding.lines(path, encoding), ""))
         return hint[1] if hint else None
     delimiter = {"tab": "\t", "\\t": "\t"}.get(options.delimiter, options.delimiter)
     if len(delimiter) != 1 or delimiter in '"\r\n':
@@ -76,7 +80,10 @@ def _joins_lines(number: int, row: Row, delimiter: str, options: ReadOptions) ->
     """Whether a row has several lines. If each looks like a row, two quotes may be stray ones."""
     if len(lines := re.split("[\r\n]+", delimiter.join(row.cells))) == 1:
         return False
-    separator = re.compile(f"{re.escape(delimiter)}(?! )")  # in prose, a space follows a comma
+    # In prose a comma comes before a space, the line's end or a number's thousands.
+    separator = re.compile(
+        "\t" if delimiter == "\t" else rf"{re.escape(delimiter)}(?! |$|\d{{3}}\b)"
+    )
     widths = {1 + len(separator.findall(line)) for line in lines}
     if options.quotes is None and widths == {len(row.cells)} != {1}:
         raise InputError(
@@ -120,5 +127,5 @@ def _records(
             cells, reader = taken[0].rstrip("\r\n").split(delimiter), new_reader(feed())
             # Where commas need no quoting, people write quotes as they stand.
             problem = None if delimiter in ("\t", _ONE_COLUMN) else "broken quotes"
-        if taken[0].strip(" \r\n"):
+        if taken[0].strip(" \r\n") and not (number == 1 and _EXCELS_HINT.fullmatch(taken[0])):
             yield number, Row(cells, problem or decoding.damage("".join(taken)))

@@ -28,7 +28,7 @@ def top_rows(records: Records, options: ReadOptions) -> Top:
 def named_headers(top: Top, options: ReadOptions) -> list[int]:
     """Finds the rows that name the text column, and have nothing but titles above them.
 
-    A title has one cell, or fewer than the header, or is the only line above a blank row.
+    A title has fewer cells than the header, or is the only line above a blank row.
     """
     if options.header_row is not None:
         return [options.header_row] * options.names_the_text(top.get(options.header_row, []))
@@ -38,15 +38,18 @@ def named_headers(top: Top, options: ReadOptions) -> list[int]:
         if above and any(map(str.isdecimal, top[n])):  # data, in which a cell says "tweet"
             return False
         is_set_apart = len(above) == 1 and n - 1 not in top and n + 1 in top
-        return is_set_apart or all(
-            filled_width(top[m]) < max(2, filled_width(top[n])) for m in above
-        )
+        return is_set_apart or all(_title_width(top[m]) < filled_width(top[n]) for m in above)
 
     return [
         n
         for place, n in enumerate(numbers)
         if options.names_the_text(top[n]) and has_only_titles(n, numbers[:place])
     ]
+
+
+def _title_width(cells: list[str]) -> int:
+    """Gives 1 for a lone cell wherever it stands. Gaps count, as in a header over pandas' index."""
+    return 1 if sum(bool(cell.strip()) for cell in cells) == 1 else filled_width(cells)
 
 
 def find_header(top: Top, options: ReadOptions) -> int:

@@ -12,6 +12,7 @@ import torch
 
 import semkernel as sk
 from semkernel.classifier import saved
+from semkernel.evaluation import methods
 from tests.cli.conftest import cli  # noqa: F401
 from tests.generation import tiny
 from tests.samples import TEXTS, read_csv, write_csv
@@ -50,6 +51,22 @@ def test_rows_of_another_form_are_refused(tiny_folder, tmp_path):
     assert classifier.fit(TEXTS[:12]).predict(TEXTS[:1])[0] in tiny.WORDS
 
 
+def test_another_fit_learns_its_own_fields_and_needs_them_in_every_row(tiny_folder):
+    classifier = fitted(tiny_folder, [{"body": text} for text in TEXTS[:12]])
+    assert "subject: No. 0" in classifier.fit(ROWS).prompt(ROWS[0])
+    with pytest.raises(sk.InputError, match=r"texts\[12\] lacks 'subject'"):
+        classifier.fit([*ROWS, {"body": "Hi"}])
+
+
+def test_no_row_is_fitted_on_whose_answer_the_prompt_shows(tiny_folder):
+    classifier = sk.Classifier(tiny_folder, tiny.WORDS, examples={TEXTS[0].upper(): "joy"})
+    assert classifier.fit(TEXTS[:12], tiny.WORDS * 4, check=False).fit_report.n_texts == 11
+    fresh = sk.Classifier(tiny_folder, tiny.WORDS, examples={TEXTS[0]: "joy"}, method="semantic")
+    assert methods.from_classifier(fresh, TEXTS[:12], [0, 1, 2] * 4).rows.tolist() == [
+        *range(1, 12)
+    ]
+
+
 def test_a_shorter_context_answers_no_text_that_it_cuts(tiny_folder, tmp_path, monkeypatch):
     fitted(tiny_folder).save(tmp_path / "c.json")
     monkeypatch.setattr("semkernel.models.architecture.context", lambda model: 200)
@@ -72,8 +89,9 @@ def test_the_command_keeps_to_its_columns(cli, tiny_folder):  # noqa: F811
     assert classified() == classified(file="other.csv") == classified(file="in.txt")
     for flags in text, (*text, *story):
         assert "fitted on 'story'" in cli("classify", "in.csv", "-c", "c.json", *flags, code=1).err
-    cli(*fit, *text, *story)
-    assert classified() == classified(*story, *text)
+    Path("task.yaml").write_text("columns: story")
+    cli(*fit, *text, *story, "--task", "task.yaml")
+    assert classified() == classified(*story, *text, "--task", "task.yaml")
     for other in ("in.csv", *story), ("in.txt",):
         assert "fitted on 'text', 'story'" in cli("classify", *other, "-c", "c.json", code=1).err
 

@@ -22,7 +22,12 @@ LOST = [
     "اسوأ منتج",
     "最悪 12345678901234",
 ]
-LOST += ["@customer_service_team https://example.com/a/long/link 太差了", "iPhone 真的很差"]
+LOST += [
+    "٣٤٥",
+    "^_^",
+    "@customer_service_team https://example.com/a/long/link 太差了",
+    "iPhone 真的很差",
+]
 READ = [
     "A dull film.",
     "Le café était très bon",
@@ -59,6 +64,7 @@ def test_such_a_text_gets_no_prediction():
         {"labels": ["very 好", "very 差"], "multi_label": True},
         {"question": "这是什么情绪?"},
         {"template": "情绪: {text}"},
+        {"examples": [("太差了", "negative")]},
         {"descriptions": {"positive": "好评"}},
     ],
     ids=str,

@@ -137,6 +137,20 @@ def test_a_weak_or_biased_model_passes(gap):
         check(rows, rows.y, "cab")
 
 
+@pytest.mark.parametrize("sizes", [(6, 4), (8, 2), (12, 1)], ids=str)
+def test_a_few_inverted_answers_are_refused(sizes):
+    y = np.repeat([0, 1], sizes)
+    with pytest.raises(sk.InputError, match="opposite of the answers"):
+        agreement.check(0.1 + 0.8 * np.eye(2)[1 - y], y, np.arange(len(y)), ["a", "b"])
+
+
+@pytest.mark.filterwarnings("ignore:the answers agree")
+def test_an_overconfident_model_passes_where_a_class_is_rare():
+    for seed in range(20):
+        rows = simulated(seed, 50, (0.9, 0.1), gap=1.2)
+        check(rows._replace(variants=softmax(6 * np.log(rows.variants), -1)), rows.y, "ab")
+
+
 def test_one_of_several_labels_may_be_the_wrong_way_round():
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=(40, 3))

@@ -170,9 +170,12 @@ def test_stray_quotes_swallow_no_rows(delimiter, tmp_path):
     assert len(read(tmp_path, "a.csv", content, quotes=True)[1]) == 1
 
 
-def test_lines_of_prose_in_a_cell_are_no_rows(tmp_path):
-    text = "Dear all\nWell, it broke\nThanks, Ann"
+@pytest.mark.parametrize(
+    "text", ["Well, it broke\nThanks, Ann", "Hi,\n\nit is late", "Was\n1,000 $"]
+)
+def test_lines_of_prose_in_a_cell_are_no_rows(text, tmp_path):
     assert read(tmp_path, "a.csv", as_csv(rows=[["1", text]]))[1] == [text]
+    assert read(tmp_path, "a.csv", as_csv(header=["text", "id"], rows=[[text, "a"]]))[1] == [text]
 
 
 def test_a_json_array_survives_nan_and_a_damaged_row(tmp_path):
@@ -187,6 +190,13 @@ def test_a_json_array_survives_nan_and_a_damaged_row(tmp_path):
         ("a.txt", "text\n\n=1, 2\n\n\n", ["text", "", "=1, 2"]),
         ("a.json", '["a", null, 7]', ["a", "", "7"]),
         ("a.csv", "id,text\n", []),
+        ("a.csv", "text\nhello\nreview\nbye\n", ["hello", "review", "bye"]),
+        (
+            "a.txt",
+            "Hi\nLike, comment, go\nYes, do\nNo\n",
+            ["Hi", "Like, comment, go", "Yes, do", "No"],
+        ),
+        ("a.csv", "id,text\n1,naïve\n2,ok\n".encode("cp1252"), ["naïve", "ok"]),
         ("a.csv", "text\nOh, yes\nOh, no\n", ["Oh, yes", "Oh, no"]),
         ("a.csv", "A title\n\ntext\na\nb\n", ["a", "b"]),
         ("a.json", '{"text": "Great service", "tags": [{"text": "service"}]}', ["Great service"]),
@@ -221,6 +231,7 @@ def test_an_unreadable_row_keeps_its_place_and_its_content(name, bad, problem, t
         ("a.csv", "id,review,comment\n1,a,b\n", "text_column", ["Review"]),
         ("a.csv", "I like it\nSo do I\n", "header_row", 0),
         ("a.csv", "By,Ann\nid,text\n1,a\n", "header_row", 2),
+        ("a.csv", "feedback\nGreat\nMessage\nbad\n", "text_column", ["feedback"]),
         ("a.csv", "Review\nid,text\n1,a\n", "header_row", 2),
         ("a.csv", "Customer,,Review,\nid,name,stars,text\n1,A,5,a\n", "header_row", 2),
         ("a.csv", "Details,,Values\nid,text,stars\n1,a,5\n", "header_row", 2),
@@ -290,7 +301,8 @@ def test_a_cell_that_reads_like_a_columns_name_is_data(name, content, tmp_path):
     ("name", "content", "column"),
     [
         ("a.csv", "Report,May\nType,Review\nBy,Ann\n\nid,text,stars\n1,a,5\n2,b,1\n", None),
-        ("a.csv", "Feedback for May\ntext\na\nb\n", None),
+        ("a.csv", "sep=;\nid;feedback\n1;a\n2;b\n", ["2"]),
+        ("a.xlsx", workbook(a=[[None, None, "Title"], ["id", "text"], [1, "a"], [2, "b"]]), None),
         ("a.csv", "Name:,Your feedback\nAnn,a\nBob,b\n", ["2"]),
         ("a.csv", "id,Feedback 2024-01-05\n1,a\n2,b\n", ["2"]),
         ("a.csv", "Feedback\n\na\nb\n", ["1"]),
