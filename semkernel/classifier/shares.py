@@ -1,7 +1,6 @@
 """A fit without answers, from how common each label is, if that is known."""
 
 import math
-from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
@@ -32,7 +31,7 @@ def checked_shares(shares: Any, labels: LabelSet, multi_label: bool) -> Shares |
         if multi_label:
             raise InputError("with multi_label, fit needs answers or some labels' class_shares")
         return None if shares is None else [1 / n] * n
-    if not isinstance(shares, Iterable):
+    if not hasattr(shares, "__iter__"):
         raise TypeError(f"class_shares must be 'even', a list or a mapping, got {shares!r}")
     if not _is_by_place(shares, labels):
         by_index = {labels.index(name): share for name, share in shares.items()}
