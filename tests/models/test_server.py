@@ -379,8 +379,9 @@ def test_resume_after_the_server_fails(proxy, cli):  # noqa: F811
     write_csv(Path("in.csv"), [["text"], *zip(TEXTS[:24])])
     command = ["classify", "in.csv", "-l", "joy,fear", "-m", SMOL]
     command += ["--server", proxy.url, "-o", "out.csv", "--batch-size", "1", "--question", "Mood?"]
-    healthy = iter(range(22))  # three of them find out what it can do
-    proxy.edit = lambda reply: (500, KEY) if next(healthy, None) is None else None
+    asked, decode = [], load_model(SMOL)[1].decode
+    proxy.translate = lambda path, body, ask: asked.append(decode(body["prompt"])) or ask(body)
+    proxy.edit = lambda reply: (500, KEY) if any(TEXTS[20] in each for each in asked) else None
     assert KEY not in cli(*command, code=1).err + Path("out.csv.partial").read_text()
     proxy.edit = lambda reply: None
     assert "after 16 of 24" in cli(*command, "--resume").err

@@ -9,7 +9,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from semkernel.classifier.answers import checked_answers, checked_shares
+from semkernel.classifier.answers import checked_answers
+from semkernel.classifier.shares import checked_shares
 from semkernel.scoring.labels import LabelSet, names_among
 
 Tone = enum.Enum("Tone", {"CALM": "calm", "RUDE": "rude"}, type=str)
