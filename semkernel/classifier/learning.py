@@ -78,8 +78,8 @@ class Learner:
         with_hidden = probe and self.definition.suits_a_probe(self.engine)
         found, scored = self._run(texts, self.recipes, with_hidden)
         rows = Rows(found.probs, y, list(map(splits.group_of, texts)), found.hidden).take(scored)
-        once_each = np.sort(np.unique(rows.groups, return_index=True)[1])
         if check:
+            once_each = np.sort(np.unique(rows.groups, return_index=True)[1])
             agreement.check(found.probs[0], y, scored[once_each], labels.names)
 
         def half_step(share: float) -> None:
@@ -110,10 +110,11 @@ class Learner:
         question = replace(self.question, answers_cut_texts=True)
         found = self.engine.compare(texts, question, recipes, self.progress, with_hidden)
         rows = np.flatnonzero(~np.isnan(found.probs).any((0, 2)))
+        scored = [texts[row] for row in rows]
         if (found.fullest.lost > legibility.ILLEGIBLE).any():
-            advice = f"it lacks the characters of others, so {legibility.HINT}"
-            fitting.check_enough([texts[row] for row in rows], advice)
-        fitting.check_enough([texts[row] for row in rows])
+            fitting.check_enough(scored, f"it lacks the characters of others, so {legibility.HINT}")
+        else:
+            fitting.check_enough(scored)
         warn_of_low_mass(found.fullest.label_mass.tolist(), stacklevel=5)
         warn_of_notes(found.fullest.notes, stacklevel=4, unscored="are left out")
         return found, rows

@@ -112,13 +112,13 @@ def train(
         given = [each for each in (labels, reading.quotes) if each not in (None, "")]
         run = json.dumps([digest_of_file(table.path), repr(settings), *given])
         groups: Any = list(map(group_of, texts))
-        if len(set(groups)) < len(groups):
+        trained_on = set(groups)
+        if len(trained_on) < len(groups):
             if resume and _recorded(checkpoints) == run:  # 0.2.0 split by row, and this one goes on
                 groups = range(len(texts))
             else:
                 run += " by text"
         finetuning.check_classes(groups, y, names)
-        trained_on = set(map(group_of, texts))
         if n_seen := sum(group_of(text) in trained_on for text in test_texts or ()):
             terminal.say(f"warning: {n_seen:,} rows of --test are trained on, and will flatter it")
         loss = CalibrationLoss("platt_binning", weight=0)
