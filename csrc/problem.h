@@ -10,8 +10,6 @@ namespace semkernel {
 
 // Labels in a tile of the weight table: one for each lane of a warp, and 128 bytes.
 constexpr int kLabelTile = 32;
-// A token further below the largest logit never votes. `MAX_GAP` in semkernel/reference.py.
-constexpr double kMaxGap = 700.0;
 
 enum class Dtype : int64_t { kFloat32, kFloat16, kBFloat16 };
 
@@ -21,7 +19,7 @@ struct Problem {
   int64_t vocab;
   int64_t k;  // in 1..vocab
   int64_t n_labels;
-  int64_t ids_per_label;
+  int64_t ids_per_label;  // 0 in the prepared form, if the labels have no tokens
   Dtype logits_dtype;
   int64_t with_totals;
   int64_t stored_tiles;  // the prepared form's; 0 in the fused form
@@ -29,6 +27,9 @@ struct Problem {
   int64_t dim;  // the fused form's; 0 in the prepared form
   double tau;
   int64_t shares_weights;  // on a GPU: whether each distinct token's are computed once
+  // It multiplies differences of logits, since a logit itself might overflow. Selection ignores it.
+  float inverse_temperature;
+  float reach;  // a token further below the largest logit never votes
 
   const void* logits;        // [batch, vocab]
   int64_t logits_stride;     // between rows, in elements

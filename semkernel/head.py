@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+import torch
 from torch import Tensor
 
 from semkernel.backends.base import Result
@@ -16,8 +17,9 @@ class Vote(NamedTuple):
 
     Attributes:
         probs: `[..., L]`, as `SemanticSoftmax.forward` gives them.
-        log_total: `[...]`, the log of s summed over the labels; `-inf` where nobody votes.
-        logsumexp: `[...]`, of the whole row of logits.
+        log_total: `[...]`, the log of s summed over the labels, with P the softmax of
+            logits / temperature; `-inf` where nobody votes.
+        logsumexp: `[...]`, of the whole row of logits / temperature.
 
     Example:
         >>> import torch, semkernel as sk
@@ -40,14 +42,14 @@ def as_vote(result: Result) -> Vote:
 class SemanticSoftmax(TableModule):
     """Semantic Softmax for a fixed set of labels, as a `torch.nn.Module`: the prepared form.
 
-    It computes the weights once, into a sparse table that its `state_dict` holds, with `k` and
-    `tau`. It keeps no reference to the embeddings, and differentiates the logits only. `.to()`
-    moves the table, but never casts it.
+    It computes the weights once, into a sparse table that its `state_dict` holds, with `k`, `tau`
+    and `temperature`. It keeps no reference to the embeddings, and differentiates the logits only.
+    `.to()` moves the table, but never casts it. `k` and `temperature` may be set between calls.
 
     Args:
         output_embeddings: `[V, d]`, the weight of the model's output head.
         label_token_ids: an id, or a list of ids, for each of the L labels.
-        k, tau, backend: as for `semantic_softmax`.
+        k, tau, temperature, backend: as for `semantic_softmax`.
 
     Raises:
         TypeError: an argument has the wrong type or dtype.
@@ -70,30 +72,34 @@ class SemanticSoftmax(TableModule):
         *,
         k: int | None = 50,
         tau: float = 0.8,
+        temperature: float = 1.0,
         backend: str = "auto",
     ) -> None:
         validation.check_embeddings(output_embeddings)
-        self._configure(output_embeddings, label_token_ids, k, backend)
+        self._configure(output_embeddings, k, temperature, backend)
         self.tau = validation.checked_tau(tau)
-        validation.check_label_values(self.label_ids, len(output_embeddings), output_embeddings)
-        blocks = blocks_from_embeddings(output_embeddings.detach(), self.label_ids, self.tau)
-        self._store(blocks, len(output_embeddings))
+        embeddings, vocab = output_embeddings.detach(), len(output_embeddings)
+        label_ids = validation.checked_label_ids(label_token_ids, vocab, embeddings.device)
+        validation.check_label_values(label_ids, vocab, embeddings)
+        self._store(blocks_from_embeddings(embeddings, label_ids, self.tau), vocab, label_ids)
 
     @classmethod
     def from_weights(
         cls,
         weights: Tensor,
-        label_token_ids: LabelTokenIds,
+        label_token_ids: LabelTokenIds | None = None,
         *,
         k: int | None = 50,
+        temperature: float = 1.0,
         backend: str = "auto",
     ) -> Self:
         """Vote with a table of your own in place of the cosines.
 
         Args:
             weights: `[V, L]`, finite and non-negative.
-            label_token_ids: each label's ids, for rows where nobody votes.
-            k, backend: as for `semantic_softmax`.
+            label_token_ids: each label's ids, whose constrained softmax a row gets if nobody votes.
+                With `None` such a row gets even probabilities.
+            k, temperature, backend: as for `semantic_softmax`.
 
         Returns:
             A `SemanticSoftmax` on the device of `weights`, whose `tau` is None.
@@ -113,15 +119,19 @@ class SemanticSoftmax(TableModule):
         if weights.dim() != 2 or weights.numel() == 0:
             raise ValueError(f"weights must have shape [V, L], got {tuple(weights.shape)}")
         prepared = cls.__new__(cls)
-        prepared._configure(weights, label_token_ids, k, backend)
+        prepared._configure(weights, k, temperature, backend)
         prepared.tau = None
-        if weights.shape[1] != len(prepared.label_ids):
+        if label_token_ids is None:
+            label_ids = torch.empty(weights.shape[1], 0, dtype=torch.int64, device=weights.device)
+        else:
+            label_ids = validation.checked_label_ids(label_token_ids, len(weights), weights.device)
+            validation.check_label_values(label_ids, len(weights))
+        if weights.shape[1] != len(label_ids):
             raise ValueError(
                 f"weights has {weights.shape[1]} columns "
-                f"but label_token_ids has {len(prepared.label_ids)} labels"
+                f"but label_token_ids has {len(label_ids)} labels"
             )
-        validation.check_label_values(prepared.label_ids, len(weights))
-        prepared._store(blocks_from_weights(weights.detach()), len(weights))
+        prepared._store(blocks_from_weights(weights.detach()), len(weights), label_ids)
         return prepared
 
     def forward(self, logits: Tensor) -> Tensor:
@@ -177,5 +187,5 @@ class SemanticSoftmax(TableModule):
         """Gives the sizes and options, for `print`."""
         return (
             f"vocab={len(self.log_peak)}, labels={len(self.label_ids)}, "
-            f"k={self.k}, tau={self.tau}, backend={self.backend!r}"
+            f"k={self.k}, tau={self.tau}, temperature={self.temperature}, backend={self.backend!r}"
         )

@@ -27,6 +27,7 @@ class LinearSemanticSoftmax(TableModule):
         output_embeddings: `[V, d]`, the weight of the model's output head.
         label_token_ids: an id, or a list of ids, for each of the L labels.
         tau, backend: as for `semantic_softmax`.
+        temperature: the same. It divides the logits last, after any `softcap`.
         bias: `[V]`, the head's, if it has one.
         logit_scale: what the model multiplies the head's output by, as Cohere's do.
         softcap: logits `z` then become `softcap * tanh(z / softcap)`, as Gemma 2's do.
@@ -53,7 +54,7 @@ class LinearSemanticSoftmax(TableModule):
     bias: Tensor
     softcap: float | None
 
-    _SAVED_OPTIONS = ("tau", "softcap")
+    _SAVED_OPTIONS = ("tau", "softcap", "temperature")
 
     def __init__(
         self,
@@ -61,26 +62,30 @@ class LinearSemanticSoftmax(TableModule):
         label_token_ids: LabelTokenIds,
         *,
         tau: float = 0.8,
+        temperature: float = 1.0,
         bias: Tensor | None = None,
         logit_scale: float = 1.0,
         softcap: float | None = None,
         backend: str = "auto",
     ) -> None:
         validation.check_embeddings(output_embeddings)
-        self._configure(output_embeddings, label_token_ids, None, backend)
+        self._configure(output_embeddings, None, temperature, backend)
         self.k, self.tau = None, validation.checked_tau(tau)
         self.softcap = None if softcap is None else validation.checked_positive("softcap", softcap)
         scale = validation.checked_positive("logit_scale", logit_scale)
         embeddings = output_embeddings.detach()
         bias = _checked_bias(bias, embeddings)
-        validation.check_label_values(self.label_ids, len(embeddings), embeddings)
+        label_ids = validation.checked_label_ids(
+            label_token_ids, len(embeddings), embeddings.device
+        )
+        validation.check_label_values(label_ids, len(embeddings), embeddings)
 
         with torch.inference_mode(False):  # or backward could not save the buffers
-            blocks = blocks_from_embeddings(embeddings, self.label_ids, self.tau)
+            blocks = blocks_from_embeddings(embeddings, label_ids, self.tau)
             tokens = torch.cat([block.amax(-1) > 0 for block in blocks]).nonzero()[:, 0]
             rows = embeddings[tokens]
-            self.label_ids = torch.searchsorted(tokens, self.label_ids)  # own tokens all vote
-            self._store(blocks_from_embeddings(rows, self.label_ids, self.tau), len(tokens))
+            label_ids = torch.searchsorted(tokens, label_ids)  # own tokens all vote
+            self._store(blocks_from_embeddings(rows, label_ids, self.tau), len(tokens), label_ids)
             self.register_buffer("token_ids", tokens)
             self.register_buffer("weight", rows.float().mul_(scale))
             self.register_buffer("bias", bias[tokens].float().mul_(scale))
@@ -120,7 +125,8 @@ class LinearSemanticSoftmax(TableModule):
         """Gives the sizes and options, for `print`."""
         return (
             f"dim={self.weight.shape[1]}, tokens={len(self.weight)}, labels={len(self.label_ids)}, "
-            f"tau={self.tau}, softcap={self.softcap}, backend={self.backend!r}"
+            f"tau={self.tau}, temperature={self.temperature}, softcap={self.softcap}, "
+            f"backend={self.backend!r}"
         )
 
     def _logits(self, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -4,6 +4,8 @@
     s(l)     = sum of P(v) * w(v, l) over the K most likely tokens v
     P_sem(l) = s(l) / sum of s over the labels
 
+P is the softmax of logits / temperature.
+
 Half-precision inputs are computed, and returned, in float32. Arguments are not checked.
 """
 
@@ -14,17 +16,20 @@ from torch import Tensor
 
 LabelTokenIds = Tensor | Sequence[int] | Sequence[Sequence[int]] | Sequence[int | Sequence[int]]
 
-# A token further than this below the largest logit is taken as masked, and never votes. exp(-700)
-# is about the smallest that float64 holds in full.
+# A token further than this below the largest of logits / temperature is taken as masked, and never
+# votes. exp(-700) is about the smallest that float64 holds in full.
 MAX_GAP = 700.0
 
 
-def constrained_softmax(logits: Tensor, label_token_ids: LabelTokenIds) -> Tensor:
+def constrained_softmax(
+    logits: Tensor, label_token_ids: LabelTokenIds, *, temperature: float = 1.0
+) -> Tensor:
     """Keep the labels' own tokens and renormalise.
 
     Args:
         logits: `[..., V]`.
         label_token_ids: an id, or a list of ids, for each of the L labels.
+        temperature: what the logits are divided by.
 
     Returns:
         Probabilities `[..., L]`; NaN for a row that holds NaN or `+inf`.
@@ -35,10 +40,10 @@ def constrained_softmax(logits: Tensor, label_token_ids: LabelTokenIds) -> Tenso
         >>> sk.reference.constrained_softmax(logits, [0, 1])
         tensor([0.2000, 0.8000])
     """
-    logits = _widen(logits)
-    scores = [logits[..., ids].logsumexp(-1) for ids in _id_lists(label_token_ids)]
-    broken = (logits.isnan() | logits.isposinf()).any(-1, keepdim=True)
-    return torch.stack(scores, -1).softmax(-1).masked_fill(broken, torch.nan)
+    logits, id_lists = _widen(logits), _id_lists(label_token_ids)
+    own = _tempered(logits[..., [token for ids in id_lists for token in ids]], temperature)
+    scores = [each.contiguous().logsumexp(-1) for each in own.split(list(map(len, id_lists)), -1)]
+    return torch.stack(scores, -1).softmax(-1).masked_fill(_is_broken(logits), torch.nan)
 
 
 def semantic_softmax(
@@ -48,6 +53,7 @@ def semantic_softmax(
     *,
     k: int | None = 50,
     tau: float = 0.8,
+    temperature: float = 1.0,
 ) -> Tensor:
     """Let the `k` most likely tokens vote for the labels they resemble.
 
@@ -57,6 +63,7 @@ def semantic_softmax(
         label_token_ids: an id, or a list of ids, for each of the L labels.
         k: how many tokens may vote; `None` for the whole vocabulary.
         tau: the cosine that a token must exceed to vote for a label.
+        temperature: the votes are softmax(logits / temperature).
 
     Returns:
         Probabilities `[..., L]`.
@@ -70,7 +77,7 @@ def semantic_softmax(
     """
     embeddings = output_embeddings.to(torch.promote_types(logits.dtype, output_embeddings.dtype))
     weights = semantic_weights(embeddings, label_token_ids, tau=tau)
-    return weighted_vote(logits, weights, label_token_ids, k=k)
+    return weighted_vote(logits, weights, label_token_ids, k=k, temperature=temperature)
 
 
 def semantic_weights(
@@ -105,15 +112,22 @@ def semantic_weights(
 
 
 def weighted_vote(
-    logits: Tensor, weights: Tensor, label_token_ids: LabelTokenIds, *, k: int | None = 50
+    logits: Tensor,
+    weights: Tensor,
+    label_token_ids: LabelTokenIds | None = None,
+    *,
+    k: int | None = 50,
+    temperature: float = 1.0,
 ) -> Tensor:
     """P_sem(l) for a given table.
 
     Args:
         logits: `[..., V]`.
         weights: `[V, L]`, non-negative.
-        label_token_ids: each label's ids. A row without voters gets their constrained softmax.
+        label_token_ids: each label's ids. A row without voters gets their constrained softmax, or
+            with `None` even probabilities.
         k: how many tokens may vote; `None` for the whole vocabulary.
+        temperature: the votes are softmax(logits / temperature).
 
     Returns:
         Probabilities `[..., L]`.
@@ -127,15 +141,32 @@ def weighted_vote(
     logits = _widen(logits).to(torch.promote_types(logits.dtype, _widen(weights).dtype))
     top = logits.argsort(dim=-1, descending=True, stable=True)[..., :k]
     in_top = torch.zeros_like(logits, dtype=torch.bool).scatter(-1, top, True)
-    in_reach = logits.amax(-1, keepdim=True) - logits <= MAX_GAP
+    reach = torch.tensor(MAX_GAP * temperature, dtype=torch.float32).item()
+    in_reach = logits.amax(-1, keepdim=True) - logits <= reach
     is_voter = in_top & in_reach & (weights > 0).any(-1)
     anyone_votes = is_voter.any(-1, keepdim=True)
 
     # The softmax's denominator cancels, so taking it over the voters alone only avoids underflow.
-    p = logits.masked_fill(~is_voter, -torch.inf).where(anyone_votes, 0.0).softmax(-1)
+    of_voters = logits.masked_fill(~is_voter, -torch.inf).where(anyone_votes, 0.0)
+    p = _tempered(of_voters, temperature).softmax(-1)
     s = p @ weights.to(p.dtype)
     semantic = s / s.sum(-1, keepdim=True).where(anyone_votes, 1.0)
-    return semantic.where(anyone_votes, constrained_softmax(logits, label_token_ids))
+    if label_token_ids is None:
+        fallback = torch.full_like(s, 1 / s.shape[-1]).masked_fill(_is_broken(logits), torch.nan)
+    else:
+        fallback = constrained_softmax(logits, label_token_ids, temperature=temperature)
+    return semantic.where(anyone_votes, fallback)
+
+
+def _tempered(logits: Tensor, temperature: float) -> Tensor:
+    """Gives logits / temperature up to a constant, which is chosen so that nothing overflows."""
+    if temperature == 1:  # the shift would only add a rounding
+        return logits
+    return (logits - logits.detach().amax(-1, keepdim=True)) / temperature
+
+
+def _is_broken(logits: Tensor) -> Tensor:
+    return (logits.isnan() | logits.isposinf()).any(-1, keepdim=True)
 
 
 def _widen(tensor: Tensor) -> Tensor:

@@ -87,7 +87,7 @@ class FusedRows {
                      for (const Candidate& each : top) in_use_.insert(each.token);
                    } else if (state.has_distribution()) {
                      for (int32_t token = 0; token < problem_.vocab; ++token) {
-                       if (logit_at(problem_, row, token) - state.largest >= -kMaxGap)
+                       if (logit_at(problem_, row, token) - state.largest >= -problem_.reach)
                          in_use_.insert(token);
                      }
                    }

@@ -10,7 +10,7 @@ namespace semkernel::SEMKERNEL_ISA {
 
 struct RowState {
   double largest;  // +inf if the row holds a NaN or +inf
-  double log_sum;  // logsumexp less `largest`, if totals are wanted
+  double log_sum;  // the logsumexp of (z - largest) / temperature, if totals are wanted
 
   bool has_distribution() const { return !std::isinf(largest); }
 };
@@ -70,8 +70,9 @@ class RowReader {
     const T* logits = static_cast<const T*>(problem_.logits) + index * problem_.logits_stride;
     Row<T> row(logits + first, end - first);
     Reading found;
-    found.exp_sum = problem_.totals ? scan<T, true>(row, selector.maxima())
-                                    : scan<T, false>(row, selector.maxima());
+    const float scale = problem_.inverse_temperature;
+    found.exp_sum = problem_.totals ? scan<T, true>(row, selector.maxima(), scale)
+                                    : scan<T, false>(row, selector.maxima(), scale);
     found.largest = value_of<T>(selector.fold());
     if (!std::isinf(found.largest) && problem_.k < problem_.vocab)
       found.top = selector.top_tokens(row);
@@ -83,7 +84,7 @@ class RowReader {
     std::vector<Candidate> candidates;
     for (const Reading& part : parts) {
       whole.largest = std::max(whole.largest, part.largest);
-      whole.exp_sum.add(part.exp_sum);
+      whole.exp_sum.add(part.exp_sum, problem_.inverse_temperature);
       candidates.insert(candidates.end(), part.top.begin(), part.top.end());
     }
     std::vector<int32_t> keys(candidates.size() + kGroup);
@@ -100,8 +101,10 @@ class RowReader {
 
   void finish(int64_t row, const Reading& found) const {
     RowState state{found.largest, 0};
-    if (problem_.totals)
-      state.log_sum = std::log(found.exp_sum.sum) + (found.exp_sum.shift - state.largest);
+    if (problem_.totals) {
+      const double gap = found.exp_sum.shift - state.largest;
+      state.log_sum = std::log(found.exp_sum.sum) + gap * problem_.inverse_temperature;
+    }
     visit_(row, state, found.top);
   }
 

@@ -49,21 +49,23 @@ class Row {
   T tail_[kBlock<T>];
 };
 
-// The online softmax's state: sum * exp(shift), for sums that would leave the range of a double.
-// An empty one has a finite shift, since -inf less -inf is NaN.
+// The online softmax's state: sum * exp(shift * scale), for sums that would leave the range of a
+// double. The shift is a logit, and the scale the inverse temperature. An empty one has a finite
+// shift, since -inf less -inf is NaN.
 struct ExpSum {
   float shift = std::numeric_limits<float>::lowest();
   double sum = 0;
 
-  void add(ExpSum other) {
+  void add(ExpSum other, float scale) {
     if (other.shift > shift) std::swap(*this, other);
-    if (other.sum > 0) sum += other.sum * std::exp(double{other.shift} - shift);
+    if (other.sum > 0) sum += other.sum * std::exp((double{other.shift} - shift) * scale);
   }
 };
 
-// Stores a block's maxima. If it is wanted, the lanes of the result add up to sum(exp(z - shift)).
+// Stores a block's maxima. If it is wanted, the lanes of the result add up to
+// sum(exp((z - shift) * scale)).
 template <typename T, bool kSumExp>
-Floats scan_block(const T* block, typename T::Bits* maxima, float shift) {
+Floats scan_block(const T* block, typename T::Bits* maxima, float shift, float scale) {
   decltype(load_keys(block)) lane_maxima[kLanesOf<T>];
   Floats terms[2] = {};
   // Unrolled, the loads would leave their order, and the hardware's prefetcher lose the stream.
@@ -80,7 +82,7 @@ Floats scan_block(const T* block, typename T::Bits* maxima, float shift) {
     if constexpr (kSumExp) {
 #pragma GCC unroll 16
       for (int i = 0; i < kGroup / kLanes; ++i)
-        terms[i % 2] += exp_lanes(load(block + i * kLanes) - shift);
+        terms[i % 2] += exp_lanes((load(block + i * kLanes) - shift) * scale);
     }
     block += kGroup;
   }
@@ -89,8 +91,9 @@ Floats scan_block(const T* block, typename T::Bits* maxima, float shift) {
 }
 
 template <typename T, bool kSumExp>
-ExpSum scan(Row<T>& row, typename T::Bits* maxima) {
-  // The shift may trail the largest logit by this much, so a block is seldom summed twice.
+ExpSum scan(Row<T>& row, typename T::Bits* maxima, float scale) {
+  // The shift may trail the largest logit by this much, once scaled, so a block is seldom summed
+  // twice.
   constexpr float kHeadroom = 16;
   constexpr int kBlocksInFloat = 16;  // then the sum goes on in double
   typename T::Bits largest = kKeyOfMinusInf<T>;
@@ -103,14 +106,14 @@ ExpSum scan(Row<T>& row, typename T::Bits* maxima) {
   for (int64_t index = 0; index < row.n_blocks(); ++index) {
     const T* block = row.from(index * kBlock<T>);
     auto* block_maxima = maxima + index * kLanesOf<T>;
-    Floats terms = scan_block<T, kSumExp>(block, block_maxima, total.shift);
+    Floats terms = scan_block<T, kSumExp>(block, block_maxima, total.shift, scale);
     if constexpr (kSumExp) {
       if (lanes_above(load(block_maxima), largest)) {
         largest = reduce<Max>(load(block_maxima));
-        if (value_of<T>(largest) - total.shift > kHeadroom) {
+        if ((value_of<T>(largest) - total.shift) * scale > kHeadroom) {
           flush();
-          total.add({value_of<T>(largest), 0});
-          terms = scan_block<T, true>(block, block_maxima, total.shift);
+          total.add({value_of<T>(largest), 0}, scale);
+          terms = scan_block<T, true>(block, block_maxima, total.shift, scale);
         }
       }
       pending += terms;

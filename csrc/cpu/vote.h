@@ -1,4 +1,5 @@
-// Pass 3, the vote: s(l) = sum of exp(z_v - max z) * w(v, l), and each label's share of it.
+// Pass 3, the vote: s(l) = sum of exp((z_v - max z) / temperature) * w(v, l), and each label's
+// share of it.
 //
 // Bytes, for each top token: 4 of the table to learn whether it votes, and if so an index and at
 // most 128 bytes for each tile of labels. For each row, L probabilities are written.
@@ -40,9 +41,9 @@ class Accumulator {
         const float log_peak = table.log_peak(row);
         if (log_peak == -kInf) continue;
         const double gap = gap_of(i);
-        if (gap < -kMaxGap) continue;
+        if (gap < -problem_.reach) continue;
         rows[n_voters] = row;
-        best = std::max(best, scores[n_voters++] = gap + log_peak);
+        best = std::max(best, scores[n_voters++] = gap * problem_.inverse_temperature + log_peak);
       }
       if (n_voters > 0) add_batch(table, rows, scores, n_voters, best);
     }
@@ -50,7 +51,7 @@ class Accumulator {
 
   void write(int64_t row, RowState state) {
     const bool nobody_votes = shift_ == -kInf;
-    if (nobody_votes && state.has_distribution()) add_own_tokens(row);
+    if (nobody_votes && state.largest < kInf) add_own_tokens(row);
     double total = 0;
     for (int64_t label = 0; label < problem_.n_labels; ++label) total += votes_[label];
     // 0 times infinity gives the NaN of a row where no label has any probability.
@@ -63,7 +64,7 @@ class Accumulator {
     float* totals = problem_.totals + 2 * row;
     if (state.has_distribution()) {
       totals[0] = nobody_votes ? -kInf : shift_ + std::log(total) - state.log_sum;
-      totals[1] = state.largest + state.log_sum;
+      totals[1] = state.largest * problem_.inverse_temperature + state.log_sum;
     } else {
       totals[0] = totals[1] = state.largest > 0 ? kNaN : -kInf;
     }
@@ -73,11 +74,11 @@ class Accumulator {
   static constexpr int kBatch = 128;  // short enough for a float sum
   static constexpr int kVectorsInTile = kLabelTile / kLanes;
 
-  // Admits a voter of strength exp(score), and returns the factor for its weights.
-  double admit(double score) {
-    if (score <= shift_) return std::exp(score - shift_);
+  // Admits a voter of strength exp(score * scale), and returns the factor for its weights.
+  double admit(double score, double scale = 1) {
+    if (score <= shift_) return std::exp((score - shift_) * scale);
     if (shift_ > -kInf) {
-      const double rescale = std::exp(shift_ - score);
+      const double rescale = std::exp((shift_ - score) * scale);
       for (double& vote : votes_) vote *= rescale;
     }
     shift_ = score;
@@ -108,14 +109,15 @@ class Accumulator {
     }
   }
 
-  // The constrained softmax, for a row where nobody votes.
+  // The constrained softmax, for a row where nobody votes. Labels without tokens share evenly.
   void add_own_tokens(int64_t row) {
+    if (problem_.ids_per_label == 0) std::fill_n(votes_.begin(), problem_.n_labels, 1.0);
     for (int64_t label = 0; label < problem_.n_labels; ++label) {
       const int64_t* ids = problem_.label_ids + label * problem_.ids_per_label;
       for (int64_t i = 0; i < problem_.ids_per_label; ++i) {
         const float logit = logit_at(problem_, row, ids[i]);
         if (logit == -kInf || is_repeat(ids, i)) continue;
-        const double share = admit(logit);
+        const double share = admit(logit, problem_.inverse_temperature);
         votes_[label] += share;
       }
     }

@@ -43,7 +43,8 @@ __global__ void __launch_bounds__(kSelectThreads) select_kernel(Problem problem,
     float sum = 0;
 #pragma unroll 8
     for (int i = lane_index(); i < plan.scan_warps; i += kWarp) {
-      sum += plan.exp_sums[row * plan.scan_warps + i].relative_to(fmaxf(state.largest, -FLT_MAX));
+      const ExpSum part = plan.exp_sums[row * plan.scan_warps + i];
+      sum += part.relative_to(fmaxf(state.largest, -FLT_MAX), problem.inverse_temperature);
     }
     state.log_sum = logf(warp_sum(sum));
   }

@@ -31,7 +31,7 @@ constexpr int kMostSplits = 8;
 
 struct RowState {
   float largest;  // +inf if the row holds a NaN or +inf
-  float log_sum;  // logsumexp less `largest`
+  float log_sum;  // the logsumexp of (z - largest) / temperature
   int n_tokens;
   int arrivals;  // warps that have stored their partial
 };

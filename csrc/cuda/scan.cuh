@@ -96,12 +96,15 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(Problem problem, Pla
   }
 
   if (!problem.totals) return;
+  const float scale = problem.inverse_temperature;
 #pragma unroll
   for (int i = 0; i < kLoads; ++i) {
 #pragma unroll
-    for (int j = 0; j < Packet<T>::kSize; ++j) total.sum += __expf(packets[i][j] - total.shift);
+    for (int j = 0; j < Packet<T>::kSize; ++j) {
+      total.sum += __expf((packets[i][j] - total.shift) * scale);
+    }
   }
-  total = warp_sum(total);
+  total = warp_sum(total, scale);
   if (lane_index() == 0) plan.exp_sums[warp] = total;
 }
 

@@ -93,7 +93,7 @@ template <typename T, typename ForEach, typename Store>
 __device__ Kept keep_best(Block& block, ForEach for_each, float low, float high, int id_limit,
                           int k, int capacity, Store store) {
   // Halving the values converges fastest, except near 0; halving their keys always ends. Twelve
-  // halvings narrow the widest range, kMaxGap, to under 0.2.
+  // halvings narrow the widest range, a voter's reach, to under 0.2 times the temperature.
   constexpr int kValueSteps = 12;
   int low_key = Keys<T>::of(low), high_key = Keys<T>::of(high);
   int first_id = 0;
@@ -154,7 +154,7 @@ __device__ int select_tokens(Block& block, Lists<kLargestK>& lists, const Proble
                              const Plan& plan, int64_t row, float largest, float smallest) {
   const int k = problem.k;
   // One lower than the limit, for rounding; `TopTokens::gap` makes the exact cut.
-  const float floor = fmaxf(largest - float(kMaxGap + 1), -FLT_MAX);
+  const float floor = fmaxf(largest - (problem.reach + 1), -FLT_MAX);
   const auto store_id = [&](int slot, float, int id) { lists.ids[slot] = id; };
 
   // Stage one, on the groups' maxima.

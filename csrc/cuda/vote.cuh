@@ -1,4 +1,4 @@
-// Pass 3, a warp's share of the vote: s(l) = sum of exp(z_v - max z) * w(v, l).
+// Pass 3, a warp's share of the vote: s(l) = sum of exp((z_v - max z) / temperature) * w(v, l).
 //
 // Bytes, for each top token and tile of the prepared table: its logit, 8 bytes of scale and index,
 // and one coalesced 128-byte tile. For each row, L probabilities are written.
@@ -28,10 +28,12 @@ struct TopTokens {
 
   __device__ int token(int slot) const { return tokens ? tokens[slot] : slot; }
 
-  // The token's logit less the row's largest, or -inf if it is too far down to vote.
+  // The token's logit less the row's largest, over the temperature; -inf if it is out of reach.
   __device__ float gap(const Problem& problem, int token) const {
     const float logit = logit_at(problem, row, token);
-    return logit >= state.largest - kMaxGap ? logit - state.largest : -INFINITY;
+    // In double, so that the cut falls where the reference's does.
+    const bool in_reach = logit >= double{state.largest} - problem.reach;
+    return in_reach ? (logit - state.largest) * problem.inverse_temperature : -INFINITY;
   }
 };
 
@@ -72,29 +74,31 @@ __device__ inline ExpSum partial_from_table(const Problem& problem, int n_tiles,
   return partial;
 }
 
-// One label's term of the constrained softmax, for a row where nobody votes.
+// One label's term of the constrained softmax, for a row where nobody votes. Its shift is a logit.
 __device__ inline ExpSum sum_own_tokens(const Problem& problem, int64_t row, int label) {
+  if (problem.ids_per_label == 0) return {1.0f, 0.0f};  // labels without tokens share evenly
   const int64_t* ids = problem.label_ids + label * problem.ids_per_label;
   ExpSum partial = ExpSum::zero();
   for (int i = 0; i < problem.ids_per_label; ++i) {
     if (ids[i] < 0 || ids[i] >= problem.vocab) return {NAN, 0.0f};
     bool counts = true;
     for (int earlier = 0; earlier < i; ++earlier) counts &= ids[earlier] != ids[i];
-    if (counts) partial.add({1.0f, logit_at(problem, row, ids[i])});
+    if (counts) partial.add({1.0f, logit_at(problem, row, ids[i])}, problem.inverse_temperature);
   }
   return partial;
 }
 
 // Writes each label's share of the total, which is NaN if that is 0, and returns the total.
 template <typename PartialOf>
-__device__ ExpSum write_shares(float* probs, int n_labels, PartialOf partial_of) {
+__device__ ExpSum write_shares(float* probs, int n_labels, float scale, PartialOf partial_of) {
   const ExpSum first = lane_index() < n_labels ? partial_of(lane_index()) : ExpSum::zero();
   ExpSum total = first;
   for (int label = lane_index() + kWarp; label < n_labels; label += kWarp)
-    total.add(partial_of(label));
-  total = warp_sum(total);
+    total.add(partial_of(label), scale);
+  total = warp_sum(total, scale);
   for (int label = lane_index(); label < n_labels; label += kWarp) {
-    probs[label] = (label < kWarp ? first : partial_of(label)).relative_to(total.shift) / total.sum;
+    const ExpSum partial = label < kWarp ? first : partial_of(label);
+    probs[label] = partial.relative_to(total.shift, scale) / total.sum;
   }
   return total;
 }
@@ -105,7 +109,8 @@ __device__ inline void write_result(const Problem& problem, int64_t row, RowStat
   const int n_labels = problem.n_labels;
   float* probs = problem.probs + row * n_labels;
   const bool broken = state.largest == INFINITY;
-  const ExpSum total = write_shares(probs, n_labels, [&](int label) {
+  // The voters' shifts have been scaled already.
+  const ExpSum total = write_shares(probs, n_labels, 1, [&](int label) {
     ExpSum merged = ExpSum::zero();
 #pragma unroll 8
     for (int part = 0; part < n_parts; ++part) {
@@ -118,13 +123,15 @@ __device__ inline void write_result(const Problem& problem, int64_t row, RowStat
     return merged;
   });
   if (total.sum == 0 && !broken) {
-    write_shares(probs, n_labels, [&](int label) { return sum_own_tokens(problem, row, label); });
+    write_shares(probs, n_labels, problem.inverse_temperature,
+                 [&](int label) { return sum_own_tokens(problem, row, label); });
   }
   if (problem.totals && lane_index() == 0) {
     const float log_total =
         total.sum == 0 ? -INFINITY : total.shift + logf(total.sum) - state.log_sum;
+    const float logsumexp = state.largest * problem.inverse_temperature + state.log_sum;
     problem.totals[2 * row] = broken ? NAN : log_total;
-    problem.totals[2 * row + 1] = broken ? NAN : state.largest + state.log_sum;
+    problem.totals[2 * row + 1] = broken ? NAN : logsumexp;
   }
 }
 

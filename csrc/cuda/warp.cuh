@@ -114,20 +114,25 @@ __device__ float sum_across_lanes(float (&x)[kWarp]) {
 
 // The online softmax's state: sum * exp(shift), for sums that would leave the range of a float.
 // An empty one has a finite shift, since -inf less -inf is NaN.
+//
+// Where the shift is a logit, it stands for sum * exp(shift * scale), with the inverse temperature
+// as `scale`.
 struct alignas(8) ExpSum {
   float sum, shift;
 
   __device__ static ExpSum zero() { return {0.0f, -FLT_MAX}; }
-  __device__ float relative_to(float reference) const { return sum * __expf(shift - reference); }
-  __device__ void add(ExpSum other) {
+  __device__ float relative_to(float reference, float scale = 1) const {
+    return sum * __expf((shift - reference) * scale);
+  }
+  __device__ void add(ExpSum other, float scale = 1) {
     const float larger = fmaxf(shift, other.shift);
-    *this = {relative_to(larger) + other.relative_to(larger), larger};
+    *this = {relative_to(larger, scale) + other.relative_to(larger, scale), larger};
   }
 };
 
-__device__ inline ExpSum warp_sum(ExpSum x) {
+__device__ inline ExpSum warp_sum(ExpSum x, float scale) {
   const float shift = warp_max(x.shift);
-  return {warp_sum(x.relative_to(shift)), shift};
+  return {warp_sum(x.relative_to(shift, scale)), shift};
 }
 
 }  // namespace semkernel

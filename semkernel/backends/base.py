@@ -1,18 +1,22 @@
 """What every backend is given, and what it returns. Arguments arrive checked and in one form.
 
 logits      [B, V], B >= 1, unit stride along V
-label_ids   contiguous int64 [L, T]; a label with fewer than T tokens repeats one
+label_ids   contiguous int64 [L, T]; a label with fewer than T tokens repeats one. In the prepared
+            form T may be 0, and a row where nobody votes then gets even probabilities
 k           in 1..V
 
 The weights come from `ops/`. A kernel reads their tensors, and the PyTorch route calls `lookup`.
 """
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+
+from semkernel.reference import MAX_GAP
 
 LABEL_TILE = 32  # a label for each lane of a warp; `kLabelTile` in csrc/problem.h
 
@@ -80,6 +84,18 @@ class Shape(NamedTuple):
     embeddings_dtype: torch.dtype | None = None
     dim: int = 0
     tau: float = 0.0
+    # Both forms. It is an argument of the kernels, so no value has a compilation of its own.
+    temperature: float = 1.0
+
+    @property
+    def inverse_temperature(self) -> float:
+        """What the kernels multiply a difference of logits by. A logit itself might overflow."""
+        return 1 / self.temperature
+
+    @property
+    def reach(self) -> float:
+        """How far below the largest logit a voter may lie. Every route cuts at this float32."""
+        return ctypes.c_float(MAX_GAP * self.temperature).value
 
     @property
     def is_fused(self) -> bool:

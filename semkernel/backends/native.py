@@ -14,7 +14,7 @@ from semkernel.backends.base import Launcher, Operands, Result, Shape, allocator
 from semkernel.backends.sharing import shares_weights
 
 _DTYPE_CODE = {None: 0, torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
-_SIZES, _ADDRESSES = struct.Struct("10qdq"), struct.Struct("PqPP 5Pq")
+_SIZES, _ADDRESSES = struct.Struct("10qdq2f"), struct.Struct("PqPP 5Pq")
 
 
 def sizes_of(shape: Shape) -> bytes:
@@ -22,6 +22,7 @@ def sizes_of(shape: Shape) -> bytes:
         shape.batch, shape.vocab, shape.k, shape.n_labels, shape.ids_per_label,
         _DTYPE_CODE[shape.logits_dtype], shape.with_totals, shape.stored_tiles,
         _DTYPE_CODE[shape.embeddings_dtype], shape.dim, shape.tau, shares_weights(shape),
+        shape.inverse_temperature, shape.reach,
     )  # fmt: skip
 
 

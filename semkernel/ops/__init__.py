@@ -16,6 +16,7 @@ def semantic_softmax(
     *,
     k: int | None = 50,
     tau: float = 0.8,
+    temperature: float = 1.0,
     backend: str = "auto",
 ) -> Tensor:
     """Let the `k` most likely tokens vote for the labels they resemble, in fused kernels.
@@ -30,6 +31,8 @@ def semantic_softmax(
             `[L]` or `[L, T]`, which on the same device saves a conversion at each call.
         k: how many tokens may vote; `None` for the whole vocabulary.
         tau: the cosine that a token must exceed to vote for a label, in `[0, 1)`.
+        temperature: the votes are softmax(logits / temperature). From 1e-30 to 1e30; the paper's
+            is 1.
         backend: `"auto"`, `"triton"`, `"cuda"`, `"cpu"` or `"torch"`.
 
     Returns:
@@ -54,8 +57,11 @@ def semantic_softmax(
     validation.check_backend(backend)
     vocab = output_embeddings.shape[0]
     k, tau = validation.checked_k(k, vocab), validation.checked_tau(tau)
+    temperature = validation.checked_temperature(temperature)
     label_ids = validation.checked_label_ids(label_token_ids, vocab, logits.device)
-    probs = registration.fused(as_rows(logits), output_embeddings, label_ids, k, tau, backend)
+    probs = registration.fused(
+        as_rows(logits), output_embeddings, label_ids, k, tau, backend, temperature
+    )
     # A bad label makes every result NaN, so it is looked for only then.
     if validation.can_read(probs) and (probs.numel() == 0 or math.isnan(probs.sum().item())):
         validation.check_label_values(label_ids, vocab, output_embeddings)

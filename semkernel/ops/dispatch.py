@@ -40,9 +40,16 @@ class Dispatcher:
             validation.check_storage(tensor)
         self.operands = Operands(weights, label_ids, (label_ids.data_ptr(), *weights.addresses()))
 
-    def vote(self, logits: Tensor, k: int | None, with_totals: bool, backend: str) -> Result:
+    def vote(
+        self,
+        logits: Tensor,
+        k: int | None,
+        with_totals: bool,
+        backend: str,
+        temperature: float = 1.0,
+    ) -> Result:
         """For logits `[B, V]`."""
-        route = self._route(logits, k, with_totals, backend)
+        route = self._route(logits, k, with_totals, backend, temperature)
         validation.check_storage(logits)
         return route.launch(unit_stride(logits), self.operands)
 
@@ -51,16 +58,16 @@ class Dispatcher:
         weights, label_ids, _ = self.operands
         row = torch.zeros(1, weights.vocab, dtype=torch.float32, device=label_ids.device)
         self.vote(row, k, False, backend)
-        return self._route(row, k, False, backend).backend
+        return self._route(row, k, False, backend, 1.0).backend
 
     def _route(
-        self, logits: Tensor, k: int | None, with_totals: bool, backend: str
+        self, logits: Tensor, k: int | None, with_totals: bool, backend: str, temperature: float
     ) -> choice.Route:
-        signature = signature_of(logits), k, with_totals, backend
+        signature = signature_of(logits), k, with_totals, backend, temperature
         route = self._routes.get(signature)
         if route is None:
             weights, label_ids, _ = self.operands
-            shape = checked_shape(logits, weights, label_ids, k, with_totals, backend)
+            shape = checked_shape(logits, weights, label_ids, k, with_totals, backend, temperature)
             _make_room_in(self._routes)
             route = self._routes[signature] = choice.choose(backend, shape)
         return route
@@ -73,6 +80,7 @@ def checked_shape(
     k: int | None,
     with_totals: bool,
     backend: str,
+    temperature: float,
 ) -> Shape:
     """Checks the rest of a call against weights that have passed their own `check`."""
     is_fused = isinstance(weights, CosineWeights)
@@ -85,7 +93,7 @@ def checked_shape(
     k = validation.checked_k(k, vocab)
     shape = Shape(
         logits.device, batch, vocab, k, n_labels, ids_per_label, logits.dtype, with_totals
-    )
+    )._replace(temperature=validation.checked_temperature(temperature))
     if isinstance(weights, WeightTable):
         return shape._replace(stored_tiles=weights.tiles.shape[0])
     embeddings = weights.embeddings

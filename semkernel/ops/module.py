@@ -15,12 +15,12 @@ from semkernel.backends.base import Result
 from semkernel.ops import registration, validation
 from semkernel.ops.dispatch import Dispatcher
 from semkernel.ops.table import WeightTable
-from semkernel.reference import LabelTokenIds
 
 _read_by_kernels = operator.itemgetter(*WeightTable._fields, "label_ids")
 _CHECKS: dict[str, Callable[[float], float]] = {
     "k": lambda k: validation.checked_k(int(k) if k.is_integer() else k, sys.maxsize),
     "tau": validation.checked_tau,
+    "temperature": validation.checked_temperature,
     "softcap": lambda softcap: validation.checked_positive("softcap", softcap),
 }
 
@@ -34,9 +34,10 @@ class TableModule(KernelModule):
     label_ids: Tensor
     k: int | None
     tau: float | None
+    temperature: float = 1.0  # for a pickle that has none
     backend: str
 
-    _SAVED_OPTIONS: tuple[str, ...] = ("k", "tau")
+    _SAVED_OPTIONS: tuple[str, ...] = ("k", "tau", "temperature")
     # With the addresses that it was made for.
     _cached: tuple[tuple[int, ...], Dispatcher] | None = None
 
@@ -54,7 +55,7 @@ class TableModule(KernelModule):
         return super().__getstate__() | {"_cached": None}
 
     def _configure(
-        self, per_token: Tensor, label_token_ids: LabelTokenIds, k: int | None, backend: str
+        self, per_token: Tensor, k: int | None, temperature: float, backend: str
     ) -> None:
         torch.nn.Module.__init__(self)
         if per_token.is_meta:
@@ -62,27 +63,28 @@ class TableModule(KernelModule):
         validation.check_backend(backend)
         self.backend = backend
         self.k = validation.checked_k(k, len(per_token))
-        label_ids = validation.checked_label_ids(label_token_ids, len(per_token), per_token.device)
+        self.temperature = validation.checked_temperature(temperature)
+
+    def _store(self, blocks: Iterator[Tensor], vocab: int, label_ids: Tensor) -> None:
         with torch.inference_mode(False):  # or backward could not save the buffers
             self.register_buffer("label_ids", label_ids.clone())
-
-    def _store(self, blocks: Iterator[Tensor], vocab: int) -> None:
-        with torch.inference_mode(False):
-            table = WeightTable.pack(blocks, vocab, len(self.label_ids), self.label_ids.device)
+            table = WeightTable.pack(blocks, vocab, len(label_ids), label_ids.device)
         for name, tensor in table._asdict().items():
             self.register_buffer(name, tensor)
 
     def _run(self, logits: Tensor, with_totals: bool) -> Result:
         """The result for logits `[..., V]`, in their leading shape."""
         if registration.can_skip_the_op(logits) and logits.ndim == 2:
-            return self._dispatcher().vote(logits, self.k, with_totals, self.backend)
+            return self._dispatcher().vote(
+                logits, self.k, with_totals, self.backend, self.temperature
+            )
         validation.check_logits(logits, self.log_peak, "the prepared weights")
         rows, k = as_rows(logits), validation.checked_k(self.k, logits.shape[-1])
+        options = k, with_totals, self.backend, validation.checked_temperature(self.temperature)
         if registration.can_skip_the_op(logits):
-            probs, totals = self._dispatcher().vote(rows, k, with_totals, self.backend)
+            probs, totals = self._dispatcher().vote(rows, *options)
         else:
-            arguments = self._table(), self.label_ids, k, with_totals, self.backend
-            probs, totals = registration.prepared(rows, *arguments)
+            probs, totals = registration.prepared(rows, self._table(), self.label_ids, *options)
         totals = None if totals is None else with_leading_shape(totals, logits)
         return Result(with_leading_shape(probs, logits), totals)
 
@@ -127,9 +129,11 @@ class TableModule(KernelModule):
     def _options_in(self, state: Any) -> dict[str, float | None]:
         names = self._SAVED_OPTIONS
         validation.check_typed("_extra_state", state, torch.float64, getattr(state, "device", None))
-        if state.shape != (len(names),) or state.is_meta:
+        if state.shape not in ((len(names),), (len(names) - 1,)) or state.is_meta:
             raise ValueError(f"_extra_state must hold the values of {names}")
+        # The temperature comes last, and a state that has none was saved with 1.
+        values = [*state.tolist(), 1.0][: len(names)]
         return {
-            name: None if math.isnan(value) else _CHECKS[name](value)
-            for name, value in zip(names, state.tolist(), strict=True)
+            name: None if math.isnan(value) and name != "temperature" else _CHECKS[name](value)
+            for name, value in zip(names, values, strict=True)
         }

@@ -21,8 +21,8 @@ from semkernel.ops.table import WeightTable
 from semkernel.ops.weights import CosineWeights
 
 Outputs = tuple[Tensor, Tensor]  # an op cannot return None, so unwanted totals are [B, 0]
-# Takes logits, weights, label ids, k, whether totals are wanted, and a backend's name.
-Solve = Callable[[Tensor, Weights, Tensor, int, bool, str], Result]
+# Takes logits, weights, label ids, k, whether totals are wanted, a backend and a temperature.
+Solve = Callable[[Tensor, Weights, Tensor, int, bool, str, float], Result]
 
 _library = torch.library.Library("semkernel", "FRAGMENT")
 
@@ -32,21 +32,33 @@ def can_skip_the_op(tensor: Tensor) -> bool:
 
 
 def fused(
-    logits: Tensor, embeddings: Tensor, label_ids: Tensor, k: int, tau: float, backend: str
+    logits: Tensor,
+    embeddings: Tensor,
+    label_ids: Tensor,
+    k: int,
+    tau: float,
+    backend: str,
+    temperature: float,
 ) -> Tensor:
     """Probabilities `[B, L]` from checked arguments."""
     if can_skip_the_op(logits) and can_skip_the_op(embeddings):
         dispatcher = Dispatcher(CosineWeights.of(embeddings, tau), label_ids)
-        return dispatcher.vote(logits, k, False, backend).probs
-    probs: Tensor = _fused_op(logits, embeddings, label_ids, k, tau, backend)
+        return dispatcher.vote(logits, k, False, backend, temperature).probs
+    probs: Tensor = _fused_op(logits, embeddings, label_ids, k, tau, backend, temperature)
     return probs
 
 
 def prepared(
-    logits: Tensor, table: WeightTable, label_ids: Tensor, k: int, with_totals: bool, backend: str
+    logits: Tensor,
+    table: WeightTable,
+    label_ids: Tensor,
+    k: int,
+    with_totals: bool,
+    backend: str,
+    temperature: float,
 ) -> Result:
     """Through the op, for logits `[B, V]`."""
-    probs, totals = _prepared_op(logits, *table, label_ids, k, with_totals, backend)
+    probs, totals = _prepared_op(logits, *table, label_ids, k, with_totals, backend, temperature)
     return Result(probs, totals if with_totals else None)
 
 
@@ -58,17 +70,31 @@ def _fused(
     k: int,
     tau: float,
     backend: str,
+    temperature: float = 1.0,  # torch leaves out an argument that has its default value
 ) -> Tensor:
     CosineWeights(embeddings, tau).check(label_ids)
     weights = CosineWeights.of(embeddings, tau)
-    return solve(logits, weights, label_ids.contiguous(), k, False, backend).probs
+    return solve(logits, weights, label_ids.contiguous(), k, False, backend, temperature).probs
 
 
-def _prepared(solve: Solve, logits: Tensor, *others: Any) -> Outputs:
-    *tensors, label_ids, k, with_totals, backend = others
+def _prepared(
+    solve: Solve,
+    logits: Tensor,
+    log_peak: Tensor,
+    tile_index: Tensor,
+    tiles: Tensor,
+    label_ids: Tensor,
+    k: int,
+    with_totals: bool,
+    backend: str,
+    temperature: float = 1.0,
+) -> Outputs:
+    tensors = log_peak, tile_index, tiles
     WeightTable(*tensors).check(label_ids)
     table = WeightTable(*(tensor.detach().contiguous() for tensor in tensors))
-    probs, totals = solve(logits, table, label_ids.contiguous(), k, with_totals, backend)
+    probs, totals = solve(
+        logits, table, label_ids.contiguous(), k, with_totals, backend, temperature
+    )
     return probs, probs.new_empty(probs.shape[0], 0) if totals is None else totals
 
 
@@ -88,8 +114,8 @@ def _with_fakes(logits: Tensor, weights: Weights, label_ids: Tensor, *options: A
 def _with_pytorch(logits: Tensor, weights: Weights, label_ids: Tensor, *options: Any) -> Result:
     shape = checked_shape(logits, weights, label_ids, *options)
     if isinstance(weights, WeightTable):
-        return pytorch.prepared(logits, weights, label_ids, shape.k, shape.with_totals)
-    return pytorch.fused(logits, weights, label_ids, shape.k, shape.with_totals)
+        return pytorch.prepared(logits, weights, label_ids, shape)
+    return pytorch.fused(logits, weights, label_ids, shape)
 
 
 class _Recomputed(torch.autograd.Function):
@@ -144,13 +170,14 @@ def _register(schema: str, form: Callable[..., Any], n_differentiable: int) -> A
 
 _fused_op = _register(
     "semantic_softmax(Tensor logits, Tensor embeddings, Tensor label_ids, SymInt k, float tau, "
-    "str backend) -> Tensor",
+    "str backend, float temperature=1.0) -> Tensor",
     _fused,
     n_differentiable=2,
 )
 _prepared_op = _register(
     "prepared_vote(Tensor logits, Tensor log_peak, Tensor tile_index, Tensor tiles, "
-    "Tensor label_ids, SymInt k, bool with_totals, str backend) -> (Tensor, Tensor)",
+    "Tensor label_ids, SymInt k, bool with_totals, str backend, float temperature=1.0) "
+    "-> (Tensor, Tensor)",
     _prepared,
     n_differentiable=1,
 )

@@ -52,7 +52,7 @@ class WeightTable(NamedTuple):
         device = getattr(self.log_peak, "device", torch.device("cpu"))
         for name, tensor, dtype in zip(self._fields, self, _DTYPES, strict=True):
             validation.check_typed(name, tensor, dtype, device)
-        validation.check_label_matrix(label_ids, device)
+        validation.check_label_matrix(label_ids, device, least_ids=0)
         if self.tiles.shape == (0, LABEL_TILE):
             raise ValueError("the table is empty, as `to_empty` leaves it: load a state_dict")
         if (
@@ -67,7 +67,7 @@ class WeightTable(NamedTuple):
     def check_values(self, label_ids: Tensor) -> None:
         """This reads the whole table, and so would synchronise a GPU."""
         is_sound = {
-            "label_ids": _lies_within(label_ids, 0, self.vocab - 1),
+            "label_ids": label_ids.numel() == 0 or _lies_within(label_ids, 0, self.vocab - 1),
             "log_peak": self.log_peak.max() < torch.inf,
             "tile_index": _lies_within(self.tile_index, 0, len(self.tiles) - 1),
             "tiles": _lies_within(self.tiles, 0, 1) and not self.tiles[0].any(),

@@ -15,6 +15,8 @@ from semkernel.reference import LabelTokenIds
 
 _FLOAT_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 _ROUNDS_TO_ONE = 1 - 2**-25  # in float32
+# Between these, a difference of logits that float32 rounds to 0 or to infinity does no harm.
+_LEAST_TEMPERATURE, _MOST_TEMPERATURE = 1e-30, 1e30
 
 
 def check_floats(name: str, tensor: Tensor) -> None:
@@ -53,9 +55,9 @@ def check_typed(name: str, tensor: Tensor, dtype: torch.dtype, device: torch.dev
         raise ValueError(f"{name} must be on device {device}, got {tensor.device}")
 
 
-def check_label_matrix(label_ids: Tensor, device: torch.device) -> None:
+def check_label_matrix(label_ids: Tensor, device: torch.device, least_ids: int = 1) -> None:
     check_typed("label_ids", label_ids, torch.int64, device)
-    if label_ids.dim() != 2 or label_ids.numel() == 0:
+    if label_ids.dim() != 2 or label_ids.shape[0] == 0 or label_ids.shape[1] < least_ids:
         raise ValueError(
             f"label_ids must have shape [L, T], not empty, got {tuple(label_ids.shape)}"
         )
@@ -102,6 +104,17 @@ def checked_tau(tau: float) -> float:
     if not 0 <= tau < _ROUNDS_TO_ONE:
         raise InputError(f"tau must lie in [0, 1) as a float32, got {tau}")
     return float(tau)
+
+
+def checked_temperature(temperature: float) -> float:
+    if isinstance(temperature, bool) or not isinstance(temperature, (float, int, numbers.Real)):
+        raise TypeError(f"temperature must be a number, got {temperature!r}")
+    if not _LEAST_TEMPERATURE <= float(temperature) <= _MOST_TEMPERATURE:
+        raise InputError(
+            f"temperature must be positive and finite, from {_LEAST_TEMPERATURE} to "
+            f"{_MOST_TEMPERATURE}, got {temperature}"
+        )
+    return float(temperature)
 
 
 def checked_label_ids(label_token_ids: LabelTokenIds, vocab: int, device: torch.device) -> Tensor:

@@ -20,9 +20,10 @@ def assert_close(actual, expected):
     )
 
 
-def assert_matches_reference(probs, logits, embeddings, ids, k=50, tau=0.8):
+def assert_matches_reference(probs, logits, embeddings, ids, k=50, tau=0.8, temperature=1):
     assert (probs.dtype, probs.device) == (torch.float32, logits.device)
-    logits, embeddings = logits.detach().double(), embeddings.detach().double()
+    # Dividing here keeps this check independent of the reference's own `temperature`.
+    logits, embeddings = logits.detach().double() / temperature, embeddings.detach().double()
     expected = reference.semantic_softmax(logits, embeddings, ids, k=k, tau=tau)
     assert probs.shape == expected.shape
     agrees = torch.isclose(probs.double(), expected, atol=TOLERANCE, rtol=0, equal_nan=True)

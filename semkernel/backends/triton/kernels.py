@@ -51,6 +51,8 @@ def select_kernel(
     n_labels: int,
     ids_per_label: int,
     stored_tiles: int,
+    inverse_temperature: float,
+    reach: float,
     GROUP: tl.constexpr,
     BLOCK_GROUPS: tl.constexpr,
     BLOCK_CHUNKS: tl.constexpr,
@@ -74,7 +76,9 @@ def select_kernel(
     row_max = tl.max(group_max, 0)
     log_sum = tl.zeros_like(row_max)
     if chunk_sums is not None:
-        log_sum = merge_chunk_sums(chunk_sums + 2 * row * n_chunks, n_chunks, row_max, BLOCK_CHUNKS)
+        log_sum = merge_chunk_sums(
+            chunk_sums + 2 * row * n_chunks, n_chunks, row_max, inverse_temperature, BLOCK_CHUNKS
+        )
 
     kept = picks + HEADER
     # Up to 128 candidates are ranked by comparing all pairs, so selection may stop early.
@@ -84,7 +88,7 @@ def select_kernel(
     else:
         n_tokens = select_tokens(
             row_logits, groups, group_max, row_max, kept + BLOCK_K, kept,
-            vocab, k, BLOCK_K if RANK_LATER else k, GROUP, BLOCK_K, THREADS,
+            vocab, k, BLOCK_K if RANK_LATER else k, reach, GROUP, BLOCK_K, THREADS,
         )  # fmt: skip
     # A row that is broken, or all -inf, has no voters.
     n_tokens = tl.where(tl.abs(row_max) < INF, n_tokens, 0)
@@ -101,10 +105,11 @@ def select_kernel(
             )
             if RANK_LATER:
                 z = tl.where(is_in_top(z, tokens, k), z, -INF)
-            votes, shift = add_votes(votes, shift, gaps_below(row_max, z) + log_scale, weights)
+            gaps = gaps_below(row_max, z, inverse_temperature, reach)
+            votes, shift = add_votes(votes, shift, gaps + log_scale, weights)
         write_result(
             probs, totals, row, row_logits, label_ids, votes, shift, row_max, log_sum,
-            vocab, n_labels, ids_per_label,
+            vocab, n_labels, ids_per_label, inverse_temperature,
         )  # fmt: skip
     else:
         tl.store(picks + N_TOKENS, n_tokens)
@@ -135,6 +140,8 @@ def vote_kernel(
     ids_per_label: int,
     n_parts: int,
     stored_tiles: int,
+    inverse_temperature: float,
+    reach: float,
     tau: float,
     DIM: tl.constexpr,
     BLOCK_DIM: tl.constexpr,
@@ -165,7 +172,8 @@ def vote_kernel(
         slots = start + tl.arange(0, BLOCK_TOKENS)
         listed = slots < n_tokens
         tokens = slots if EVERY_TOKEN else tl.load(picks + HEADER + slots, listed, 0)
-        gaps = gaps_below(row_max, widen(tl.load(row_logits + tokens, listed, -INF)))
+        z = widen(tl.load(row_logits + tokens, listed, -INF))
+        gaps = gaps_below(row_max, z, inverse_temperature, reach)
         if embeddings is None:
             log_scale, weights = table_weights(
                 log_peak, tile_index, tiles, tokens, listed, tile, n_tiles, stored_tiles
@@ -195,5 +203,5 @@ def vote_kernel(
         log_sum = tl.load(picks + LOG_SUM).to(tl.float32, bitcast=True)
         write_result(
             probs, totals, row, row_logits, label_ids, merged, best, row_max, log_sum,
-            vocab, n_labels, ids_per_label,
+            vocab, n_labels, ids_per_label, inverse_temperature,
         )  # fmt: skip

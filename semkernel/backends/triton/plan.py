@@ -90,6 +90,8 @@ class _Planner:
         self.block_k = 16 if self.every_token else max(16, next_power_of_2(shape.k))
         self.block_labels = next_power_of_2(self.n_tiles) * LABEL_TILE
         self.common = shape._asdict() | {
+            "inverse_temperature": shape.inverse_temperature,
+            "reach": shape.reach,
             "DIM": shape.dim,
             "BLOCK_K": self.block_k,
             "BLOCK_LABELS": self.block_labels,

@@ -13,9 +13,6 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from semkernel import reference
-
-MAX_GAP = tl.constexpr(reference.MAX_GAP)
 INF = tl.constexpr(float("inf"))
 LOWEST = tl.constexpr(-3.4028234663852886e38)  # stands in for -inf where that would give NaN
 
@@ -50,6 +47,7 @@ def scan_kernel(
     maxima_stride: int,
     vocab: int,
     n_chunks: int,
+    inverse_temperature: float,
     GROUP: tl.constexpr,
     CHUNK: tl.constexpr,
     USE_PDL: tl.constexpr,
@@ -81,15 +79,20 @@ def scan_kernel(
         shift = tl.maximum(tl.max(group_max, 0), LOWEST)
         slot = chunk_sums + 2 * program.to(tl.int64)
         tl.store(slot, shift)
-        tl.store(slot + 1, tl.sum(tl.exp(z - shift)))
+        tl.store(slot + 1, tl.sum(tl.exp((z - shift) * inverse_temperature)))
 
 
 @triton.jit
 def merge_chunk_sums(
-    chunk_sums: tl.tensor, n_chunks: int, row_max: tl.tensor, BLOCK_CHUNKS: tl.constexpr
+    chunk_sums: tl.tensor,
+    n_chunks: int,
+    row_max: tl.tensor,
+    inverse_temperature: float,
+    BLOCK_CHUNKS: tl.constexpr,
 ) -> tl.tensor:
-    """The row's logsumexp, less its maximum."""
+    """The row's logsumexp of (z - max z) / temperature."""
     chunks = tl.arange(0, BLOCK_CHUNKS)
     shifts = tl.load(chunk_sums + 2 * chunks, chunks < n_chunks, LOWEST)
     sums = tl.load(chunk_sums + 2 * chunks + 1, chunks < n_chunks, 0.0)
-    return tl.log(tl.sum(sums * tl.exp(shifts - tl.maximum(row_max, LOWEST)), 0))
+    gaps = (shifts - tl.maximum(row_max, LOWEST)) * inverse_temperature
+    return tl.log(tl.sum(sums * tl.exp(gaps), 0))

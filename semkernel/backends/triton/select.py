@@ -11,10 +11,10 @@ bisection runs on order-preserving integer keys, as a radix select does.
 import triton
 import triton.language as tl
 
-from semkernel.backends.triton.scan import INF, LOWEST, MAX_GAP, widen
+from semkernel.backends.triton.scan import INF, LOWEST, widen
 
 # Halving the values converges fastest, except near 0; halving their keys always ends. Twelve
-# halvings narrow the widest range, MAX_GAP, to under 0.2.
+# halvings narrow the widest range, a voter's reach, to under 0.2 times the temperature.
 VALUE_STEPS = tl.constexpr(12)
 
 
@@ -111,6 +111,7 @@ def select_tokens(
     vocab: int,
     k: int,
     capacity: int,
+    reach: float,
     GROUP: tl.constexpr,
     BLOCK_K: tl.constexpr,
     THREADS: tl.constexpr,
@@ -119,7 +120,7 @@ def select_tokens(
     # A half type leaves float32's low bits zero. Dropping them shortens the bisection.
     SPARE_BITS: tl.constexpr = 23 - row_logits.dtype.element_ty.fp_mantissa_width
     # One lower than the limit, for rounding; `gaps_below` makes the exact cut.
-    floor = tl.maximum(row_max - (MAX_GAP + 1), LOWEST)
+    floor = tl.maximum(row_max - (reach + 1), LOWEST)
     low = floor
     if groups.numel >= BLOCK_K:
         # Each column has a group that reaches this threshold, so k of them do.

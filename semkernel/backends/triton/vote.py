@@ -1,4 +1,4 @@
-"""Pass 3, the vote: s(l) = sum of exp(z_v - max z) * w(v, l), for a tile of 32 labels.
+"""Pass 3, the vote: s(l) = sum of exp((z_v - max z) / temperature) * w(v, l), for 32 labels.
 
 Bytes, for each top token and tile of the prepared table: its logit, 8 bytes of scale and index, and
 one 128-byte tile. For each row, L probabilities are written.
@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from semkernel.backends import base
-from semkernel.backends.triton.scan import INF, LOWEST, MAX_GAP, widen
+from semkernel.backends.triton.scan import INF, LOWEST, widen
 
 LABEL_TILE = tl.constexpr(base.LABEL_TILE)
 NAN = tl.constexpr(0x7FC00000)  # as bits: Triton rejects a global that differs from itself
@@ -23,11 +23,13 @@ def nan() -> tl.tensor:
 
 
 @triton.jit
-def gaps_below(row_max: tl.tensor, z: tl.tensor) -> tl.tensor:
-    """Each token's logit less the row's largest, or -inf if it is too far down to vote."""
+def gaps_below(
+    row_max: tl.tensor, z: tl.tensor, inverse_temperature: float, reach: float
+) -> tl.tensor:
+    """Each token's logit less the row's largest, over the temperature; -inf if out of reach."""
     # In float64, so that the cut falls where the reference's does.
-    in_reach = z.to(tl.float64) >= row_max.to(tl.float64) - MAX_GAP
-    return tl.where(in_reach & (z > -INF), z - row_max, -INF)
+    in_reach = z.to(tl.float64) >= row_max.to(tl.float64) - reach
+    return tl.where(in_reach & (z > -INF), (z - row_max) * inverse_temperature, -INF)
 
 
 @triton.jit
@@ -68,9 +70,12 @@ def own_token_votes(
     vocab: int,
     n_labels: int,
     ids_per_label: int,
+    inverse_temperature: float,
 ) -> tl.tensor:
     """The constrained softmax before normalising, for a row where nobody votes."""
     votes = tl.zeros(labels.shape, tl.float32)
+    if ids_per_label == 0:  # labels without tokens share evenly
+        votes = (labels < n_labels).to(tl.float32)
     shift = tl.full((), LOWEST, tl.float32)
     id_rows = label_ids + labels * ids_per_label
     position = 0
@@ -85,7 +90,8 @@ def own_token_votes(
             earlier += 1
         z = widen(tl.load(row_logits + ids, counts, -INF))
         new_shift = tl.maximum(shift, tl.max(z, 0))
-        votes = votes * tl.exp(shift - new_shift) + tl.exp(z - new_shift)
+        rescale = tl.exp((shift - new_shift) * inverse_temperature)
+        votes = votes * rescale + tl.exp((z - new_shift) * inverse_temperature)
         shift = new_shift
         position += 1
     return votes
@@ -105,15 +111,19 @@ def write_result(
     vocab: int,
     n_labels: int,
     ids_per_label: int,
+    inverse_temperature: float,
 ) -> None:
     labels = tl.arange(0, votes.shape[0])
     total = tl.sum(votes, 0)
     if totals is not None:
         log_total = tl.where(total == 0, -INF, shift + tl.log(total) - log_sum)
+        logsumexp = row_max * inverse_temperature + log_sum
         tl.store(totals + 2 * row, tl.where(row_max < INF, log_total, nan()))
-        tl.store(totals + 2 * row + 1, tl.where(row_max < INF, row_max + log_sum, nan()))
+        tl.store(totals + 2 * row + 1, tl.where(row_max < INF, logsumexp, nan()))
     if total == 0:
-        votes = own_token_votes(row_logits, label_ids, labels, vocab, n_labels, ids_per_label)
+        votes = own_token_votes(
+            row_logits, label_ids, labels, vocab, n_labels, ids_per_label, inverse_temperature
+        )
         total = tl.sum(votes, 0)
     # 0 / 0 gives the NaN of a row where no label has any probability.
     result = tl.where(row_max < INF, tl.div_rn(votes, total), nan())
