@@ -65,6 +65,7 @@ def plan(device: str, benchmark_file: Path) -> list[list[Stage]]:
         [Stage("build", [*PYTHON, "semkernel", "doctor", "--build"], 120)],
         [
             tests("equivalence", 8, *plain, "-m", "not hub"),
+            tests("temperature", 4, f"{suite}/test_temperature.py"),
             tests("malformed arguments", 4, f"{suite}/test_malformed.py"),
             tests("real shapes", 2, f"{suite}/test_real_shapes.py", "-m", "not hub"),
             tests("CUDA graphs and streams", 1, f"{suite}/test_gpu_manners.py"),

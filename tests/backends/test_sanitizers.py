@@ -17,7 +17,7 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(torch.cuda.is_available(), reason="compute-sanitizer does this"),
 ]
-SUITE = ["tests/equivalence/test_values.py", "tests/equivalence/test_layout.py"]
+SUITE = [f"tests/equivalence/test_{name}.py" for name in ("values", "layout", "temperature")]
 # A race shows on any schedule, so each path through the kernels need be taken only once.
 EVERY_PATH = "test_label_counts or test_every_k or nobody_votes or without_voters"
 

@@ -25,6 +25,12 @@ def shape(batch, vocab, k, n_labels, dtype, dim=0, with_totals=False):
     return Shape(torch.device("cpu"), batch, vocab, k, n_labels, 1, dtype, with_totals, *weights)
 
 
+def dense(batch, n_labels, dtype):
+    """A table whose labels have no tokens, with 200 voters at temperature 2."""
+    prepared = shape(batch, 151_936, 200, n_labels, dtype, with_totals=True)
+    return prepared._replace(ids_per_label=0, temperature=2.0)
+
+
 CASES = {
     "default-prepared-f32": shape(1024, 151_936, 50, 28, F32),
     "default-prepared-f16": shape(1, 151_936, 50, 28, F16, with_totals=True),
@@ -34,6 +40,8 @@ CASES = {
     "default-fused-f32-few-rows": shape(16, 151_936, 50, 28, F32, dim=2048),
     "default-fused-many-labels": shape(256, 151_936, 50, 1000, F32, dim=2048),
     "default-fused-large-k": shape(256, 151_936, 200, 28, BF16, dim=2048),
+    "default-dense-few-labels": dense(256, 28, F32),
+    "default-dense-many-labels": dense(1, 1024, BF16),
     "smallest": shape(1, 101, 1, 1, F16, dim=3),
     "largest": shape(256, 262_144, 1024, 1024, BF16, dim=8192),
     "every-token-fused": shape(8, 49_152, 49_152, 77, F16, dim=576),

@@ -57,6 +57,18 @@ if __name__ == "__main__":
     assert not any(isinstance(x, torch.Tensor) for each in launches for x in each)
     assert 9 * 128 not in launches[0][9:]  # nor the old stride
 
+    # Every temperature has the same compiled kernels, and hands them its own values.
+    kernels, rows = [each[4] for each in launches], logits[:, 0].contiguous()
+    for prepared.temperature in (2.0, 0.25):
+        check(lambda: prepared.vote(rows), rows, *prepared.buffers())
+        assert [each[4] for each in launches] == kernels
+        floats = [[x for x in each if isinstance(x, float)] for each in launches]
+        scale, reach = 1 / prepared.temperature, 700 * prepared.temperature
+        assert floats == [[scale], [scale, reach]]
+
+    without_tokens = sk.SemanticSoftmax.from_weights(torch.rand(128, 3), k=5, backend="triton")
+    check(lambda: without_tokens.vote(rows), rows, *without_tokens.buffers())
+
     for sharing.LEAST_WORK, n_kernels in ((math.inf, 3), (0, 5)):
         dispatch._routes.clear()
         rows = logits[:, -1]

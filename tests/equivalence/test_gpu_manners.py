@@ -9,14 +9,15 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 VOCAB = 32_000
 
 
-@pytest.fixture
-def case(op):
+@pytest.fixture(params=[1.0, 2.0], ids="temperature={}".format)
+def case(op, request):
     if op.target.device != "cuda":
         pytest.skip("a CPU backend")
     embeddings, ids = related_embeddings(VOCAB, 64).cuda(), torch.tensor([5, 6, 7]).cuda()
-    call = op.bind(embeddings, ids, tau=0.3)
+    options = {"tau": 0.3, "temperature": request.param}
+    call = op.bind(embeddings, ids, **options)
     call(torch.randn(4, VOCAB, device="cuda"))
-    return call, lambda probs, z: assert_matches_reference(probs, z, embeddings, ids, tau=0.3)
+    return call, lambda probs, z: assert_matches_reference(probs, z, embeddings, ids, **options)
 
 
 def test_cuda_graph_replays_on_new_logits(case):

@@ -11,10 +11,12 @@ from tests.equivalence.oracle import DTYPES, assert_close, related_embeddings
 IDS = [[3, 4], [50], [77, 9]]
 
 
-def reference(hidden, embeddings, ids, tau=0.8, bias=0, logit_scale=1, softcap=None):
+def reference(hidden, embeddings, ids, tau=0.8, bias=0, logit_scale=1, softcap=None, temperature=1):
     logits = (hidden.double() @ embeddings.double().T + bias) * logit_scale
     logits = logits if softcap is None else softcap * (logits / softcap).tanh()
-    return sk.reference.semantic_softmax(logits, embeddings.double(), ids, k=None, tau=tau)
+    return sk.reference.semantic_softmax(
+        logits / temperature, embeddings.double(), ids, k=None, tau=tau
+    )
 
 
 def layer_on(target, embeddings, ids, **options):
@@ -31,14 +33,18 @@ def test_any_leading_shape(target, leading):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize(("tau", "softcap"), [(0.0, None), (0.9, 3.0), (1 - 2**-24, 30.0)])
-def test_values_and_gradients(target, dtype, tau, softcap):
+@pytest.mark.parametrize(
+    ("tau", "softcap", "temperature"),
+    [(0.0, None, 1), (0.9, 3.0, 1), (1 - 2**-24, 30.0, 1), (0.5, 3.0, 2.5)],
+)
+def test_values_and_gradients(target, dtype, tau, softcap, temperature):
     hidden, embeddings = torch.randn(3, 24).to(dtype), related_embeddings(300, 24, dtype)
     options = {
         "tau": tau,
         "bias": torch.randn(300).to(dtype),
         "logit_scale": 0.7,
         "softcap": softcap,
+        "temperature": temperature,
     }
     layer = layer_on(target, embeddings, IDS, **options)
     exact = hidden.double().requires_grad_()
@@ -117,6 +123,7 @@ def test_every_position_of_a_real_text():
         ("softcap", 0, ValueError),
         ("logit_scale", torch.inf, ValueError),
         ("tau", 1, ValueError),
+        ("temperature", 0, ValueError),
     ],
 )
 def test_errors_name_the_argument(name, value, error):

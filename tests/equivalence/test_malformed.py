@@ -113,12 +113,14 @@ def test_random_damage_to_a_state_dict(target):
     [
         (1, lambda embeddings: embeddings[:, :0], ValueError, "neither 0"),
         (2, lambda ids: ids.int(), TypeError, "label_ids must be a torch.int64"),
+        (2, lambda ids: ids[:, :0], ValueError, "not empty"),
         (3, lambda k: 0, ValueError, "k must be at least 1"),
         (3, lambda k: -5, ValueError, "k must be at least 1"),
+        (6, lambda temperature: 0.0, ValueError, "temperature must be positive"),
     ],
 )
 def test_the_op_names_what_is_wrong(place, change, error, shown):
-    arguments = [torch.zeros(1, 4), torch.eye(4), torch.tensor([[0], [1]]), 2, 0.5, "auto"]
+    arguments = [torch.zeros(1, 4), torch.eye(4), torch.tensor([[0], [1]]), 2, 0.5, "auto", 1.0]
     arguments[place] = change(arguments[place])
     for needs_grad in (False, True):
         with pytest.raises(error, match=shown):

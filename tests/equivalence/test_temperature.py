@@ -40,7 +40,7 @@ def test_the_reference_divides_the_logits(temperature, k):
         lambda z, **options: reference.semantic_softmax(z, embeddings, IDS, k=k, **options),
         lambda z, **options: reference.constrained_softmax(z, IDS, **options),
     ):
-        # Rounding at 1e32 would swallow the logarithm of a label's number of tokens.
+        # Unshifted, rounding at 1e32 would swallow the log of a label's number of tokens.
         scaled = logits - logits[:, [3, 4, 50, 77, 9]].amax(-1, keepdim=True).nan_to_num(0, 0, 0)
         expected = function(scaled / temperature)
         torch.testing.assert_close(

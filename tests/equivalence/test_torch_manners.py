@@ -25,11 +25,11 @@ def test_opcheck(op, inputs):
     logits, embeddings = (tensor.requires_grad_() for tensor in inputs)
     prepared = op.target.prepare(embeddings, IDS, k=9, tau=0.3)
     if op.form == "fused":
-        arguments = (logits, embeddings, prepared.label_ids, 9, 0.3, prepared.backend)
+        arguments = (logits, embeddings, prepared.label_ids, 9, 0.3, prepared.backend, 2.0)
         report = torch.library.opcheck(torch.ops.semkernel.semantic_softmax, arguments)
     else:
         table = (prepared.log_peak, prepared.tile_index, prepared.tiles, prepared.label_ids)
-        arguments = (logits, *table, 9, True, prepared.backend)
+        arguments = (logits, *table, 9, True, prepared.backend, 2.0)
         report = torch.library.opcheck(torch.ops.semkernel.prepared_vote, arguments)
     assert set(report.values()) == {"SUCCESS"}
 
@@ -41,6 +41,35 @@ def test_compiles_as_one_graph(op, inputs):
     compiled = torch.compile(op.bind(embeddings, IDS, k=9, tau=0.3), fullgraph=True)
     for rows in (logits, logits.repeat(2, 1)):
         assert_matches_reference(compiled(rows), rows, embeddings, IDS, k=9, tau=0.3)
+
+
+@pytest.mark.slow
+def test_a_compiled_call_follows_the_temperature():
+    logits, embeddings = torch.randn(2, 100), related_embeddings(100, 8)
+    prepared = sk.SemanticSoftmax(embeddings, IDS, tau=0.3)
+
+    def both(z, temperature):
+        fused = sk.semantic_softmax(z, embeddings, IDS, tau=0.3, temperature=temperature)
+        return fused, prepared(z)
+
+    torch.compiler.reset()
+    compiled = torch.compile(both, fullgraph=True)
+    for temperature in (2.0, 0.5, 1.0, 3.0):
+        prepared.temperature = temperature
+        for probs in compiled(logits, temperature):
+            assert_matches_reference(
+                probs, logits, embeddings, IDS, tau=0.3, temperature=temperature
+            )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ids", [IDS, None])
+def test_an_exported_program_keeps_the_temperature(ids):
+    logits, weights = torch.randn(2, 100), torch.rand(100, 3)
+    prepared, file = sk.SemanticSoftmax.from_weights(weights, ids, temperature=2), io.BytesIO()
+    torch.export.save(torch.export.export(prepared, (logits,)), file)
+    program = torch.export.load(io.BytesIO(file.getvalue())).module()
+    assert_close(program(logits), reference.weighted_vote(logits / 2, weights, ids))
 
 
 @pytest.mark.parametrize("k", [9, None])
@@ -60,22 +89,24 @@ def test_gradients_match_the_reference(op, inputs, k):
 
 
 @pytest.mark.parametrize("form", ["fused", "prepared", "linear", "op"])
-def test_forward_mode_and_torch_func_match_the_reference(form):
+@pytest.mark.parametrize("temperature", [1.0, 2.5])
+def test_forward_mode_and_torch_func_match_the_reference(form, temperature):
     embeddings = related_embeddings(100, 8)
     x, k = (torch.randn(2, 8), None) if form == "linear" else (torch.randn(2, 100), 9)
+    options = {"tau": 0.3, "temperature": temperature}
     ours = {
-        "fused": lambda z: sk.semantic_softmax(z, embeddings, IDS, k=k, tau=0.3),
-        "prepared": sk.SemanticSoftmax(embeddings, IDS, k=k, tau=0.3),
-        "linear": sk.LinearSemanticSoftmax(embeddings, IDS, tau=0.3),
+        "fused": lambda z: sk.semantic_softmax(z, embeddings, IDS, k=k, **options),
+        "prepared": sk.SemanticSoftmax(embeddings, IDS, k=k, **options),
+        "linear": sk.LinearSemanticSoftmax(embeddings, IDS, **options),
         "op": lambda z: torch.ops.semkernel.semantic_softmax(
-            z, embeddings, torch.tensor(IDS), k, 0.3, "auto"
+            z, embeddings, torch.tensor(IDS), k, 0.3, "auto", temperature
         ),
     }[form]
     tangent = torch.randn_like(x)
 
     def theirs(x):
         logits = x @ embeddings.T if form == "linear" else x
-        return reference.semantic_softmax(logits, embeddings, IDS, k=k, tau=0.3)
+        return reference.semantic_softmax(logits / temperature, embeddings, IDS, k=k, tau=0.3)
 
     def dual(function):
         with forward_ad.dual_level():
@@ -86,6 +117,7 @@ def test_forward_mode_and_torch_func_match_the_reference(form):
 
     for transform in (
         dual,
+        lambda function: torch.vmap(function)(x[:, None]),
         lambda function: torch.func.jvp(function, (x,), (tangent,))[1],
         lambda function: gradient(function)(x),
         lambda function: torch.func.jacrev(function)(x),

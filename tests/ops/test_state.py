@@ -20,7 +20,7 @@ def case(request):
     kind, embeddings = request.param, related_embeddings(100, 8)
     is_linear = kind is sk.LinearSemanticSoftmax
     options = {"softcap": 2.0, "bias": torch.randn(100)} if is_linear else {"k": 7}
-    other = kind(embeddings, [0, 1, 2], tau=0.9, **options)
+    other = kind(embeddings, [0, 1, 2], tau=0.9, temperature=2.5, **options)
     return kind(embeddings, IDS, tau=0.3), other, torch.randn(2, 8 if is_linear else 100)
 
 
@@ -32,6 +32,44 @@ def test_options_travel_with_the_state(case, assign):
     module.load_state_dict(state, assign=assign)
     assert repr(module) == repr(other)
     assert torch.equal(module(x), other(x))
+
+
+def test_the_temperature_is_shown_and_pickled(case):
+    _, other, x = case
+    assert "temperature=2.5" in repr(other)
+    assert torch.equal(pickle.loads(pickle.dumps(other))(x), other(x))
+
+
+def test_what_was_saved_without_a_temperature_has_1(case):
+    module, other, x = case
+    expected, state = module(x), module.state_dict()
+    other.load_state_dict(state | {"_extra_state": state["_extra_state"][:2]})
+    del module.temperature
+    for opened in (other, pickle.loads(pickle.dumps(module))):
+        assert opened.temperature == 1
+        assert torch.equal(opened(x), expected)
+
+
+@pytest.mark.parametrize("bad", [0, torch.nan, torch.inf])
+def test_a_bad_temperature_is_refused_whether_loaded_or_set(case, bad):
+    module, other, x = case
+    state = other.state_dict()
+    state["_extra_state"][-1] = bad
+    with pytest.raises(ValueError, match="damaged: temperature"):
+        module.load_state_dict(state)
+    module(x)
+    module.temperature = bad
+    for needs_grad in (False, True):
+        with pytest.raises(ValueError, match="temperature must be positive"):
+            module(x.requires_grad_(needs_grad))
+
+
+def test_a_table_without_label_tokens_can_be_saved():
+    module, logits = sk.SemanticSoftmax.from_weights(torch.zeros(4, 2)), torch.randn(4)
+    other = sk.SemanticSoftmax(torch.eye(4), [0, 1])
+    other.load_state_dict(safetensors.torch.load(safetensors.torch.save(module.state_dict())))
+    for opened in (other, pickle.loads(pickle.dumps(module)), copy.deepcopy(module).half()):
+        assert opened(logits).tolist() == [0.5, 0.5]
 
 
 def test_a_table_of_ones_own_has_no_tau_after_loading():

@@ -134,7 +134,7 @@ def select_tokens(
 
     # Stage two, on the logits of the groups that were kept.
     index = scalar_range(BLOCK_K * GROUP)
-    listed = index < n_groups * GROUP
+    listed = index // GROUP < n_groups  # sharing this quotient with the address saves a spill
     tokens = tl.load(kept_groups + index // GROUP, listed, 0) * GROUP + index % GROUP
     z = widen(tl.load(row_logits + tokens, listed & (tokens < vocab), -INF))
     low = tl.where(n_groups >= k, threshold, floor)
