@@ -1,37 +1,42 @@
 """Typed questions about a state, whose options may differ in each call."""
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from semkernel.calibration import PriorCorrection
 from semkernel.engine import chat as chat_template
-from semkernel.engine import legibility
+from semkernel.engine import legibility, open_prompt
 from semkernel.engine.core import Engine, Progress
 from semkernel.engine.correction import Correction
 from semkernel.engine.predictions import Note, Predictions, warn_of_notes
 from semkernel.engine.prompt import Prompt
 from semkernel.engine.question import Question
 from semkernel.engine.records import Record, as_row, as_text, index_of, rows_of
+from semkernel.engine.shortlist import MOST_LISTED, Shortlist
 from semkernel.engine.system_one import Answer, Questions, TypedQuestion, Worded, checked_questions
 from semkernel.engine.wording import Wording, checked_system
 from semkernel.errors import InputError, ServerError
+from semkernel.models import responses
 from semkernel.models.options import ModelOptions, lists_model_options
 from semkernel.scoring.label_mass import warn_of_low_mass
 from semkernel.scoring.recipe import Recipe
 from semkernel.scoring.spellings import Spellings
 
 _TEMPLATE = "Text: {text}\n\n{label}"  # the question takes a label's place, which is never cut
-_RECIPE = Recipe(tau=0.8, cap=0.25)  # not centred, so that a new question needs no table
+_LISTED_ONLY, _WITH_VOTE = Recipe.resolve("constrained"), Recipe.resolve("auto", asks_openly=True)
 _LONGEST_PATH = 48  # tokens, at a pass each. Longer options get letters.
 # Contextual calibration (Zhao et al., 2021), at the strength that docs/judge.md explains.
 _NO_STATE, _PRIOR_WEIGHT, _LOWEST_PRIOR = "N/A", 0.5, np.exp(-12)
 _SCORE_TEMPERATURE = 2.0  # levels shade into each other, and models pick one all too surely
-_QUESTIONS_KEPT = 1024
+_QUESTIONS_KEPT = 256  # a choice holds a table of some megabytes
 
 
 class Judge:
@@ -45,7 +50,7 @@ class Judge:
         model: a name on the Hub, a folder, or a loaded model.
         debias: take off what the model answers about an empty state, which costs as much as the
             question itself. It is kept for a model given by name, and else asked in each call.
-        system, chat, tokenizer, max_length, backend, device, dtype: as for `Classifier`.
+        system, chat, tokenizer, encoder, max_length, backend, device, dtype: as for `Classifier`.
         batch_size, trust_remote_code, server, server_model, timeout: as for `Classifier`.
 
     Raises:
@@ -79,13 +84,21 @@ class Judge:
         **options: Any,
     ) -> None:
         self._debias, system = debias, checked_system(system)
-        self.engine = engine = Engine(model, ModelOptions(**options), _RECIPE.k)
+        self.engine = engine = Engine(model, ModelOptions(**options), _WITH_VOTE.k)
         legibility.check_legible(engine.tokenizer, "system message", [system or ""])
         chat = chat_template.is_used(chat, engine.tokenizer)
         lead = chat_template.lead_to_answer(engine.tokenizer, system) if chat else ""
         wording = Wording(_TEMPLATE, "Answer:", chat, lead, system)
         is_encoder_decoder = engine.source.config.is_encoder_decoder
-        self._prompt = Prompt(wording, engine.tokenizer, is_encoder_decoder, engine.max_length)
+        self._prompts = {
+            start: Prompt(
+                wording._replace(answer_start=start),
+                engine.tokenizer,
+                is_encoder_decoder,
+                engine.max_length,
+            )
+            for start in ("Answer:", "Keyword:")
+        }
         self._cache: dict[TypedQuestion, Question] = {}
         self._question(TypedQuestion.of({"type": "noul"}))  # a model that cannot answer fails now
 
@@ -166,7 +179,7 @@ class Judge:
         }
 
     def prompt(self, state: Any, question: Mapping[str, Any]) -> str:
-        """Show what the model gets for one question.
+        """Show the prompt that lists a question's options. For a shortlist, this runs the model.
 
         Args:
             state: as for `ask`.
@@ -178,8 +191,9 @@ class Judge:
         Raises:
             ValueError: the question is malformed, or leaves no room for the state.
         """
-        [prompt] = self._question(TypedQuestion.of(question)).prompts()
-        return prompt.encode(_as_state(state) or _NO_STATE).string
+        typed, text = TypedQuestion.of(question), _as_state(state) or _NO_STATE
+        asked = self.engine.asked(text, self._cache.get(typed) or self._question(typed))
+        return asked[0].prompt.encode(text).string
 
     def __repr__(self) -> str:
         return f"Judge({self.engine.model_name!r})"
@@ -224,33 +238,63 @@ class Judge:
         return answers
 
     def _questions(self, asked: Iterable[TypedQuestion]) -> dict[TypedQuestion, Question]:
-        """Prepares questions with their corrections, or finds them in the cache."""
-        ready = {
-            typed: self._cache.get(typed) or self._question(typed) for typed in dict.fromkeys(asked)
+        """Prepares questions with their biases, or finds them in the cache."""
+        distinct, cache = dict.fromkeys(asked), self._cache
+        new = {typed: self._question(typed) for typed in distinct if typed not in cache}
+        # Of nothing, no is the right answer, and shows no bias. A shortlist differs for each state.
+        listed = {
+            typed: Question(question.labels, question.listed, question.scorer)
+            for typed, question in new.items()
+            if self._debias and not (typed.is_yes_or_no or question.shortlist)
+            if len(typed.options) > 1
         }
-        # Of nothing, no is the right answer, and shows no bias.
-        new = {
-            typed: question
-            for typed, question in ready.items()
-            if not (question.correction.chains or typed.is_yes_or_no or len(typed.options) == 1)
-        }
-        pairs = dict.fromkeys(new.values() if self._debias else (), range(1))
+        pairs = dict.fromkeys(listed.values(), range(1))
         priors = self.engine.ask([_NO_STATE], pairs, keeps_prefixes=False)
-        for typed, question in new.items():
-            ready[typed] = replace(question, correction=_correction(typed, priors.get(question)))
+        for typed, question in listed.items():
+            new[typed] = replace(new[typed], listed_bias=_bias(priors[question]))
+        ready = {typed: new.get(typed) or cache[typed] for typed in distinct}
         if self.engine.source.is_fixed:
             kept = self._cache if len(self._cache) < _QUESTIONS_KEPT else {}
             self._cache = kept | ready
         return ready
 
     def _question(self, typed: TypedQuestion) -> Question:
-        """Builds the engine's question, as yet without a correction."""
-        legibility.check_legible(self.engine.tokenizer, "instructions", [typed.instructions])
-        legibility.check_legible(self.engine.tokenizer, "option", map(str, typed.options))
+        """Builds the engine's question, as yet without its bias."""
+        engine = self.engine
+        legibility.check_legible(engine.tokenizer, "instructions", [typed.instructions])
+        legibility.check_legible(engine.tokenizer, "option", map(str, typed.options))
         worded, spellings = self._word(typed)
-        prompt = self._prompt.about(worded.text, self.engine.room_before(spellings))
-        prompt.check_room(f"use shorter instructions or options than {worded.text[:60]!r}")
-        return Question(typed.labels, [[prompt]], self.engine.scorer(spellings, _RECIPE, "fused"))
+        prompt = self._prompts["Answer:"].about(worded.text, engine.room_before(spellings))
+        question = Question(typed.labels, [[prompt]], engine.scorer(spellings, _LISTED_ONLY))
+        if typed.type == "score" and not typed.is_yes_or_no:
+            softer = PriorCorrection(temperature=_SCORE_TEMPERATURE)
+            even = np.full((1, len(typed.options)), 1 / len(typed.options))
+            question = replace(question, correction=Correction([[softer.fit(even)]]))
+        if worded.is_in_own_words and any(texts := typed.texts_of_choices()):
+            question = self._with_vote(question, typed, texts)
+        for each in question.prompts():
+            each.check_room(f"use shorter instructions or options than {worded.text[:60]!r}")
+        return question
+
+    def _with_vote(
+        self, question: Question, typed: TypedQuestion, texts: list[list[str]]
+    ) -> Question:
+        """Adds the open prompt, any encoder, and for many options a shortlist."""
+        engine, spellings, shortlist = self.engine, question.scorer.spellings, None
+        request, start = open_prompt.request_for(spellings)
+        prompt = self._prompts[start].about(typed.followed_by([request]))
+        prompt.check_room("use shorter instructions")
+        found = responses.ask(engine.source, spellings, lambda t: prompt.encode(t).ids, texts)
+        if len(texts) > MOST_LISTED:
+            listing = functools.partial(_listing, question.listed[0][0], typed)
+            shortlist = Shortlist(list(map(str, typed.options)), listing, None)
+        return replace(
+            question,
+            open_prompt=prompt,
+            open_vote=engine.open_vote(spellings, _WITH_VOTE, found),
+            similarity=engine.similarity(texts),
+            shortlist=shortlist,
+        )
 
     def _word(self, typed: TypedQuestion) -> tuple[Worded, Spellings]:
         """Asks for the options' own words, or for letters if the model cannot spell those apart."""
@@ -262,15 +306,15 @@ class Judge:
         return worded, self.engine.spell(worded.words)
 
 
-def _correction(typed: TypedQuestion, no_state: Predictions | None) -> Correction:
-    """Softens a score, and takes off what the model favours when there is no state."""
-    prior = np.ones((1, len(typed.options)))
-    if no_state is not None:
-        if no_state.failed[0]:
-            raise ServerError(f"no answer about the state {_NO_STATE!r}; try debias=False")
-        prior = np.fmax(no_state.probs, _LOWEST_PRIOR) ** _PRIOR_WEIGHT
-    temperature = _SCORE_TEMPERATURE if typed.type == "score" else 1.0
-    return Correction([[PriorCorrection(temperature=temperature).fit(prior / prior.sum())]])
+def _listing(prompt: Prompt, typed: TypedQuestion, places: Sequence[int]) -> Prompt:
+    return prompt.about(typed.listing([typed.options[place] for place in places]))
+
+
+def _bias(no_state: Predictions) -> Tensor:
+    """Gives what the model favours when there is no state."""
+    if no_state.failed[0]:
+        raise ServerError(f"no answer about the state {_NO_STATE!r}; try debias=False")
+    return _PRIOR_WEIGHT * torch.tensor(np.fmax(no_state.probs[0], _LOWEST_PRIOR)).log().float()
 
 
 def _as_state(given: Any) -> str:

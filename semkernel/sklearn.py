@@ -22,7 +22,7 @@ from semkernel.engine.wording import OneOrMore
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.models import loading
 from semkernel.scoring.labels import Labels, LabelSet, says_nothing
-from semkernel.scoring.recipe import Method
+from semkernel.scoring.recipe import Method, TopK
 
 
 class SemanticClassifier(ClassifierMixin, BaseEstimator):
@@ -67,7 +67,7 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
         system: str | None = None,
         answer_start: OneOrMore | None = None,
         method: Method = "auto",
-        k: int | None = 50,
+        k: TopK = "auto",
         tau: float | None = None,
         tokenizer: Any = None,
         device: Any = None,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 N_FIT, N_REPORT = 200, 400
+_FEW_ROWS = 150  # where a row is slow: many labels, or many tokens
 
 
 class Example(NamedTuple):
@@ -22,6 +23,7 @@ class Task:
     fit: list[Example]  # settings are chosen on these, and `Classifier.fit` is given them
     report: list[Example]
     class_shares: dict[str, float] | None = None
+    others: list[str] | None = None  # texts that fit no label
 
 
 def _split(examples: list[Example], n_report: int = N_REPORT) -> Task:
@@ -52,9 +54,15 @@ def _mostly_harmless(data: Path) -> Task:
     return Task(list(shares), draw(N_FIT), draw(N_REPORT), shares)
 
 
-def _banking77(data: Path) -> Task:
-    """On fewer rows, since 77 labels of several words take many passes."""
-    return _split(_read(data / "banking77/test.csv"), n_report=100)
+def _clinc150(data: Path) -> Task:
+    examples = _read(data / "clinc150/test.csv")
+    task = _split([each for each in examples if each.label != "oos"], _FEW_ROWS)
+    task.others = random.Random(0).sample([e.text for e in examples if e.label == "oos"], _FEW_ROWS)
+    return task
+
+
+def _sampled(file: str, n_report: int = N_REPORT) -> Callable[[Path], Task]:
+    return lambda data: _split(_read(data / file), n_report)
 
 
 def _hub_goemotions(_: Path) -> Task:
@@ -82,14 +90,20 @@ def _hub_civil_comments(_: Path) -> Task:
 
 
 TASKS: dict[str, Callable[[Path], Task]] = {
-    "goemotions": lambda data: _split(_read(data / "goemotions/test.csv")),
-    "tweeteval_emotion": lambda data: _split(_read(data / "tweeteval_emotion/test.csv")),
-    "ag_news": lambda data: _split(_read(data / "ag_news/test.csv")),
-    "sst2": lambda data: _split(_read(data / "sst2/test.csv")),
+    "goemotions": _sampled("goemotions/test.csv"),
+    "tweeteval_emotion": _sampled("tweeteval_emotion/test.csv"),
+    "ag_news": _sampled("ag_news/test.csv"),
+    "sst2": _sampled("sst2/test.csv"),
     "civil_comments": lambda data: _split(_read(data / "civil_comments_reannotated/all.csv", True)),
     "hate_95_5": _mostly_harmless,
-    "stanford_politeness": lambda data: _split(_read(data / "stanford_politeness/all.csv")),
-    "banking77": _banking77,
+    "stanford_politeness": _sampled("stanford_politeness/all.csv", _FEW_ROWS),
+    "financial_phrasebank": _sampled("financial_phrasebank/all.csv", _FEW_ROWS),
+    "sib200_english": _sampled("sib200/english.csv", _FEW_ROWS),
+    "sib200_spanish": _sampled("sib200/spanish.csv", _FEW_ROWS),
+    "sib200_chinese": _sampled("sib200/chinese.csv", 100),
+    "hwu64": _sampled("hwu64/test.csv", _FEW_ROWS),
+    "banking77": _sampled("banking77/test.csv", _FEW_ROWS),
+    "clinc150": _clinc150,
     "hub_goemotions": _hub_goemotions,
     "hub_civil_comments": _hub_civil_comments,
 }

@@ -28,22 +28,25 @@ from semkernel.errors import InputError, SemkernelWarning
 from semkernel.models.identity import Identity
 from semkernel.models.options import ModelOptions, lists_model_options
 from semkernel.scoring.label_mass import warn_of_low_mass
-from semkernel.scoring.labels import Labels
+from semkernel.scoring.labels import Label, Labels
 from semkernel.scoring.paths import DEFAULT_PRUNE
-from semkernel.scoring.recipe import Method, Recipe
+from semkernel.scoring.recipe import Method, Recipe, TopK
 
 
 class Classifier:
     """Zero-shot classification with a causal or encoder-decoder language model.
 
-    By default it asks twice: with the labels listed, and openly, for one word. Given `question`,
-    `template`, `answer_start` or `examples`, it asks only as it is told to. Threads may share it.
+    By default it asks twice: openly, for one word, where the likeliest tokens vote for the labels;
+    and with the labels listed, or of more than eight the likeliest five. Given `template` or
+    `answer_start`, it asks only as it is told to. Threads may share it.
 
     Args:
         model: a name on the Hub, a folder, or a loaded model.
         labels: L strings, numbers, booleans or enums, which come back as they were given; or a
             mapping from each to the words that stand for it.
-        descriptions: what some of the labels mean. They are shown in the prompt, and never scored.
+        other: a further, last label, for texts that fit none of the others.
+        descriptions: what some labels mean. They are shown in the prompt, and shape the vote.
+        encoder: a sentence encoder's name or folder, for a further opinion.
         tokenizer: a fast tokenizer or its name; by default the one under the model's name.
         method, k, tau, prune, backend: as for `SemanticLogitsProcessor.from_model`.
         question: replaces the default prompt's question.
@@ -53,7 +56,7 @@ class Classifier:
         columns: the fields of a record that `{text}` holds, each under its name; by default all.
         system: a system message. Without a chat template that takes one, it begins the prompt.
         answer_start: the words that begin the model's answer; or a list, one for each template.
-        examples: pairs of a text and its label, shown before the text.
+        examples: pairs of a text and its label. They are shown before the text, and shape the vote.
         chat: whether to use the chat template; by default, if there is one.
         multi_label: ask yes or no of each label, so that probabilities need not sum to 1.
         min_confidence: below this, `predict` gives None.
@@ -100,9 +103,10 @@ class Classifier:
         model: Any,
         labels: Labels,
         *,
+        other: Label | None = None,
         descriptions: Mapping[Any, str] | None = None,
         method: Method = "auto",
-        k: int | None = 50,
+        k: TopK = "auto",
         tau: float | None = None,
         question: str | None = None,
         template: OneOrMore | None = None,
@@ -117,18 +121,18 @@ class Classifier:
         **options: Any,
     ) -> None:
         examples = list(examples.items() if isinstance(examples, Mapping) else examples)
-        is_default = template is answer_start is question is None and not examples
-        recipe = Recipe.resolve(method, k, tau, is_default)
+        recipe = Recipe.resolve(method, k, tau)
         tau = None if tau is None else recipe.tau
         # Everything that can be checked without the model comes before it loads.
         given: Any = (
-            labels, descriptions, method, tau, question, template, columns, system, answer_start,
-            examples, chat, multi_label, min_confidence, prune, recipe,
+            labels, other, descriptions, method, tau, question, template, columns, system,
+            answer_start, examples, chat, multi_label, min_confidence, prune, recipe,
         )  # fmt: skip
         definition = Definition(*given)
+        definition.recipe = Recipe.resolve(method, k, tau, definition.may_ask_openly)
         self.engine = engine = Engine(model, ModelOptions(**options), recipe.k)
         definition.check_legible(engine)
-        definition = definition.settled(engine).with_open_prompt(engine)
+        definition = definition.settled(engine).with_responses(engine)
         self._begin(definition, definition.as_question(engine))
 
     @property
@@ -140,7 +144,7 @@ class Classifier:
     def recipe(self) -> Recipe:
         """What `method` resolved to, or what `fit` chose.
 
-        It has the fields `k`, `tau`, `centred`, `cap`, `softening` and `open_weight`.
+        Its fields are `k`, `tau`, `temperature`, `centred`, `open_weight`, `cap` and `softening`.
         """
         return self.definition.recipe
 
@@ -247,7 +251,7 @@ class Classifier:
         return self.prompts(text, label=label)[0]
 
     def prompts(self, text: Text, *, label: Any = None) -> list[str]:
-        """Every prompt that the model gets for a text.
+        """Every prompt that the model gets for a text. To find a shortlist, this runs the model.
 
         Args:
             text, label: as for `prompt`.
@@ -261,7 +265,9 @@ class Classifier:
         index = 0 if label is None else self.definition.labels.index(label)
         question = self._current()
         text = question.layout.text(text)
-        return [each.encode(text).string for each in question.prompts(index)]
+        return [
+            each.prompt.encode(text).string for each in self.engine.asked(text, question, index)
+        ]
 
     def fit(
         self,
@@ -279,8 +285,8 @@ class Classifier:
         """Learn a correction, and freeze it. The model runs over the texts once.
 
         With texts alone this takes out as much of the prompt's bias as is safe for any mix of
-        classes, or all of it given `class_shares`. With answers it chooses tau, and a calibrator
-        or a probe, by cross-validation. The model's weights do not change.
+        classes, or all of it given `class_shares`. With answers it chooses a calibrator or a
+        probe by cross-validation, and for `"semantic"` tau. The model's weights do not change.
 
         Args:
             texts: N strings or records, of which at least 10 differ. 200 is a good number.
@@ -330,12 +336,12 @@ class Classifier:
         """What `fit` chooses among, given answers.
 
         Returns:
-            Recipes that differ in `tau`. There is only one if `tau` was given, for
-            `method="constrained"`, and with `multi_label`.
+            Recipes that differ in `tau`. There is only one if `tau` was given, for a method other
+            than `"semantic"`, and with `multi_label`.
         """
         recipe = self._unfitted_recipe
         is_fixed = self.definition.tau is not None or self.definition.multi_label
-        return [recipe] if is_fixed or recipe.tau is None else recipe.with_other_taus()
+        return [recipe] if is_fixed else recipe.with_other_taus()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the prompts, labels, recipe and correction as JSON. The model is only named.
@@ -380,7 +386,7 @@ class Classifier:
             OSError: the file cannot be read.
             ValueError: it is damaged, is from a later release or does not fit the model; it holds
                 a probe that was fitted to answers, and `server` is given; or `options` holds
-                `method`, `k`, `tau` or `multi_label`, which the file fixes.
+                `method`, `k`, `tau`, `other` or `multi_label`, which the file fixes.
         """
         self = cls.__new__(cls)
         self.engine, definition, question = opening.opened(path, model, strict, options)
@@ -393,7 +399,7 @@ class Classifier:
         Returns:
             `"triton"`, `"cuda"`, `"cpu"` or `"torch"`.
         """
-        return self.question.scorer.backend_in_use()
+        return self.question.backend_in_use()
 
     def __repr__(self) -> str:
         known = self.definition
@@ -410,7 +416,7 @@ class Classifier:
         if self.engine.source.weights_version() == self._weights_version:
             return self.definition, self.question
         definition = replace(self.definition, recipe=self._unfitted_recipe)
-        definition = definition.with_open_prompt(self.engine)
+        definition = definition.with_responses(self.engine)
         return definition, definition.as_question(self.engine)
 
     def _current(self) -> Question:

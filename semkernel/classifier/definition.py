@@ -1,5 +1,6 @@
 """A classifier's whole state as data: what it was told, what its model settled, what it learnt."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Self
@@ -12,15 +13,19 @@ from semkernel.classifier.fitted_texts import FittedTexts
 from semkernel.engine import chat, legibility, open_prompt, wording
 from semkernel.engine.core import Engine
 from semkernel.engine.correction import Correction
-from semkernel.engine.open_prompt import OpenPrompt, OpenWording
+from semkernel.engine.open_prompt import OpenWording
 from semkernel.engine.prompt import Prompt
 from semkernel.engine.question import Question
 from semkernel.engine.records import BRACES, Form, Layout
+from semkernel.engine.shortlist import LENGTH, MOST_LISTED, Shortlist
 from semkernel.errors import InputError
+from semkernel.models import responses
+from semkernel.scoring.label_texts import UNRELATED, texts_of
 from semkernel.scoring.labels import LabelSet
 from semkernel.scoring.paths import checked_prune
 from semkernel.scoring.recipe import Method, Recipe
 from semkernel.scoring.spellings import Spellings
+from semkernel.scoring.vote_table import Responses
 
 
 @dataclass
@@ -32,6 +37,7 @@ class Definition:
     """
 
     labels: LabelSet
+    other: str | None
     descriptions: dict[str, str]
     method: Method
     tau: float | None  # if the user fixed it
@@ -48,11 +54,14 @@ class Definition:
     recipe: Recipe
     # Until `settled`, None stands for what the model or its tokenizer says, as it does above.
     model: str | None = None
+    encoder: str | None = None
     max_length: Annotated[int, Field(ge=1)] | None = None
     lead: str | None = None  # between a chat's generation prompt and the answer
     added_tokens: list[str] | None = None  # the labels' words that are scored as one such token
     literals: dict[str, str] = field(default_factory=dict)  # braces that no record fills
     open_prompt: OpenWording | None = None
+    responses: Responses | None = None  # about the labels' texts, for `auto`'s table
+    open_prior: list[float] | None = None  # in their place, in a classifier that 0.2 saved
     correction: Correction = field(default_factory=Correction)
     fitted_to: Form | None = None
     fitted_columns: list[str] | None = None  # what `{text}` held, whatever `columns` says
@@ -61,6 +70,11 @@ class Definition:
     def __post_init__(self) -> None:
         self.labels = self.labels if isinstance(self.labels, LabelSet) else LabelSet(self.labels)
         self.multi_label, self.prune = bool(self.multi_label), checked_prune(self.prune)
+        if self.other is not None:
+            if self.multi_label:
+                raise InputError("other does not go with multi_label, where a text may have none")
+            self.labels = self.labels.including(self.other)
+            self.other = self.labels.names[self.labels.index(self.other)]
         if len(self.labels.names) < 2 and not self.multi_label:
             raise InputError("give at least two labels, or ask yes or no of one with multi_label")
         if self.min_confidence is not None and not 0 <= self.min_confidence <= 1:
@@ -105,6 +119,20 @@ class Definition:
         ]
 
     @property
+    def label_texts(self) -> list[list[str]]:
+        return texts_of(self.labels, self.descriptions, self.examples, self.other)
+
+    @property
+    def may_ask_openly(self) -> bool:
+        """Whether the wording was left to us, and the labels have texts that can fill it."""
+        is_ours = self.template == [wording.DEFAULT_TEMPLATE] and self.answer_start is None
+        return is_ours and not BRACES.search(self.question or "") and any(self.label_texts)
+
+    @property
+    def takes_an_encoder(self) -> bool:
+        return self.recipe.is_tempered and not self.multi_label and any(self.label_texts)
+
+    @property
     def error_bound(self) -> ErrorBound | None:
         """The one that was fitted, for as long as its threshold is the one in use."""
         bound = self.correction.error_bound
@@ -133,6 +161,11 @@ class Definition:
 
     def settled(self, engine: Engine) -> Self:
         """Fills in what was left to the model and its tokenizer."""
+        if engine.encoder and not self.takes_an_encoder:
+            raise InputError(
+                "an encoder needs today's method='auto', no multi_label, and labels that are more "
+                "than codes or yes and no, unless each has a description or an example"
+            )
         is_chat, lead = chat.is_used(self.chat, engine.tokenizer), self.lead
         if lead is None:
             lead = chat.lead_to_answer(engine.tokenizer, self.system) if is_chat else ""
@@ -140,6 +173,7 @@ class Definition:
         return replace(
             self,
             model=engine.model_name,
+            encoder=engine.encoder.name if engine.encoder else None,
             max_length=self.max_length if self.fitted_texts else engine.max_length,
             chat=is_chat,
             lead=lead,
@@ -147,64 +181,95 @@ class Definition:
             added_tokens=list(self._spell(engine).added),
         )
 
-    def with_open_prompt(self, engine: Engine) -> Self:
-        """Lets the model choose the open prompt, if the recipe has a use for one."""
-        if self.multi_label or not self.recipe.open_weight:
+    def with_responses(self, engine: Engine) -> Self:
+        """Lets the model choose the open prompt, and asks it about the labels' texts."""
+        if not self.recipe.is_tempered:
             return self
         spellings = self._spell(engine)
-        chosen = open_prompt.choose(
-            engine.source, spellings, lambda *worded: self._prompt(engine, spellings, *worded)
+        if not self.recipe.open_weight:
+            texts = None if self.multi_label else self.label_texts
+            found = responses.for_any_prompt(engine.source, spellings, texts)
+            return replace(self, responses=found)
+        build = functools.partial(self._prompt, engine, spellings)
+        if self.question == wording.DEFAULT_QUESTION:
+            worded = open_prompt.choose(engine.source, spellings, build)
+        else:
+            request, start = open_prompt.request_for(spellings)
+            worded = OpenWording(f"{{question}} {request}\n\nText: {{text}}", start)
+        prompt, unrelated = (
+            build(worded.template, worded.answer_start),
+            UNRELATED * bool(self.other),
         )
-        return replace(self, open_prompt=chosen)
+        found = responses.ask(
+            engine.source, spellings, lambda t: prompt.encode(t).ids, self.label_texts, unrelated
+        )
+        return replace(self, open_prompt=worded, responses=found)
 
     def as_question(self, engine: Engine) -> Question:
         """Builds the question of a settled definition."""
-        spellings = self._spell(engine)
-        worded = zip(self.template, self.answer_start or (), strict=True)
+        spellings, shown = self._spell(engine), self.shown_labels
+        other = None if self.other is None else self.labels.names.index(self.other)
+        worded = list(zip(self.template, self.answer_start or (), strict=True))
         prompts = [self._prompt(engine, spellings, *each) for each in worded]
-        listed = [prompts]
-        if self.multi_label:
-            listed = [[each.about(label) for each in prompts] for label in self.shown_labels]
-        asked_openly = None
+        asked_openly = open_vote = shortlist = None
         if found := self.open_prompt:
-            prompt = self._prompt(engine, spellings, found.template, found.answer_start)
-            rank = min(found.rank, engine.source.max_k)
-            asked_openly = OpenPrompt(prompt, found.prior, rank)
-        return Question(
+            asked_openly = self._prompt(engine, spellings, found.template, found.answer_start)
+        if asked_openly and self.responses:
+            open_vote = engine.open_vote(spellings, self.recipe, self.responses, other)
+        if open_vote and len(shown) > MOST_LISTED:
+            slots = self._prompt(engine, spellings, *worded[0], shown[: LENGTH + bool(self.other)])
+            shortlist = Shortlist(shown, functools.partial(_listing, slots, shown), other)
+        question = Question(
             labels=self.labels.values,
-            listed=listed,
-            scorer=engine.scorer(spellings, self.recipe),
+            listed=[[p.about(x) for p in prompts] for x in shown]
+            if self.multi_label
+            else [prompts],
+            scorer=engine.scorer(spellings, self.recipe, self.responses),
             open_prompt=asked_openly,
+            open_vote=open_vote,
+            open_prior=self.open_prior,
+            similarity=engine.similarity(self.label_texts),
+            shortlist=shortlist,
+            other=other,
             multi_label=self.multi_label,
             prune=self.prune,
             answers_cut_texts=engine.max_length >= (self.max_length or 0),
         )
+        for prompt in question.prompts(shown.index(max(shown, key=len))):
+            prompt.check_room("use fewer labels or examples")
+        return question
 
     def _spell(self, engine: Engine) -> Spellings:
         words = ["no", "yes"] if self.multi_label else self.labels.words
         return engine.spell(words, self.added_tokens)
 
-    def _prompt(self, engine: Engine, spellings: Spellings, template: str, start: str) -> Prompt:
+    def _prompt(
+        self,
+        engine: Engine,
+        spellings: Spellings,
+        template: str,
+        start: str,
+        shown: Sequence[str] = (),
+    ) -> Prompt:
         examples = tuple((text, self.labels.words[name][0]) for text, name in self.examples)
         setting = bool(self.chat), self.lead or "", self.system
-        prompt = Prompt(
+        return Prompt(
             wording.Wording(template, start, *setting, self.question or "", examples),
             engine.tokenizer,
             engine.source.config.is_encoder_decoder,
             engine.room_before(spellings),
-            labels=self.shown_labels,
+            labels=shown or self.shown_labels,
             added=spellings.added,
             literals=self.literals,
             takes_question="question" in self.layout.if_present,
         )
-        longest = max(self.shown_labels, key=len) if self.multi_label else ""
-        prompt.about(longest).check_room("use fewer labels or examples")
-        return prompt
 
     def _check_what_was_learnt(self) -> None:
         """Refuses parts that do not go together, as in a damaged file or with other labels."""
         probe, n_labels = self.correction.probe, len(self.labels.names)
-        sizes = {len(self.open_prompt.prior)} if self.open_prompt else set()
+        sizes = {len(self.open_prior)} if self.open_prior else set()
+        if self.responses and not self.multi_label:
+            sizes.add(len(self.responses.labels))
         if probe:
             sizes |= {len(probe.biases), probe.weights.shape[-1]}
         if self.multi_label and self.correction.chains:
@@ -215,5 +280,11 @@ class Definition:
             len(trust) == len(self.correction.chains) and 0 <= min(trust) <= max(trust) <= 1
         ):
             raise InputError("trust must be a share for each chain")
-        if self.open_prompt and min(self.open_prompt.prior) <= 0:
+        if self.open_prior and min(self.open_prior) <= 0:
             raise InputError("the open prompt's prior must be positive")
+        if self.open_prompt and not (self.open_prior or any(getattr(self.responses, "labels", ()))):
+            raise InputError("the open prompt lacks its responses")
+
+
+def _listing(prompt: Prompt, shown: Sequence[str], places: Sequence[int]) -> Prompt:
+    return prompt.listing([shown[place] for place in places])

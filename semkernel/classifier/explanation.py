@@ -1,17 +1,18 @@
 """Which tokens voted for which label, and how much."""
 
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from semkernel._utils import extras, notebook
-from semkernel.backends.pytorch import top_tokens
 from semkernel.engine.core import Engine
 from semkernel.engine.question import Question
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.labels import name_of
-from semkernel.scoring.scorer import Scorer
+from semkernel.scoring.scorer import Voters
 
 _SMALLEST_SHOWN = 5e-4  # a smaller share would print as 0.0%
 _MOST_ROWS = 20  # in each of a notebook's tables
@@ -47,10 +48,11 @@ class Explanation:
         label_mass: the probability that the model put on the labels' own spellings.
         votes: named tuples, largest share first, of `token` (None for all of a label's spellings
             of several tokens), `label` (with `multi_label`, such as "joy: yes"), the token's
-            `probability`, its `weight` (up to 1, for an own token), and its `share` of all the
-            prompts' votes before any softening or correction.
+            `probability`, its `weight` (about 1 for an own token), and its `share` of the result
+            before any correction. What comes from no token is named in brackets, as "(encoder)"
+            is, whose weight is the cosine.
         prompts: a named tuple for each prompt, of the `prompt`, its `share` of the votes, its
-            `label_mass` and its own `votes`.
+            `label_mass` and its own `votes`. An encoder and `other` each add one.
         correction: what `fit` applies after the votes, if anything.
 
     Example:
@@ -130,61 +132,82 @@ class Explanation:
 
 def explain(engine: Engine, question: Question, text: str) -> Explanation:
     """Classifies a text, and takes each label's part of each prompt apart into tokens' votes."""
-    n_askings, n_prompts = len(question.listed), len(question.prompts(0))
-    votes: list[list[TokenVote]] = [[] for _ in range(n_prompts)]
-    shares, masses = torch.zeros(2, n_prompts, dtype=torch.float64)
-    for asking in range(n_askings):
-        labels, prompts = question.labels, question.prompts(asking)
-        if question.multi_label:
-            labels = [f"{name_of(labels[asking])}: {answer}" for answer in ("no", "yes")]
-        evidence = [engine.evidence(text, question, prompt) for prompt in prompts]
-        scores, label_mass, counted = zip(*map(question.score, prompts, evidence), strict=True)
-        parts = question.contributions(torch.stack(scores))
-        parts = parts.flatten().softmax(0).view(n_prompts, -1).nan_to_num()
-        shares += parts.sum(1) / n_askings
-        masses += torch.cat(label_mass) / n_askings
-        for i, own in enumerate(votes):
-            own += _token_votes(question.scorer, labels, evidence[i], counted[i], parts[i])
-    shown = [prompt.encode(text).string for prompt in question.prompts(0)]
-    asked = list(
-        map(PromptVotes, shown, shares.tolist(), masses.tolist(), map(_largest_first, votes))
-    )
+    vectors = engine.embedded([text], [question])
+    askings = [_parts(engine, question, text, vectors, n) for n in range(len(question.listed))]
+    asked = [
+        PromptVotes(
+            same[0].prompt,
+            fmean(each.share for each in same),
+            fmean(each.label_mass for each in same),
+            _largest_first([vote for each in same for vote in each.votes]),
+        )
+        for same in zip(*askings, strict=True)
+    ]
     result = engine.ask([text], {question: [0]})[question]
     return Explanation(
         result.prediction[0],
         dict(zip(question.labels, result.probs[0].tolist(), strict=True)),
         float(result.label_mass[0]),
-        _largest_first([vote for each in votes for vote in each]),
+        _largest_first([vote for each in asked for vote in each.votes]),
         asked,
         str(question.correction) if question.correction else None,
     )
 
 
-def _token_votes(
-    scorer: Scorer, labels: list[Any], whole: Evidence, counted: Evidence, parts: torch.Tensor
-) -> list[TokenVote]:
-    """Divides each label's part among its voters, for one row of log-probabilities.
-
-    What a token has lost between the `whole` and the `counted` evidence comes off its weight.
-    """
-    vocab = counted.logits.shape[1]
-    top = top_tokens(counted.logits, min(scorer.recipe.k or vocab, vocab))[0]
-    tokens, weights = (each.cpu() for each in scorer.token_weights(counted.logits, top))
-    probs, kept = (each.logits[0].cpu()[tokens].double().exp() for each in (whole, counted))
-    weights = (weights * (kept / probs)[:, None]).nan_to_num()
-    # Each label's paths vote as one more token.
-    paths = counted.log_paths[0].cpu().double().exp()
-    probs, weights = torch.cat([probs, paths]), torch.cat([weights, (paths > 0).diag()])
-    amounts = (probs[:, None] * weights).nan_to_num()
-    shares, decode = parts * amounts / amounts.sum(0), scorer.spellings.tokenizer.decode
-    return [
-        TokenVote(
-            decode([int(tokens[i])]) if i < len(tokens) else None,
-            labels[j],
-            *(float(each) for each in (probs[i], weights[i, j], shares[i, j])),
+def _parts(
+    engine: Engine, question: Question, text: str, vectors: Tensor, asking: int
+) -> list[PromptVotes]:
+    """Explains each part of `Question.contributions`; with `multi_label`, for one label."""
+    labels, prompts = question.labels, question.prompts(asking)
+    if question.multi_label:
+        labels = [f"{name_of(labels[asking])}: {answer}" for answer in ("no", "yes")]
+    asked = engine.asked(text, question, asking)
+    evidence = [engine.evidence(text, each, question.prune) for each in asked]
+    scores, masses = zip(*map(question.score, prompts, evidence), strict=True)
+    parts = question.contributions(torch.stack(scores), vectors)[:, 0]
+    parts, found = parts.flatten().softmax(0).view(parts.shape).nan_to_num(), []
+    for prompt, shown, own, part, mass in zip(
+        prompts, asked, evidence, parts, masses, strict=False
+    ):
+        votes = _token_votes(engine, labels, own, question.voters(prompt, own), part)
+        found.append(
+            PromptVotes(shown.prompt.encode(text).string, float(part.sum()), float(mass), votes)
         )
-        for i, j in weights.nonzero().tolist()
-    ]
+    if question.similarity:
+        about, cosines = (
+            f"the encoder {question.similarity.name}",
+            question.similarity.cosines(vectors),
+        )
+        found.append(_without_tokens(about, "(encoder)", labels, parts[len(found)], cosines[0]))
+    if len(found) < len(parts):
+        about = "how little the text matches any label"
+        found.append(_without_tokens(about, "(no match)", labels, parts[-1], parts[-1] * 0))
+    return found
+
+
+def _token_votes(
+    engine: Engine, labels: list[Any], evidence: Evidence, voters: Voters, part: Tensor
+) -> list[TokenVote]:
+    """Divides each label's part among its voters. Its paths vote as one more token."""
+    paths = evidence.log_paths[0].cpu().double().exp()
+    probs = torch.cat([evidence.logits[0].cpu()[voters.tokens].double().exp(), paths])
+    weights = torch.cat([voters.weights, torch.eye(len(labels))])
+    amounts = torch.cat([voters.amounts, voters.of_paths.diag()]).nan_to_num()
+    tokens = [*map(engine.tokenizer.decode, voters.tokens[:, None].tolist()), *[None] * len(labels)]
+    shares = part * amounts / amounts.sum(0)
+    rows, columns = at = (shares > 0).nonzero(as_tuple=True)
+    figures = (each.tolist() for each in (rows, columns, probs[rows], weights[at], shares[at]))
+    votes = [TokenVote(tokens[i], labels[j], *rest) for i, j, *rest in zip(*figures, strict=True)]
+    unvoted = part.where(amounts.sum(0) == 0, 0)  # every label starts with a few votes
+    return votes + _without_tokens("", "(no token)", labels, unvoted, unvoted * 0).votes
+
+
+def _without_tokens(
+    about: str, name: str, labels: list[Any], part: Tensor, weights: Tensor
+) -> PromptVotes:
+    rows = zip(labels, (part / part.sum()).tolist(), weights.tolist(), part.tolist(), strict=True)
+    votes = [TokenVote(name, *row) for row in rows if row[-1] > 0]
+    return PromptVotes(f"({about})", float(part.sum()), 0.0, votes)
 
 
 def _largest_first(votes: list[TokenVote]) -> list[TokenVote]:

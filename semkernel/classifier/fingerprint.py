@@ -16,9 +16,10 @@ from semkernel.models.identity import Identity
 from semkernel.scoring.recipe import Recipe
 
 _TEST_TEXT = "The parcel came on Tuesday, and I opened it."
-# Rounding the weights to bfloat16 stays within both.
+# Rounding the weights to bfloat16 stays within these.
 _HEAD_TOLERANCE = 0.01
 _ANSWER_TOLERANCE = 0.1
+_VECTOR_TOLERANCE = 0.003
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Fingerprint:
     prompt_digest: str
     test_answer: list[float | None]  # the constrained softmax for the test text
     identity: Identity | None  # None in the files of earlier versions
+    test_vector: list[float]  # the start of any encoder's, for the test text
 
     @classmethod
     def of(cls, engine: Engine, definition: Definition, question: Question) -> Self:
@@ -37,6 +39,9 @@ class Fingerprint:
         (vocab, dim), shown = embeddings.shape, definition.shown_labels
         first, *others = (each.about(shown[0]).encode("a").ids for each in question.prompts(0))
         parts = first, definition.labels.names, shown, question.scorer.spellings.words, *others
+        vector = engine.encoder.embed([_TEST_TEXT])[0, :32].tolist() if engine.encoder else []
+        if question.shortlist:  # a list of all the labels need not even fit
+            question = replace(question, listed=[[question.shortlist.prompt]])
         probs = engine.compare([_TEST_TEXT], question, [Recipe(tau=None)]).probs[0, 0]
         return cls(
             head_shape=[vocab, dim],
@@ -44,6 +49,7 @@ class Fingerprint:
             prompt_digest=hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16],
             test_answer=[None if np.isnan(p) else round(p, 4) for p in probs.tolist()],
             identity=engine.source.identity(),
+            test_vector=[round(value, 5) for value in vector],
         )
 
     def abridged(self) -> Self:
@@ -58,6 +64,9 @@ class Fingerprint:
             now.head_sample, self.head_sample, rtol=_HEAD_TOLERANCE, atol=1e-6
         ):
             return f"the model is not the one that it was saved with, {model_name!r}"
+        then, vector = self.test_vector, now.test_vector
+        if len(then) != len(vector) or not np.allclose(then, vector, atol=_VECTOR_TOLERANCE):
+            return "the encoder is not the one that it was saved with"
         if now.prompt_digest != self.prompt_digest or len(now.test_answer) != len(self.test_answer):
             return "the prompt, the labels or the tokenizer have changed since it was saved"
         gaps = np.array(now.test_answer, dtype=float) - np.array(self.test_answer, dtype=float)

@@ -54,10 +54,13 @@ def _from_version_4(content: Content) -> Content:
     literals = {n: f"{{{n}}}" for n in written if not re.fullmatch(r"""\w[^"':,|]*""", n)}
     if "label" in written and not content["multi_label"]:
         literals["label"] = ""
+    open_prior = None
     if asked_openly := content["open_prompt"]:
-        worded = _OldWording.model_validate(asked_openly["wording"])
-        asked_openly = {"prior": asked_openly["prior"], "rank": 50}
-        asked_openly |= {"template": worded.template, "answer_start": worded.answer_start}
+        worded, open_prior = (
+            _OldWording.model_validate(asked_openly["wording"]),
+            asked_openly["prior"],
+        )
+        asked_openly = {"template": worded.template, "answer_start": worded.answer_start}
     labels = zip(content["labels"].items(), content.pop("values"), strict=True)
     name_of = {words[0]: name for name, words in content["labels"].items()}
     has_markup = _FLAG.validate_python(content.pop("follows_markup"))
@@ -75,13 +78,16 @@ def _from_version_4(content: Content) -> Content:
         "added_tokens": None if has_markup else [],
         "literals": literals,
         "open_prompt": asked_openly,
+        "open_prior": open_prior,
+        **dict.fromkeys(["other", "encoder", "responses"]),
+        "recipe": content["recipe"] | {"temperature": 1.0},
         "correction": taken("chains", "probe", "error_bound") | {"trust": None},
         "fitted_to": "records" if digests and len(columns or ()) > 1 else "either",
         "fitted_columns": None,
         "fitted_texts": vars(FittedTexts.of_plain(digests)) if digests else None,
         "fingerprint": taken("head_shape", "head_sample", "prompt_digest", "test_answer"),
     }
-    changed["fingerprint"]["identity"] = None
+    changed["fingerprint"] |= {"identity": None, "test_vector": []}
     return content | changed
 
 

@@ -14,7 +14,7 @@ from semkernel.engine.question import Question
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.models.options import MODEL_OPTIONS, ModelOptions
 
-_FIXED_BY_A_FILE = {"method", "k", "tau", "multi_label"}  # its calibrators were fitted to them
+_FIXED_BY_A_FILE = {"method", "k", "tau", "other", "multi_label"}  # the rest depends on them
 
 
 def opened(
@@ -41,6 +41,10 @@ def opened(
             "the model here, or fit again with probe=False (--no-probe)"
         )
     options = options | {"max_length": options.get("max_length") or stored.max_length}
+    if options.get("encoder") is None:
+        options["encoder"] = stored.encoder
+    elif stored.encoder is None:
+        raise InputError(f"{name} has no encoder; build a new classifier to add one")
     running = ModelOptions(**{key: options.pop(key) for key in options.keys() & MODEL_OPTIONS})
     definition = replace(stored, **options)
     if stored.fitted_texts:
@@ -55,11 +59,18 @@ def opened(
             f"gives {engine.source.max_k}; raise that, as with vLLM's --max-logprobs"
         )
     definition = definition.settled(engine)
+    if definition.recipe.is_tempered and _wording_of(definition) != _wording_of(stored):
+        definition = definition.with_responses(engine)
     question = definition.as_question(engine)
     refuse_if(
         stored.fingerprint.difference(Fingerprint.of(engine, definition, question), stored.model)
     )
     return engine, definition, question
+
+
+def _wording_of(definition: Definition) -> Any:
+    """What the responses about the labels depend on, besides the model."""
+    return definition.label_texts, definition.question, definition.system, definition.chat
 
 
 def _other_reading(stored: Saved, now: Definition, running: ModelOptions) -> str | None:

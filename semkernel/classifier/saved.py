@@ -134,6 +134,7 @@ def read(path: str | os.PathLike[str]) -> Saved:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged: {fault}") from error
     saved.model = saved.model and _found_from(Path(path), saved.model)
+    saved.encoder = saved.encoder and _found_from(Path(path), saved.encoder)
     return saved
 
 
@@ -150,6 +151,8 @@ def _checked(content: dict[str, Any]) -> Saved:
             raise KeyError(min(absent))
     if saved.tau not in (None, saved.recipe.tau):
         raise InputError("tau is not the recipe's; fit a new classifier to change it")
+    if saved.recipe.is_tempered != (saved.responses is not None):
+        raise InputError("its responses do not go with its recipe")
     # A calibrator knows its own shapes, so each is applied once.
     n_labels, chains = len(saved.labels.names), saved.correction.chains
     Correction(chains).apply(np.full((1, n_labels), 1 / n_labels), saved.multi_label)

@@ -1,29 +1,35 @@
 """The engine behind `Classifier` and `Judge`."""
 
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from semkernel._utils.arrays import Floats, checked_count
 from semkernel.engine import legibility
+from semkernel.engine.open_prompt import OpenVote
 from semkernel.engine.predictions import Predictions
 from semkernel.engine.prompt import Prompt
 from semkernel.engine.question import Question
 from semkernel.engine.records import own_words
-from semkernel.engine.tally import Tally, Uncorrected
-from semkernel.models import loading
+from semkernel.engine.similarity import Similarity
+from semkernel.engine.tally import Asked, Tally, Uncorrected
+from semkernel.models import loading, responses
+from semkernel.models.encoder import SentenceEncoder
 from semkernel.models.options import ModelOptions
 from semkernel.models.source import Prefill
 from semkernel.ops import validation
 from semkernel.scoring.evidence import Evidence
-from semkernel.scoring.neighbours import Form
 from semkernel.scoring.recipe import Recipe
 from semkernel.scoring.scorer import Scorer
 from semkernel.scoring.spellings import Spellings
+from semkernel.scoring.tempered import TemperedScorer, TemperedVote
+from semkernel.scoring.vote_table import Responses, vote_table
 
 Progress = Callable[[float], object]  # told how many more texts are done
 Pairs = Mapping[Question, Sequence[int]]  # each question with its texts' positions, ascending
@@ -44,7 +50,8 @@ class _Input(NamedTuple):
     """A text in a prompt, which the model reads once for all the questions that have it."""
 
     text: str
-    prompt: Prompt
+    prompt: Prompt  # as its question has it
+    asked: Asked
     targets: list[tuple[Tally, int]]  # each with the text's row there
     share: float  # of the work on its text
 
@@ -58,6 +65,10 @@ class Engine:
         for name in ("batch_size", "max_length"):
             checked_count(name, 1 if (count := getattr(options, name)) is None else count)
         self.model_name, self._backend = loading.name_of(model), options.backend
+        self.encoder = None
+        if options.encoder is not None:
+            how = options.device, options.trust_remote_code
+            self.encoder = SentenceEncoder(options.encoder, *how)
         self.source = loading.source_for(model, options, k)
         self.tokenizer = loading.tokenizer_for(
             self.model_name, options.tokenizer, options.trust_remote_code
@@ -67,8 +78,27 @@ class Engine:
     def spell(self, labels: Any, added: Sequence[str] | None = None) -> Spellings:
         return Spellings(self.tokenizer, labels, len(self.source.output_embeddings()), added)
 
-    def scorer(self, spellings: Spellings, recipe: Recipe, form: Form = "prepared") -> Scorer:
-        return Scorer(spellings, self.source.output_embeddings(), recipe, form, self._backend)
+    def scorer(
+        self, spellings: Spellings, recipe: Recipe, responded: Responses | None = None
+    ) -> Scorer:
+        """Builds the listed prompts' scorer. It has the tempered vote if no open prompt does."""
+        embeddings, backend = self.source.output_embeddings(), self._backend
+        if recipe.open_weight or not recipe.is_tempered:
+            return Scorer(spellings, embeddings, recipe, backend=backend)
+        responded = responded or responses.for_any_prompt(self.source, spellings)
+        return TemperedScorer(spellings, embeddings, recipe, responded, self.source.max_k, backend)
+
+    def open_vote(
+        self, spellings: Spellings, recipe: Recipe, responded: Responses, other: int | None = None
+    ) -> OpenVote:
+        embeddings = self.source.output_embeddings()
+        table = vote_table(embeddings, spellings, responded, recipe.tau or 0, other)
+        vote = TemperedVote(table, recipe, self.source.max_k, self._backend)
+        return OpenVote(vote, responded, recipe.open_weight)
+
+    def similarity(self, texts: Sequence[Sequence[str]]) -> Similarity | None:
+        """Prepares the encoder's opinion on labels with these texts, if there is an encoder."""
+        return Similarity(self.encoder, texts) if self.encoder else None
 
     def room_before(self, spellings: Spellings) -> int:
         """Counts the tokens that a prompt may take, if any of these labels is to follow it."""
@@ -101,14 +131,11 @@ class Engine:
         with_hidden: bool = False,
     ) -> Variants:
         """Scores a question under several recipes, from one pass over each prompt."""
-        tables = {
-            key: self.scorer(question.scorer.spellings, key)
-            for key in dict.fromkeys(map(Recipe.of_weights, recipes))
-        }
-        variants = [
-            replace(question, scorer=tables[r.of_weights()].with_recipe(r)) for r in recipes
-        ]
-        fullest = max(variants, key=lambda each: len(each.prompts()))
+        tables = {question.scorer.recipe.of_weights(): question.scorer}
+        for key in map(Recipe.of_weights, recipes):
+            tables[key] = tables.get(key) or self.scorer(question.scorer.spellings, key)
+        variants = [question.scored_by(tables[r.of_weights()].with_recipe(r)) for r in recipes]
+        fullest = max(variants, key=lambda each: (len(each.prompts()), bool(each.similarity)))
         pairs = dict.fromkeys(variants, range(len(texts)))
         blocks = list(self._read(texts, pairs, progress, [fullest] * with_hidden))
         probs = np.stack([np.concatenate([b[each].probs for b in blocks]) for each in variants])
@@ -120,11 +147,24 @@ class Engine:
         hidden = np.concatenate([np.pad(x, ((0, 0), (0, width - x.shape[1]))) for x in states])
         return Variants(variants, probs, noted, hidden)
 
-    def evidence(self, text: str, question: Question, prompt: Prompt) -> Evidence:
+    def asked(self, text: str, question: Question, label: int | None = None) -> list[Asked]:
+        """Lists the prompts that a text gets. For a shortlist, this runs the model."""
+        tally = Tally(question, [text], np.zeros(1), self.embedded([text], [question]), False)
+        for inputs in _grouped([text], {tally: [0]}, False) if question.shortlist else ():
+            self._run(inputs, float, inputs[0].prompt.wording)
+        return [tally.asked(prompt, 0) for prompt in question.prompts(label)]
+
+    def evidence(self, text: str, asked: Asked, prune: float) -> Evidence:
         """Gives the model's log-probabilities after one prompt."""
-        ids, spellings = [prompt.encode(text).ids], [question.scorer.spellings]
-        prefill = Prefill(ids, spellings, question.prune_after(prompt), prefix_key=prompt.wording)
+        ids, key = [asked.prompt.encode(text).ids], asked.prompt.wording
+        prefill = Prefill(ids, [asked.spellings], prune, prefix_key=key)
         return next(self.source.evidence(prefill)).evidence.normalised()
+
+    def embedded(self, texts: Sequence[str], questions: Iterable[Question]) -> Tensor:
+        """Gives the encoder's vectors `[N, d]`; or `[N, 0]`, if no question needs them."""
+        if self.encoder and any(each.similarity for each in questions):
+            return self.encoder.embed(list(map(own_words, texts)))
+        return torch.empty(len(texts), 0, dtype=torch.float32, device="cpu")
 
     def _read(
         self,
@@ -140,23 +180,25 @@ class Engine:
         for start in range(0, len(texts) or 1, size):
             block, tallies = texts[start : start + size], {}
             lost = np.array([legibility.lost_share(self.tokenizer, own_words(t)) for t in block])
+            vectors = self.embedded(block, pairs)
             for question, rows in pairs.items():
                 rows = rows[bisect_left(rows, start) : bisect_left(rows, start + size)]
-                own = [texts[row] for row in rows], lost[[row - start for row in rows]]
+                at = [row - start for row in rows]
+                own = [block[row] for row in at], lost[at], vectors[at]
                 tallies[Tally(question, *own, question in with_hidden)] = rows
             report(sum(not text.strip() for text in block) + sum(lost > legibility.ILLEGIBLE))
-            for inputs in _grouped(texts, tallies):
-                self._run(inputs, report, inputs[0].prompt.wording if keeps_prefixes else None)
+            for second_round in (False, True):
+                for inputs in _grouped(texts, tallies, second_round):
+                    self._run(inputs, report, inputs[0].prompt.wording if keeps_prefixes else None)
             yield {tally.question: tally.result() for tally in tallies}
 
     def _run(self, inputs: list[_Input], report: Progress, prefix_key: Hashable) -> None:
         """Runs one group of inputs, and adds each batch to the tallies that wait for it."""
-        encoded = [each.prompt.encode(each.text) for each in inputs]
-        questions = [each.targets[0][0].question for each in inputs]
+        encoded = [each.asked.prompt.encode(each.text) for each in inputs]
         prefill = Prefill(
             [each.ids for each in encoded],
-            [each.scorer.spellings for each in questions],
-            questions[0].prune_after(inputs[0].prompt),
+            [each.asked.spellings for each in inputs],
+            inputs[0].targets[0][0].question.prune,
             any(tally.keeps_hidden for each in inputs for tally, _ in each.targets),
             prefix_key,
         )
@@ -179,23 +221,30 @@ def _joined(question: Question, blocks: Sequence[Uncorrected]) -> Predictions:
     )  # fmt: skip
 
 
-def _grouped(texts: Sequence[str], tallies: Mapping[Tally, Sequence[int]]) -> list[list[_Input]]:
-    """Groups the inputs that begin alike, so that the model computes their prefix once.
+def _grouped(
+    texts: Sequence[str], tallies: Mapping[Tally, Sequence[int]], second_round: bool
+) -> list[list[_Input]]:
+    """Groups a round's inputs that begin alike, so that the model computes their prefix once.
 
     Several questions about one text share that text. Otherwise texts share their prompt's start.
     """
     targets: dict[int, dict[Prompt, Any]] = defaultdict(lambda: defaultdict(list))
-    labels = defaultdict(set)
+    all_prompts: dict[int, set[Prompt]] = defaultdict(set)
     for tally, positions in tallies.items():
-        prompts = tally.question.prompts()
+        prompts, now = tally.question.prompts(), tally.prompts(second_round)
         for row in np.flatnonzero(tally.is_asked).tolist():
-            labels[positions[row]].add(tally.question.scorer.spellings)
-            for prompt in prompts:
+            all_prompts[positions[row]].update(prompts)
+            for prompt in now:
                 targets[positions[row]][prompt].append((tally, row))
     groups = defaultdict(list)
     for position, by_prompt in targets.items():
-        for prompt, own in by_prompt.items():
-            prune = own[0][0].question.prune_after(prompt)
-            key = prompt.wording, prune, position if len(labels[position]) > 1 else None
-            groups[key].append(_Input(texts[position], prompt, own, 1 / len(by_prompt)))
+        text, share = texts[position], 1 / len(all_prompts[position])
+        inputs = [
+            _Input(text, prompt, own[0][0].asked(prompt, own[0][1]), own, share)
+            for prompt, own in by_prompt.items()
+        ]
+        kinds = Counter(w for w, _ in {(x.prompt.wording, x.asked.spellings) for x in inputs})
+        for each in inputs:
+            wording = each.prompt.wording
+            groups[wording, position if kinds[wording] > 1 else None].append(each)
     return list(groups.values())

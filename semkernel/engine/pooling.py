@@ -1,14 +1,25 @@
-"""Combining the answers to several prompts.
+"""Combining what the listed prompts, the open prompt's vote and an encoder say.
 
-Probabilities are added, and not their logs, so that a label which one prompt misses is not lost.
-Each function takes scores and gives `[prompts, N, L]`: the log of what each prompt adds to each
-label, up to a factor for the row.
+Probabilities are added, and not their logs, so that a label which one of them misses is not lost.
+Each function gives `[parts, N, L]`: the log of what each part adds to each label, up to a factor
+for the row.
 """
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+_LOG_ODDS_OF_OTHER = -1.0  # for a text that matches the labels as well as unrelated ones do
+
+
+class Opinion(NamedTuple):
+    """What the vote or an encoder says of N texts."""
+
+    weighted: Tensor  # [N, L]: its probabilities, times its weight
+    match: Tensor  # [N]: log-odds of some label fitting, beyond those for an unrelated text
 
 
 def averaged(scores: Tensor) -> Tensor:
@@ -17,19 +28,26 @@ def averaged(scores: Tensor) -> Tensor:
     return scores.log_softmax(-1).masked_fill(scores.isneginf().all(-1, keepdim=True), -math.inf)
 
 
-def with_open(
-    listed: Tensor, open_: Tensor, prior: Tensor, has_own_token: Tensor, weight: float
+def with_opinions(
+    listed: Tensor, opinions: Sequence[Opinion], shortlists: Tensor | None, other: int | None
 ) -> Tensor:
-    """Adds the open prompt, whose weight grows with its label mass and the listed one's doubt.
+    """Takes a weighted mean, in which the listed prompts have the weight 1 / (1 - top)².
 
-    Its scores are divided by `prior`, or the commonest word would win. A label without
-    an own token keeps the listed prompt's share, and the others divide the rest.
+    So a model that is sure of a label keeps it, and elsewhere the opinions decide. A prompt that
+    lists only `shortlists`, `[N, n]`, divides the share that the opinions give those labels. With
+    `other` there is a last part, for the chance that no label fits.
     """
-    listed = averaged(listed)
-    doubt = (1 - (2 * listed).exp().sum(-1, keepdim=True)).clamp(min=0)  # Gini impurity
-    bias = prior.log() - prior[has_own_token].log().mean()
-    parts = torch.stack([listed, open_ - bias + (weight * doubt).log()])
-    before = listed[:, has_own_token].logsumexp(1)
-    after = parts[..., has_own_token].logsumexp((0, 2))
-    parts[..., has_own_token] += (before - after).nan_to_num(0, neginf=-math.inf)[:, None]
-    return parts
+    weighted = torch.stack([each.weighted for each in opinions]).double()
+    is_listed = torch.ones_like(listed[0], dtype=torch.bool)
+    if shortlists is not None:
+        is_listed = (~is_listed).scatter(1, shortlists, True)
+    unlisted = (weighted / weighted.sum((0, 2), keepdim=True)).where(~is_listed, 0)
+    own = averaged(listed.where(is_listed, -math.inf)).exp() / len(listed)
+    own = own * (1 - unlisted.sum((0, 2)))[:, None].clamp(min=0)
+    doubt = 1 - (own.sum(0) + unlisted.sum(0)).amax(1, keepdim=True)
+    parts = torch.cat([own, unlisted + doubt**2 * weighted])
+    if other is not None:
+        odds = (_LOG_ODDS_OF_OTHER - torch.stack([each.match for each in opinions]).sum(0)).exp()
+        parts = torch.cat([parts, torch.zeros_like(parts[:1])])
+        parts[-1, :, other] = odds * parts.sum((0, 2))
+    return parts.log()

@@ -11,7 +11,7 @@ from semkernel.engine import chat
 from semkernel.engine.records import BRACES, Record, under_names
 from semkernel.engine.wording import Wording
 from semkernel.errors import InputError
-from semkernel.scoring.text import Span, TextEncoder
+from semkernel.scoring.text import Span, TextEncoder, special_tokens_around
 
 # Private-use characters hold users' strings' places while the chat template is applied.
 _PLACEHOLDER = re.compile("\ue000([^\ue000\ue001]+)\ue001")
@@ -68,7 +68,7 @@ class Prompt:
             content = chat.apply(tokenizer, system, content, wording.lead, start)
         else:
             content = chat.after_system(system, content)
-            self._before, after = _special_tokens_around(tokenizer)
+            self._before, after = special_tokens_around(tokenizer)
             if encoder_decoder:
                 self._after = after
             elif start:
@@ -81,6 +81,12 @@ class Prompt:
         other = copy.copy(self)
         other._values = self._values | {"label": label}
         other._limit = self._limit if limit is None else limit
+        return other
+
+    def listing(self, labels: Sequence[str]) -> "Prompt":
+        """Gives a copy whose `{labels}` lists as many other labels."""
+        other = copy.copy(self)
+        other._values = self._values | {f" label{n}": word for n, word in enumerate(labels)}
         return other
 
     def check_room(self, advice: str) -> None:
@@ -163,9 +169,3 @@ def _level(lengths: Sequence[int], excess: int) -> int:
 
 def _hold(name: str) -> str:
     return f"\ue000{name}\ue001"
-
-
-def _special_tokens_around(tokenizer: Any) -> tuple[list[int], list[int]]:
-    encoding = tokenizer("a", return_special_tokens_mask=True)
-    ids, is_special = encoding["input_ids"], encoding["special_tokens_mask"]
-    return ids[: is_special.index(0)], ids[len(ids) - is_special[::-1].index(0) :]

@@ -1,20 +1,25 @@
 """A question: prompts, labels, a rule for the vote and a correction."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from semkernel._utils.arrays import Floats
-from semkernel.engine import pooling
+from semkernel.engine import earlier, pooling
 from semkernel.engine.correction import Correction
-from semkernel.engine.open_prompt import OpenPrompt
+from semkernel.engine.open_prompt import OpenVote
+from semkernel.engine.pooling import Opinion
 from semkernel.engine.prompt import Prompt
 from semkernel.engine.records import Layout
+from semkernel.engine.shortlist import Shortlist
+from semkernel.engine.similarity import Similarity
 from semkernel.scoring.evidence import Evidence
-from semkernel.scoring.paths import DEFAULT_PRUNE, NO_PATHS
-from semkernel.scoring.scorer import Scorer
+from semkernel.scoring.paths import DEFAULT_PRUNE
+from semkernel.scoring.scorer import Scorer, Voters
+from semkernel.scoring.spellings import Spellings
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,14 +29,24 @@ class Question:
     Attributes:
         listed: the prompts that are averaged. With `multi_label` there is a list of them for each
             label, which is answered with no or yes; otherwise there is one list.
-        open_prompt: pooled with the first of those, if the recipe gives it any weight.
+        open_prompt: one that lists no labels. Its `open_vote` is pooled with those.
+        open_prior: in place of that vote, for a classifier that 0.2 saved.
+        shortlist: its prompt is asked in place of the listed one, once the opinions are known.
+        other: the place of the label for texts that fit no other.
+        listed_bias: `[L]`, taken off the scores after a listed prompt.
         answers_cut_texts: False where the context is shorter than the one that it was fitted with.
     """
 
     labels: list[Any]
     listed: list[list[Prompt]]
     scorer: Scorer
-    open_prompt: OpenPrompt | None = None
+    open_prompt: Prompt | None = None
+    open_vote: OpenVote | None = None
+    open_prior: list[float] | None = None
+    similarity: Similarity | None = None
+    shortlist: Shortlist | None = None
+    other: int | None = None
+    listed_bias: Tensor | None = None
     multi_label: bool = False
     prune: float = DEFAULT_PRUNE
     layout: Layout = field(default_factory=Layout)
@@ -39,42 +54,69 @@ class Question:
     min_confidence: float = 0.0
     answers_cut_texts: bool = True
 
+    def scored_by(self, scorer: Scorer) -> "Question":
+        """Gives it under another recipe, without the parts that this has no use for."""
+        found = replace(self, scorer=scorer)
+        if not scorer.recipe.open_weight:
+            found = replace(
+                found, open_prompt=None, open_vote=None, open_prior=None, shortlist=None
+            )
+        return found if scorer.recipe.is_tempered else replace(found, similarity=None)
+
     def prompts(self, label: int | None = None) -> list[Prompt]:
         """Lists every prompt that is asked; or with `multi_label`, those about one label."""
         chosen = self.listed if label is None else [self.listed[label if self.multi_label else 0]]
-        prompts = [prompt for each in chosen for prompt in each]
-        return [*prompts, self._open.prompt] if self._open else prompts
+        prompts = [self.shortlist.prompt] if self.shortlist else [p for ps in chosen for p in ps]
+        return [*prompts, self.open_prompt] if self.open_prompt else prompts
 
-    def prune_after(self, prompt: Prompt) -> float:
-        return NO_PATHS if self._open and prompt is self._open.prompt else self.prune
+    @cached_property
+    def no_spellings(self) -> Spellings:
+        """What follows the open prompt: there only the first token counts."""
+        return self.scorer.spellings.among(())
 
-    def score(self, prompt: Prompt, evidence: Evidence) -> tuple[Tensor, Tensor, Evidence]:
-        """Gives the labels' scores after a prompt, their mass, and the evidence that counted."""
-        scores, label_mass, logsumexp = self.scorer.score(evidence)
-        if self._open and prompt is self._open.prompt:
-            evidence = evidence.above_rank(self._open.rank, logsumexp)
-            scores = self.scorer.score(evidence).scores
-        return scores.cpu(), label_mass.cpu(), evidence
+    def score(self, prompt: Prompt, evidence: Evidence) -> tuple[Tensor, Tensor]:
+        """Gives the labels' scores after a prompt, or after the open one their votes; and mass."""
+        scores, label_mass, _ = self.scorer.score(evidence)
+        if prompt is not self.open_prompt:
+            bias = 0 if self.listed_bias is None else self.listed_bias
+            return scores.cpu() - bias, label_mass.cpu()
+        if self.open_vote is None:
+            return self.scorer.score(earlier.above_rank(evidence)).scores.cpu(), label_mass.cpu()
+        log_probs = evidence.normalised().logits.to(self.open_vote.vote.device)
+        return self.open_vote.vote.of_log_probs(log_probs).cpu(), label_mass.cpu()
 
-    def contributions(self, scores: Tensor) -> Tensor:
-        """Turns scores `[prompts, N, L]` into the log of what each prompt adds to each label."""
-        if self._open is None:
+    def voters(self, prompt: Prompt, evidence: Evidence) -> Voters:
+        """Lists the tokens behind `score`, for one row of log-probabilities."""
+        if prompt is not self.open_prompt:
+            return self.scorer.voters(evidence)
+        if self.open_vote is None:
+            return self.scorer.voters(earlier.above_rank(evidence))
+        return self.open_vote.vote.voters(evidence.logits)
+
+    def opinions(self, scores: Tensor, vectors: Tensor) -> list[Opinion]:
+        """Gives the vote's and the encoder's, from `[prompts, N, L]` and its `[N, d]`."""
+        voted = [self.open_vote.opinion(scores[-1])] if self.open_vote else []
+        return voted + ([self.similarity.opinion(vectors)] if self.similarity else [])
+
+    def contributions(self, scores: Tensor, vectors: Tensor) -> Tensor:
+        """Gives the log of what each prompt, then any encoder, then `other` adds to each label."""
+        if self.open_prior:
+            return earlier.with_open(scores, self.open_prior, self.scorer)
+        if not (opinions := self.opinions(scores, vectors)):
             return pooling.averaged(scores)
-        prior, weight = torch.tensor(self._open.prior), self.scorer.recipe.open_weight
-        has_own_token = torch.tensor(list(map(bool, self.scorer.spellings.own_tokens)))
-        return pooling.with_open(scores[0], scores[-1], prior, has_own_token, weight)
+        listed = scores[:-1] if self.open_prompt else scores
+        shortlists = self.shortlist.of(opinions) if self.shortlist else None
+        return pooling.with_opinions(listed, opinions, shortlists, self.other)
 
-    def probs(self, scores: Tensor, label_mass: Tensor) -> Floats:
+    def probs(self, scores: Tensor, label_mass: Tensor, vectors: Tensor) -> Floats:
         """Pools the results of `prompts()` into probabilities `[N, L]`, before the correction."""
-        recipe, found = self.scorer.recipe, []
-        parts = (each.chunk(len(self.listed)) for each in (scores, label_mass))
+        found, parts = [], (each.chunk(len(self.listed)) for each in (scores, label_mass))
         for own_scores, own_mass in zip(*parts, strict=True):
-            pooled = self.contributions(own_scores).logsumexp(0)
-            if recipe.softening:
-                pooled /= recipe.temperature(own_mass[0], pooled.shape[1])[:, None]
+            pooled = self.contributions(own_scores, vectors).logsumexp(0)
+            if softening := self.scorer.recipe.softening:
+                pooled = earlier.softened(pooled, own_mass[0], softening)
             found.append(pooled.softmax(-1))
         return (torch.stack(found, 1)[..., 1] if self.multi_label else found[0]).numpy()
 
-    @property
-    def _open(self) -> OpenPrompt | None:
-        return self.open_prompt if self.scorer.recipe.open_weight else None
+    def backend_in_use(self) -> str:
+        return (self.open_vote.vote.kernel if self.open_vote else self.scorer).backend_in_use()

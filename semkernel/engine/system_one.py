@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from semkernel.engine.records import as_text
 from semkernel.errors import InputError
-from semkernel.scoring.labels import MAX_LABELS, MAX_WORD_LENGTH, fold, name_of
+from semkernel.scoring.label_texts import as_prose
+from semkernel.scoring.labels import MAX_LABELS, MAX_WORD_LENGTH, fold, name_of, says_nothing
 
 Questions = Mapping[Any, Any]
 Answer = dict[str, Any]
@@ -26,6 +27,7 @@ class Worded(NamedTuple):
 
     text: str  # what follows the state
     words: tuple[str, ...]  # what the model says for each option, in the question's order
+    is_in_own_words: bool = True
 
 
 class Option(NamedTuple):
@@ -78,13 +80,29 @@ class TypedQuestion:
             words = tuple(fold(option.name) for option in self.options)
             explained = [o for o in self.options if fold(o.description) not in ("", fold(o.name))]
             meanings = sorted((f"{fold(o.name)}: {o.description}" for o in explained), reverse=True)
-            return Worded(self._with([*meanings, "Answer yes or no."]), words)
+            return Worded(self.followed_by([*meanings, "Answer yes or no."]), words)
         for n_words in _WORDS_SCORED:
             words = tuple(" ".join(option.name.split()[:n_words]) for option in self.options)
             if len({*map(fold, words)}) == len(words) and max(map(len, words)) <= MAX_WORD_LENGTH:
-                lines = [f"- {option}" for option in self._listed()]
-                return Worded(self._with(["Options:", *lines, "Answer with one option."]), words)
+                return Worded(self.listing(self._listed()), words)
         return None
+
+    def listing(self, options: Sequence[Option]) -> str:
+        """Words it with these options, to be answered in their own words."""
+        return self.followed_by(
+            ["Options:", *(f"- {x}" for x in options), "Answer with one option."]
+        )
+
+    def texts_of_choices(self) -> list[list[str]]:
+        """Gives the texts that say what each option of a choice means, if all have any."""
+        if self.type != "choice" or self.is_yes_or_no or len(self.options) < 2:
+            return []
+        are_codes = says_nothing((each.name for each in self.options), has_question=False)
+        texts = [
+            [as_prose(name)] * (not are_codes) + [meaning] * bool(meaning)
+            for _, name, meaning in self.options
+        ]
+        return texts if all(texts) else []
 
     def in_letters(self) -> Worded:
         """Words it to be answered by a letter, or past 26 options by a number."""
@@ -94,7 +112,7 @@ class TypedQuestion:
         lines = [f"{mark}. {option}" for option, mark in mark_of.items()]
         request = f"Answer with the {'letter' if are_few else 'number'} of one option."
         words = tuple(mark_of[option] for option in self.options)
-        return Worded(self._with(["Options:", *lines, request]), words)
+        return Worded(self.followed_by(["Options:", *lines, request]), words, False)
 
     def answer(self, probs: Sequence[float]) -> Answer:
         """Shapes the options' probabilities into the format's answer."""
@@ -119,15 +137,15 @@ class TypedQuestion:
         confidence = max(0.0, 1 - error / by_chance) if by_chance else 1.0
         return {"type": self.type, **found, "confidence": confidence}
 
+    def followed_by(self, lines: list[str]) -> str:
+        asked = [f"Question: {self.instructions}"] if self.instructions else []
+        return "\n".join(asked + lines)
+
     def _listed(self) -> list[Option]:
         """Orders the options. Choices are sorted, so that no given order can sway the model."""
         if self.type != "choice":
             return list(self.options)
         return sorted(self.options, key=lambda each: (fold(each.name), str(each), str(each.key)))
-
-    def _with(self, lines: list[str]) -> str:
-        asked = [f"Question: {self.instructions}"] if self.instructions else []
-        return "\n".join(asked + lines)
 
 
 def checked_questions(questions: Questions) -> dict[Any, TypedQuestion]:

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from semkernel._utils.arrays import Floats
 from semkernel.engine import legibility
 from semkernel.engine.prompt import Prompt
 from semkernel.engine.question import Question
 from semkernel.models.source import Batch
+from semkernel.scoring.spellings import Spellings
 
 
 class Uncorrected(NamedTuple):
@@ -23,15 +26,29 @@ class Uncorrected(NamedTuple):
     truncated: Any
     failed: Any
     lost: Floats
-    hidden: Floats  # [N, prompts * d], or [N, 0] unless it was asked for
+    hidden: Floats  # [N, prompts * d and any encoder's], or [N, 0] unless it was asked for
+
+
+class Asked(NamedTuple):
+    """A question's prompt as one text gets it."""
+
+    prompt: Prompt
+    spellings: Spellings  # those that are followed after it
 
 
 class Tally:
     """Holds the scores of N texts after each prompt of one question."""
 
     def __init__(
-        self, question: Question, texts: Sequence[str], lost: Floats, keeps_hidden: bool
+        self,
+        question: Question,
+        texts: Sequence[str],
+        lost: Floats,
+        vectors: Tensor,
+        keeps_hidden: bool,
     ) -> None:
+        """`vectors` are the texts' from the encoder, `[N, d]`."""
+        self.vectors = vectors if question.similarity else vectors[:, :0]
         self.question, self.keeps_hidden, self._lost = question, keeps_hidden, lost
         self._empty = np.array([not text.strip() for text in texts], dtype=bool)
         self.is_asked = ~self._empty & (lost <= legibility.ILLEGIBLE)
@@ -41,11 +58,31 @@ class Tally:
         self._scores = torch.full(shape, math.nan, dtype=torch.float32, device="cpu")
         self._label_mass, self._hidden = self._scores[..., 0].clone(), self._scores[..., :0]
 
+    def prompts(self, second_round: bool) -> list[Prompt]:
+        """Lists the prompts of one round. A shortlist has to wait for the others' results."""
+        waits = self.question.shortlist and self.question.shortlist.prompt
+        return [each for each in self._number_of if (each is waits) == second_round]
+
+    def asked(self, prompt: Prompt, row: int) -> Asked:
+        question, shortlist = self.question, self.question.shortlist
+        if prompt is question.open_prompt:
+            return Asked(prompt, question.no_spellings)
+        if not shortlist:
+            return Asked(prompt, question.scorer.spellings)
+        labels = self._shortlists[row]
+        return Asked(shortlist.listing(labels), question.scorer.spellings.among(labels))
+
+    @cached_property
+    def _shortlists(self) -> list[list[int]]:
+        assert self.question.shortlist
+        opinions = self.question.opinions(self._scores, self.vectors)
+        return self.question.shortlist.of(opinions).tolist()
+
     def add(self, batch: Batch, entries: Sequence[tuple[int, Prompt, int, bool]]) -> None:
         """Scores a batch. An entry is a place in it, the prompt, the text's row, and any cut."""
         places, prompts, rows, truncated = map(list, zip(*entries, strict=True))
         at = [self._number_of[prompt] for prompt in prompts], rows
-        scores, label_mass, _ = self.question.score(prompts[0], batch.evidence)
+        scores, label_mass = self.question.score(prompts[0], batch.evidence)
         self._scores[at], self._label_mass[at] = scores[places], label_mass[places]
         np.logical_or.at(self._truncated, rows, truncated)
         self._failed[rows] |= batch.has_failed
@@ -56,11 +93,13 @@ class Tally:
             self._hidden[at] = batch.hidden.float().cpu()[places]
 
     def result(self) -> Uncorrected:
-        probs = self.question.probs(self._scores, self._label_mass)
+        probs = self.question.probs(self._scores, self._label_mass, self.vectors)
         probs[self._failed] = np.nan  # not even what its other prompts gave
         if not self.question.answers_cut_texts:
             probs[self._truncated] = np.nan
         by_label = self._label_mass.double().unflatten(0, (len(self.question.listed), -1))
         label_mass, hidden = by_label.amax(1).mean(0), self._hidden.transpose(0, 1).flatten(1)
+        if hidden.numel():
+            hidden = torch.cat([hidden, self.vectors], 1)
         flags = self._empty, self._truncated, self._failed, self._lost
         return Uncorrected(probs, label_mass.numpy(), *flags, hidden.numpy())

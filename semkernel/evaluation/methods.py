@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 GRID_K = (50, 100, 200, 500, 1000)
 GRID_TAU = (0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95)
+_DEFAULT_KS = 50, 200
+_MOST_LABELS_TO_LIST = 30  # for the baselines, which take seconds a row with more
 
 
 class Cell(NamedTuple):
@@ -82,8 +84,7 @@ def from_classifier(
     from semkernel.scoring.recipe import Recipe
 
     engine, definition = classifier.engine, classifier.definition
-    k, seen = definition.recipe.k, definition.fitted_texts
-    texts, is_default = definition.layout.texts(texts), definition.recipe.open_weight > 0
+    seen, texts = definition.fitted_texts, definition.layout.texts(texts)
     is_seen = seen.among(texts) if seen else None
     if seen and is_seen is None and not is_unseen:
         seen = None
@@ -98,16 +99,19 @@ def from_classifier(
         raise InputError(
             "the classifier was fitted on these rows, or is shown them; evaluate it on others"
         )
-    named = {
-        method: Recipe.resolve(method, k, definition.tau, is_default)
-        for method in ("constrained", "semantic", "auto")
-    }
-    named |= {"saved": classifier.recipe} if seen else {}
+    candidates = classifier.candidate_recipes()
+    k: Any = "auto" if definition.recipe.k in _DEFAULT_KS else definition.recipe.k
+    named = {m: Recipe.resolve(m, k, definition.tau) for m in ("constrained", "semantic", "auto")}
+    named |= {"auto": candidates[0]} if definition.method == "auto" else {}
     ks = [each for each in GRID_K if each <= engine.source.max_k] or [engine.source.max_k]
     grid = {
         Cell(each, tau): Recipe.resolve("semantic", each, tau) for each in ks for tau in GRID_TAU
     }
-    candidates = classifier.candidate_recipes()
+    if classifier.question.shortlist and len(definition.labels.names) > _MOST_LABELS_TO_LIST:
+        named, grid = {"auto": named["auto"]}, {}
+    elif classifier.question.shortlist:
+        classifier.question.listed[0][0].check_room("to evaluate, use fewer labels or examples")
+    named |= {"saved": classifier.recipe} if seen else {}
     recipes = list(dict.fromkeys([*named.values(), *grid.values(), *candidates]))
 
     asked = [texts[row] for row in fresh]

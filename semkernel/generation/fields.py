@@ -14,11 +14,12 @@ from semkernel.generation.label_step import LabelStep
 from semkernel.generation.phrase import phrase_of
 from semkernel.generation.prompts import Inputs
 from semkernel.models.output_head import output_embeddings
+from semkernel.models.responses import scorer_for
 from semkernel.scoring.label_mass import warn_of_low_mass
 from semkernel.scoring.neighbours import Form
 from semkernel.scoring.paths import DEFAULT_PRUNE, checked_prune
-from semkernel.scoring.recipe import Method, Recipe
-from semkernel.scoring.scorer import LabelScores, Scorer
+from semkernel.scoring.recipe import Method, Recipe, TopK
+from semkernel.scoring.scorer import LabelScores
 
 
 class SemanticFieldsProcessor(SteeringProcessor):
@@ -54,7 +55,7 @@ class SemanticFieldsProcessor(SteeringProcessor):
         fields: Mapping[str, Values],
         *,
         method: Method = "auto",
-        k: int | None = 50,
+        k: TopK = "auto",
         tau: float | None = None,
         after: str | None = None,
         budget: int | None = None,
@@ -102,7 +103,7 @@ class SemanticFieldsProcessor(SteeringProcessor):
         for index, each in reversed(list(enumerate(spelled.values()))):
             start = each.states(index, then=start)
         label_steps = [
-            LabelStep(Scorer(each, embeddings, recipe, form, backend), each.written)
+            LabelStep(scorer_for(model, embeddings, each, recipe, form, backend), each.written)
             for each in spelled.values()
         ]
         guide = Guide(model, start, done, label_steps, eos_token_ids, phrase)

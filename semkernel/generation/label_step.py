@@ -50,8 +50,8 @@ class LabelStep:
         """Writes the offered tokens' log-probabilities into those rows of `steered`."""
         scores = self.scorer.within_reach(scores)
         found, own = self.read(scores), self.scorer.own
-        votes = self.scorer.first_token_scores(found.reading)
-        weights = floored(torch.cat([votes, found.path_starts + self._discounts], 1))
+        weights = self.scorer.step_scores(found.reading, found.path_starts + self._discounts)
+        weights = floored(weights)
         if self._targets is None:
             likeliest = own.ids[self._labels, own.scores(scores).argmax(-1)]
             tokens = torch.cat([likeliest, self._path_ids.expand(found.path_starts.shape)], 1)

@@ -13,9 +13,10 @@ from semkernel.generation.base import RecordingProcessor
 from semkernel.generation.calls import Calls, step_over
 from semkernel.generation.prompts import Inputs, as_ids
 from semkernel.models.output_head import output_embeddings
+from semkernel.models.responses import scorer_for
 from semkernel.scoring.labels import Labels
 from semkernel.scoring.neighbours import Form
-from semkernel.scoring.recipe import Method, Recipe
+from semkernel.scoring.recipe import Method, Recipe, TopK
 from semkernel.scoring.scorer import Reading, Scorer
 from semkernel.scoring.spellings import Spellings
 
@@ -64,7 +65,7 @@ class SemanticMonitor(RecordingProcessor):
         labels: Labels,
         *,
         method: Method = "auto",
-        k: int | None = 50,
+        k: TopK = "auto",
         tau: float | None = None,
         form: Form = "prepared",
         backend: str = "auto",
@@ -92,7 +93,7 @@ class SemanticMonitor(RecordingProcessor):
                 f"the labels {lacking} take several tokens, and a step shows one; "
                 'give each a shorter word, as in {"lost card": "lost"}'
             )
-        return cls(model, Scorer(spellings, embeddings, recipe, form, backend))
+        return cls(model, scorer_for(model, embeddings, spellings, recipe, form, backend))
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """Record one step. `generate` calls this.

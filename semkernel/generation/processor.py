@@ -13,12 +13,13 @@ from semkernel.generation.label_step import LabelStep
 from semkernel.generation.phrase import phrase_of
 from semkernel.generation.prompts import Inputs
 from semkernel.models.output_head import output_embeddings
+from semkernel.models.responses import scorer_for
 from semkernel.scoring.label_mass import warn_of_low_mass
 from semkernel.scoring.labels import Labels
 from semkernel.scoring.neighbours import Form
 from semkernel.scoring.paths import DEFAULT_PRUNE, checked_prune
-from semkernel.scoring.recipe import Method, Recipe
-from semkernel.scoring.scorer import LabelScores, Scorer
+from semkernel.scoring.recipe import Method, Recipe, TopK
+from semkernel.scoring.scorer import LabelScores
 from semkernel.scoring.spellings import Spellings
 from semkernel.scoring.trie import Node
 
@@ -56,7 +57,7 @@ class SemanticLogitsProcessor(SteeringProcessor):
         labels: Labels,
         *,
         method: Method = "auto",
-        k: int | None = 50,
+        k: TopK = "auto",
         tau: float | None = None,
         after: str | None = None,
         budget: int | None = None,
@@ -67,19 +68,22 @@ class SemanticLogitsProcessor(SteeringProcessor):
     ) -> Self:
         """Read the model's head and spell the labels.
 
+        With `"auto"` it also runs the model once on each label's words, to learn their neighbours.
+
         Args:
             model: a causal or encoder-decoder transformers model.
             tokenizer: its fast tokenizer.
             labels: strings, numbers, booleans or enums; or a mapping from each to the words that
                 stand for it.
             method: `"constrained"`, `"semantic"` (the published equations) or `"auto"`.
-            k: how many tokens may vote; `None` for the whole vocabulary.
+            k: how many tokens may vote: by default 200 with `method="auto"`, and else 50. `None`
+                stands for the whole vocabulary.
             tau: the cosine that a voter must exceed; by default the method's own.
             after: let the model write freely until it has generated this text.
             budget: how many tokens it may write freely. Then, or as soon as it would stop, the text
                 in `after` is written for it.
             form: `"prepared"` computes the weights once; `"fused"` reads the head at each call.
-                `"auto"` centres the embeddings, and so is always prepared.
+                `"auto"` has a table of its own, and so is always prepared.
             backend: as for `semantic_softmax`.
             eos_token_id: needed only if `generate` is given another than the model's.
             prune: a spelling of several tokens is not followed once it holds no more than this
@@ -98,7 +102,7 @@ class SemanticLogitsProcessor(SteeringProcessor):
         spellings = Spellings(tokenizer, labels, len(embeddings))
         eos_token_ids = resolve_eos_token_ids(eos_token_id, model, tokenizer)
         phrase = phrase_of(after, budget, tokenizer, len(embeddings), eos_token_ids)
-        label_step = LabelStep(Scorer(spellings, embeddings, recipe, form, backend))
+        label_step = LabelStep(scorer_for(model, embeddings, spellings, recipe, form, backend))
         done = State(offered=eos_token_ids[:1])
         start = _state_of(spellings.root, dict.fromkeys(eos_token_ids, done))
         guide = Guide(model, start, done, [label_step], eos_token_ids, phrase)

@@ -87,7 +87,7 @@ def outline_of(name: str, trust_remote_code: bool = False) -> Any:
 
 
 def load_model(name: str, device: Any, dtype: Any, trust_remote_code: bool) -> Any:
-    device, dtype = _checked_device(device), _DTYPES.get(dtype, dtype)
+    device, dtype = checked_device(device), _DTYPES.get(dtype, dtype)
     if dtype is None:  # float16 overflows in many models, and CPUs are slow at both half types
         has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
         dtype = torch.bfloat16 if has_bfloat16 else torch.float32
@@ -168,7 +168,7 @@ def reporting_failure(what: str) -> Iterator[None]:
         raise InputError(f"cannot load {what}: {type(error).__name__}: {cause}") from error
 
 
-def _checked_device(device: Any) -> torch.device:
+def checked_device(device: Any) -> torch.device:
     if device is None:
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     try:

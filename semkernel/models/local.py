@@ -16,7 +16,7 @@ from semkernel.models.identity import Identity
 from semkernel.models.packing import PrefixCache, tokens_held
 from semkernel.models.source import Batch, Prefill
 from semkernel.scoring.evidence import Evidence, narrowed
-from semkernel.scoring.paths import NO_PATHS, FirstTokens, path_scores
+from semkernel.scoring.paths import FirstTokens, path_scores
 from semkernel.scoring.spellings import Spellings
 
 _TOKENS_PER_ROW = 256  # a batch of longer prompts gets fewer rows
@@ -57,7 +57,7 @@ class LocalModel:
 
     def first_tokens(self, prompts: Sequence[list[int]], spellings: Spellings) -> Tensor:
         log_probs = torch.empty(len(prompts), spellings.vocab, dtype=torch.float32)
-        for batch in self.evidence(Prefill(prompts, [spellings] * len(prompts), NO_PATHS)):
+        for batch in self.evidence(Prefill(prompts, [spellings.among(())] * len(prompts))):
             log_probs[batch.rows] = batch.evidence.normalised().logits.cpu()
         return log_probs
 

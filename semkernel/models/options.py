@@ -13,6 +13,7 @@ class ModelOptions:
     """Where and how a model runs. `Classifier` describes each option."""
 
     tokenizer: Any = None
+    encoder: Any = None
     max_length: int | None = None
     backend: str = "auto"
     device: Any = None

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from semkernel.models.identity import Identity
 from semkernel.scoring.evidence import Evidence
+from semkernel.scoring.paths import DEFAULT_PRUNE
 from semkernel.scoring.spellings import Spellings
 
 
@@ -15,7 +16,7 @@ class Prefill(NamedTuple):
 
     ids: Sequence[list[int]]
     spellings: Sequence[Spellings]
-    prune: float
+    prune: float = DEFAULT_PRUNE
     with_hidden: bool = False
     prefix_key: Hashable = None  # if given, their start may be kept for later ones with this key
 

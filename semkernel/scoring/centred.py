@@ -1,6 +1,7 @@
-"""Neighbours by centred embeddings, in which an unrelated token has cosine 0 in any model.
+"""Centred embeddings, and the table of the classifiers that 0.2 saved.
 
-The labels' own tokens are left out, so that `positive` never votes for `negative`.
+There a label's own tokens count in full, at any rank and for it alone. With a `cap`, a token's
+probability counts once, and neighbours add at most that much for each unit that own tokens have.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from semkernel._utils.tensors import numbered_blocks, row_blocks
 from semkernel.ops import validation
 from semkernel.ops.weights import cosine_weights, directions
 
-_BLOCK_ELEMENTS = 1 << 21  # for each temporary: 16 MB in float64
+BLOCK_ELEMENTS = 1 << 21  # for each temporary: 16 MB in float64
 
 
 def centred_weights(
@@ -27,10 +28,10 @@ def centred_weights(
     With `counts_once`, a token's weights add up to at most those of a label's own token.
     """
     ids = validation.checked_label_ids(own_tokens, len(embeddings), embeddings.device)
-    mean = _mean(embeddings)
+    mean = mean_embedding(embeddings)
     labels = directions(embeddings[ids] - mean)
     table = embeddings.new_empty(len(embeddings), len(own_tokens), dtype=torch.float32)
-    for tokens, raw in numbered_blocks(embeddings, ids.numel(), _BLOCK_ELEMENTS):
+    for tokens, raw in numbered_blocks(embeddings, ids.numel(), BLOCK_ELEMENTS):
         rows = (raw - mean) * raw.any(-1, keepdim=True)  # a padded vocabulary's stay zero
         weights = cosine_weights(rows, tokens, labels, ids, tau)
         shrink = _shrink(weights, tau) if counts_once else 1
@@ -39,8 +40,8 @@ def centred_weights(
     return table
 
 
-def _mean(embeddings: Tensor) -> Tensor:
-    blocks = row_blocks(embeddings, embeddings.shape[1], _BLOCK_ELEMENTS)
+def mean_embedding(embeddings: Tensor) -> Tensor:
+    blocks = row_blocks(embeddings, embeddings.shape[1], BLOCK_ELEMENTS)
     return torch.stack([block.float().sum(0) for block in blocks]).sum(0) / len(embeddings)
 
 

@@ -25,19 +25,6 @@ class Evidence(NamedTuple):
         shift = logsumexp_of(self.logits)[:, None]
         return Evidence(self.logits - shift, self.log_paths - shift, True)
 
-    def above_rank(self, rank: int, logsumexp: Tensor) -> "Evidence":
-        """What each first token has over the one of this rank, which is all that a server shows.
-
-        Subtracting, and not just cutting, keeps two tokens that swap places from causing a jump.
-        """
-        top, tokens = self.logits.topk(min(rank, self.logits.shape[1]))
-        probs = (top - logsumexp.to(top.device)[:, None]).exp()
-        log_probs = torch.full_like(self.logits, -math.inf, dtype=torch.float32)
-        log_probs.scatter_(1, tokens, (probs - probs[:, -1:]).log())
-        # A row without a distribution has NaN for every label, whichever tokens were on top.
-        no_paths = torch.full_like(self.log_paths, -math.inf) + 0 * probs[:, :1]
-        return Evidence(log_probs, no_paths, True)
-
 
 def logsumexp_of(logits: Tensor) -> Tensor:
     """`[B]` in float32; NaN for a row that has no distribution."""

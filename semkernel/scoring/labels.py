@@ -150,6 +150,12 @@ class LabelSet:
     def has_numbers(self) -> bool:
         return bool(self._numbers) or any(map(_WHOLE_NUMBER.fullmatch, self.names))
 
+    def including(self, label: Any) -> "LabelSet":
+        """Adds a last label, unless it is one of these."""
+        if _checked_name(label) in self:
+            return self
+        return LabelSet(self.as_mapping() | {label: label})
+
     def as_mapping(self) -> dict[Any, list[str]]:
         return dict(zip(self.values, self.words.values(), strict=True))
 

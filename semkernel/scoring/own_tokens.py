@@ -26,6 +26,10 @@ class OwnTokens:
         own = columns_of(logits, self._flat_ids).view(logits.shape[0], *self.ids.shape)
         return own.float().masked_fill_(self._is_padding, -math.inf)
 
+    def totals(self, logits: Tensor) -> Tensor:
+        """`[B, N]`, the logsumexp of each label's own tokens."""
+        return self.scores(logits).logcumsumexp(-1).select(-1, -1)  # one kernel, and not nine
+
     def weights(self) -> Tensor:
         """`[len(all), L]`: 1 for a token's own label."""
         is_own = (self.all[:, None, None] == self.ids) & ~self._is_padding

@@ -21,7 +21,6 @@ class Request(NamedTuple):
 Extend = Callable[[Sequence[Request]], Tensor]  # gives the next logits for each request
 
 DEFAULT_PRUNE = 1e-3  # with 77 labels it moves no probability by 0.005: see the classifier's tests
-NO_PATHS = 1.0  # as `prune`: no branch holds more than all of the labels' probability
 # A pruned branch is credited with this share of its probability, so that no label is left at 0.
 _PRUNED_CREDIT = 0.1
 
@@ -70,7 +69,7 @@ def _start(group: FirstTokens) -> tuple[list["_Search"], Tensor]:
     spellings, own, path_starts = group
     firsts, n_own = torch.cat([own.cpu().double(), path_starts.cpu().double()], 1), own.shape[1]
     # Only ratios matter below, so the rest of the vocabulary is never read.
-    shift = firsts.amax(-1, keepdim=True).nan_to_num(0, 0, 0)
+    shift = firsts.logsumexp(-1, keepdim=True).nan_to_num(0, 0, 0)
     relative = (firsts - shift).exp()
     own_mass = relative[:, :n_own].sum(-1).tolist()
     searches = [_Search(len(spellings.names), mass) for mass in own_mass]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from semkernel.backends.pytorch import top_tokens
 from semkernel.errors import InputError
 from semkernel.head import Vote
 from semkernel.ops import validation
@@ -34,10 +35,26 @@ class Reading(NamedTuple):
     logsumexp: Tensor  # [B]
 
 
+class Voters(NamedTuple):
+    """The T tokens that count in one row."""
+
+    tokens: Tensor  # [T]
+    weights: Tensor  # [T, L]
+    amounts: Tensor  # [T, L], in proportion to what each adds to the label's score
+    of_paths: Tensor  # [L], the same for all of a label's paths
+
+
+def check_form(form: str, backend: str) -> None:
+    if form not in ("prepared", "fused"):
+        raise InputError(f"form must be 'prepared' or 'fused', got {form!r}")
+    validation.check_backend(backend)
+
+
 class Scorer:
     """Applies a recipe: a label's score adds up its own tokens, its neighbours and its paths.
 
-    Scores are logs, in units of a label's own token.
+    Scores are logs, in units of a label's own token. A tempered recipe has no neighbours here: its
+    vote is `TemperedScorer`'s, or the open prompt's.
     """
 
     def __init__(
@@ -48,13 +65,11 @@ class Scorer:
         form: Form = "prepared",
         backend: str = "auto",
     ) -> None:
-        if form not in ("prepared", "fused"):
-            raise InputError(f"form must be 'prepared' or 'fused', got {form!r}")
-        validation.check_backend(backend)
+        check_form(form, backend)
         self.spellings, self.recipe = spellings, recipe
         self.own = OwnTokens(spellings.own_tokens, embeddings.device)
         self.neighbours = None
-        if recipe.tau is not None and any(spellings.own_tokens):
+        if recipe.tau is not None and not recipe.is_tempered and any(spellings.own_tokens):
             self.neighbours = Neighbours(embeddings, spellings, recipe, form, backend)
 
     def with_recipe(self, recipe: Recipe) -> "Scorer":
@@ -75,8 +90,7 @@ class Scorer:
 
     def read(self, logits: Tensor, is_normalised: bool = False) -> Reading:
         logits = logits.to(self.own.device)
-        # One kernel, where logsumexp takes nine.
-        own = self.own.scores(logits).logcumsumexp(-1).select(-1, -1)
+        own = self.own.totals(logits)
         if self.neighbours is not None:
             return Reading(own, *self.neighbours.vote(logits))
         logsumexp = own.new_zeros(len(own)) if is_normalised else logsumexp_of(logits)
@@ -88,24 +102,36 @@ class Scorer:
         paths = log_paths.to(self.own.device)
         first, own = (
             self.own.for_every_label(each, -math.inf)
-            for each in (self.first_token_scores(reading), reading.own)
+            for each in (self._first_token_scores(reading), reading.own)
         )
         logsumexp = paths.new_zeros(len(paths)) if is_normalised else reading.logsumexp
         shift = finite_or_nan(logsumexp)[:, None]
         label_mass = (own.logaddexp(paths) - shift).exp().sum(-1)
         return LabelScores(first.logaddexp(paths) - shift, label_mass, shift[:, 0])
 
-    def first_token_scores(self, reading: Reading) -> Tensor:
+    def step_scores(self, reading: Reading, path_starts: Tensor) -> Tensor:
+        """Scores a decoding step: `[B, N + P]`, the labels with own tokens and then the paths."""
+        return torch.cat([self._first_token_scores(reading), path_starts], 1)
+
+    def voters(self, evidence: Evidence) -> Voters:
+        """Lists the tokens that count in one row of log-probabilities."""
+        tokens, weights = (each.cpu() for each in self._token_weights(evidence.logits))
+        probs = evidence.logits[0].cpu()[tokens].double().exp()
+        of_paths = evidence.log_paths[0].cpu().double().exp()
+        return Voters(tokens, weights, probs[:, None] * weights, of_paths)
+
+    def _first_token_scores(self, reading: Reading) -> Tensor:
         """Adds up own tokens and neighbours: `[B, N]`, on the logits' scale."""
         if self.neighbours is None:
             return reading.own
         return torch.logaddexp(*self._rule(reading.own, self._votes(reading)))
 
-    def token_weights(self, logits: Tensor, top: Tensor) -> tuple[Tensor, Tensor]:
+    def _token_weights(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """Lists the tokens that count in one row `[1, V]`, and each one's weight for each label."""
         if self.neighbours is None:
             return self.own.all, self.own.weights()
-        reading, top = self.read(logits), top.to(self.own.device)
+        vocab, reading = logits.shape[1], self.read(logits)
+        top = top_tokens(logits, min(self.recipe.k or vocab, vocab))[0].to(self.own.device)
         whole = reading.own, self._votes(reading)
         of_own, of_votes = (
             self.own.for_every_label((counted - each).exp().nan_to_num(), 0.0)

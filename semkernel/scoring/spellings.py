@@ -6,6 +6,7 @@ neighbours. Every other spelling is a *path*, worth the product of its tokens' p
 All spellings are held in one trie.
 """
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -62,6 +63,14 @@ class Spellings:
                 self.own_tokens[min(node.labels_below)].append(token)
             else:
                 self.paths[token] = node
+
+    def among(self, labels: Iterable[int]) -> "Spellings":
+        """Gives a copy in which only the labels at these places have spellings."""
+        other, kept = copy.copy(self), set(labels)
+        other.root = self.root.among(kept)
+        other.own_tokens = [ids if i in kept else [] for i, ids in enumerate(self.own_tokens)]
+        other.paths = {t: node for t, node in other.root.children.items() if t in self.paths}
+        return other
 
     def piece(self, token: int) -> str:
         """A token's text without the space around it."""

@@ -38,6 +38,13 @@ def token_texts(tokenizer: Any, vocab: int) -> list[str]:
     return [text[len(lead) :] for text in texts]
 
 
+def special_tokens_around(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """Gives the tokens that the tokenizer puts before a text, and those after it."""
+    encoding = tokenizer("a", return_special_tokens_mask=True)
+    ids, is_special = encoding["input_ids"], encoding["special_tokens_mask"]
+    return ids[: is_special.index(0)], ids[len(ids) - is_special[::-1].index(0) :]
+
+
 def added_label_tokens(tokenizer: Any, words: Iterable[str]) -> dict[str, int]:
     """The words that were added to the tokenizer, such as `[GOOD]`, and that frame no prompt."""
     added, template = tokenizer.get_added_vocab(), str(tokenizer.chat_template or "")

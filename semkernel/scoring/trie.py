@@ -27,6 +27,12 @@ class Node:
             node.labels_below.add(label)
         node.label = label
 
+    def among(self, labels: set[int]) -> "Node":
+        """Gives a copy with the spellings of only these labels."""
+        kept = {t: c.among(labels) for t, c in self.children.items() if c.labels_below & labels}
+        label, shorter = (n if n in labels else None for n in (self.label, self.shorter_label))
+        return Node(self.tokens, kept, label, shorter, self.labels_below & labels)
+
     def at(self, tokens: Tokens) -> "Node":
         return self.children[tokens[0]].at(tokens[1:]) if tokens else self
 

@@ -22,7 +22,7 @@ from semkernel.models.server.dialects import NoLogProbs, Query, Seen
 from semkernel.models.server.replies import Listing
 from semkernel.models.source import Batch, Prefill
 from semkernel.scoring.evidence import Evidence
-from semkernel.scoring.paths import NO_PATHS, FirstTokens, Request, path_scores
+from semkernel.scoring.paths import FirstTokens, Request, path_scores
 from semkernel.scoring.spellings import Spellings
 from semkernel.scoring.trie import Node, Tokens
 
@@ -123,7 +123,7 @@ class ServedModel:
         def after(tokens: Tokens) -> Tensor:
             node = spellings.root.at(tokens)
             query = Query([*prompt, *tokens], self.max_k, expects_parts=bool(tokens) or has_parts)
-            if prune != NO_PATHS:
+            if node.children:
                 query = query._replace(wanted=list(node.children), needed=_needed(spellings, node))
             seen = self._server.ask(query)
             if lacking := seen.lacking(query):

@@ -1,0 +1,130 @@
+"""`auto`'s vote: each top token gives the square root of its probability, by `vote_table`.
+
+In a plain sum one likely token would outweigh all the others, and the vote would change nothing.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from semkernel._utils.iteration import chunks
+from semkernel.backends.pytorch import top_tokens
+from semkernel.head import SemanticSoftmax
+from semkernel.scoring.evidence import Evidence, finite_or_nan, logsumexp_of
+from semkernel.scoring.recipe import Recipe
+from semkernel.scoring.scorer import LabelScores, Reading, Scorer, Voters
+from semkernel.scoring.spellings import Spellings
+from semkernel.scoring.vote_table import Response, Responses, as_matrix, vote_table
+
+# Each label starts with this many votes over k, which stand for the tokens below the top k.
+_UNSEEN_VOTES = 0.3
+_RESPONSES_AT_ONCE = 64
+
+
+class TemperedVote:
+    """Counts each label's votes, through the kernel."""
+
+    def __init__(self, table: Tensor, recipe: Recipe, max_k: int, backend: str) -> None:
+        self.temperature, self._vocab, self.device = recipe.temperature, len(table), table.device
+        self.k = min(recipe.k or self._vocab, self._vocab, max_k)
+        self.floor = _UNSEEN_VOTES / self.k
+        self.kernel = SemanticSoftmax.from_weights(
+            table, k=self.k, temperature=self.temperature, backend=backend
+        )
+
+    def count(self, logits: Tensor, logsumexp: Tensor) -> tuple[Tensor, Tensor]:
+        """Gives the labels' shares of the votes `[B, L]`, and the log of their total `[B]`."""
+        shares, log_total, tempered_logsumexp = self.kernel.vote(logits)
+        total = log_total + tempered_logsumexp - logsumexp / self.temperature
+        return shares, total
+
+    def of_log_probs(self, log_probs: Tensor) -> Tensor:
+        """Gives the votes `[B, L]`."""
+        shares, total = self.count(log_probs, log_probs.new_zeros(len(log_probs)))
+        return shares * total.exp()[:, None]
+
+    def of_responses(self, responses: list[Response]) -> Tensor:
+        """Gives the votes `[responses, L]`, on the CPU."""
+        found = []
+        for some in chunks(responses, _RESPONSES_AT_ONCE):
+            tokens = sorted({token for response in some for token in response})
+            log_probs = torch.full((len(some), self._vocab), -math.inf, dtype=torch.float32)
+            log_probs[:, tokens] = as_matrix(some, tokens).log().to(log_probs.device)
+            found.append(self.of_log_probs(log_probs.to(self.device)).nan_to_num(0).cpu())
+        return torch.cat(found)
+
+    def voters(self, log_probs: Tensor) -> Voters:
+        """Lists the top tokens of one row `[1, V]`, with their weights and votes."""
+        tokens = top_tokens(log_probs, self.k)[0]
+        weights = self.kernel.weights_of(tokens.to(self.device)).cpu()
+        votes = (log_probs[0, tokens].cpu().double() / self.temperature).exp()[:, None] * weights
+        return Voters(tokens.cpu(), weights, votes, votes.new_zeros(votes.shape[1]))
+
+
+class TemperedScorer(Scorer):
+    """Applies `auto` to a user's prompt: a label keeps its probability, and the vote shares out
+    what the model put elsewhere. So the vote has little say where the model answers with a label.
+    """
+
+    def __init__(
+        self,
+        spellings: Spellings,
+        embeddings: Tensor,
+        recipe: Recipe,
+        responses: Responses,
+        max_k: int,
+        backend: str,
+    ) -> None:
+        super().__init__(spellings, embeddings, recipe, backend=backend)
+        table = vote_table(embeddings, spellings, responses, recipe.tau or 0, None)
+        table[self.own.all] = 0  # they count at any rank, and `positive` never votes for `negative`
+        self.vote = TemperedVote(table, recipe, max_k, backend)
+        leads_to = [{label} for label in self.own.labels.tolist()]
+        leads_to += [node.labels_below for node in spellings.paths.values()]
+        evenly = [dict.fromkeys(labels, 1 / len(labels)) for labels in leads_to]
+        self._leads_to = as_matrix(evenly, list(range(table.shape[1]))).to(table.device)
+
+    def read(self, logits: Tensor, is_normalised: bool = False) -> Reading:
+        logits = logits.to(self.own.device)
+        own = self.own.totals(logits)
+        logsumexp = own.new_zeros(len(own)) if is_normalised else logsumexp_of(logits)
+        return Reading(own, *self.vote.count(logits, logsumexp), logsumexp)
+
+    def score_reading(
+        self, reading: Reading, log_paths: Tensor, is_normalised: bool = False
+    ) -> LabelScores:
+        said = super().score_reading(reading, log_paths, is_normalised)
+        gained = self._gained(said.scores.exp(), reading).log()
+        return said._replace(scores=said.scores.logaddexp(gained))
+
+    def step_scores(self, reading: Reading, path_starts: Tensor) -> Tensor:
+        """A path's first token stands for its labels evenly, and carries what they gain."""
+        firsts = torch.cat([reading.own, path_starts], 1)
+        probs = (firsts - finite_or_nan(reading.logsumexp)[:, None]).exp()
+        said = probs @ self._leads_to
+        factors = self._gained(said, reading) / said.clamp(min=1e-30)
+        return firsts + (factors @ self._leads_to.T).log1p()
+
+    def voters(self, evidence: Evidence) -> Voters:
+        own, neighbours = super().voters(evidence), self.vote.voters(evidence.logits)
+        said, total = own.amounts.sum(0) + own.of_paths, self.score(evidence).scores[0].exp().cpu()
+        votes = neighbours.amounts.sum(0) + said ** (1 / self.vote.temperature)
+        by_neighbours = neighbours.amounts * ((total - said).clamp(min=0) / votes).nan_to_num(0)
+        by_own = ((total - by_neighbours.sum(0)) / said).nan_to_num(0, 0)
+        return Voters(
+            torch.cat([own.tokens, neighbours.tokens]),
+            torch.cat([own.weights, neighbours.weights]),
+            torch.cat([own.amounts * by_own, by_neighbours]),
+            own.of_paths * by_own,
+        )
+
+    def backend_in_use(self) -> str:
+        return self.vote.kernel.backend_in_use()
+
+    def _gained(self, said: Tensor, reading: Reading) -> Tensor:
+        """Shares out the probability that the labels' own spellings, `said`, leave over."""
+        votes = reading.shares * reading.log_total.exp()[:, None] + self.vote.floor
+        votes = votes + said ** (1 / self.vote.temperature)
+        shares = (self.vote.temperature * votes.log()).softmax(-1)
+        return (1 - said.sum(-1, keepdim=True)).clamp(min=0) * shares
