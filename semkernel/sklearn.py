@@ -21,7 +21,7 @@ from semkernel.engine.records import Texts, own_words
 from semkernel.engine.wording import OneOrMore
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.models import loading
-from semkernel.scoring.labels import Labels, LabelSet, says_nothing
+from semkernel.scoring.labels import Label, Labels, LabelSet, says_nothing
 from semkernel.scoring.recipe import Method, TopK
 
 
@@ -33,8 +33,8 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
         labels: by default those in `y`. If `y` holds numbers, map each to its word.
         calibrate: whether `fit` learns a correction. If not, it only notes the classes.
         probe, check: as for `Classifier.fit`.
-        descriptions, question, template, columns, system, answer_start: as for `Classifier`.
-        method, k, tau, tokenizer, device, dtype, trust_remote_code: as for `Classifier`.
+        other, descriptions, question, template, columns, system, answer_start: as for `Classifier`.
+        method, k, tau, encoder, tokenizer, device, dtype, trust_remote_code: as for `Classifier`.
         options: any other arguments of `Classifier`, such as `{"max_length": 512}`.
 
     Attributes:
@@ -60,6 +60,7 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
         calibrate: bool = True,
         probe: bool = True,
         check: bool = True,
+        other: Label | None = None,
         descriptions: Mapping[Any, str] | None = None,
         question: str | None = None,
         template: OneOrMore | None = None,
@@ -69,6 +70,7 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
         method: Method = "auto",
         k: TopK = "auto",
         tau: float | None = None,
+        encoder: Any = None,
         tokenizer: Any = None,
         device: Any = None,
         dtype: Any = None,
@@ -80,7 +82,7 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
         self.columns, self.system, self.answer_start = columns, system, answer_start
         self.method, self.k, self.tau, self.tokenizer = method, k, tau, tokenizer
         self.device, self.dtype, self.trust_remote_code = device, dtype, trust_remote_code
-        self.check, self.options = check, options
+        self.check, self.other, self.encoder, self.options = check, other, encoder, options
 
     def fit(self, X: Texts, y: Any = None) -> Self:
         """Build the classifier, and with `calibrate` fit it.
@@ -109,6 +111,7 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
             check_consistent_length(X, y)
         has_question = any(options[name] for name in ("question", "template", "descriptions"))
         labels = LabelSet(_labels_in(y, has_question) if self.labels is None else self.labels)
+        labels = labels if options["other"] is None else labels.including(options["other"])
         order = sorted(range(len(labels.values)), key=lambda i: labels.values[i])
         classes = _classes(labels, order, y)
         places = None if y is None else np.searchsorted(classes, y)

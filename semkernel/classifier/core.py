@@ -9,9 +9,10 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from semkernel._utils.arrays import Floats
+from semkernel._utils.arrays import Floats, checked_count
+from semkernel._utils.splits import group_of
 from semkernel.calibration.error_bound import DEFAULT_CONFIDENCE_LEVEL, ErrorBound
-from semkernel.classifier import explanation, opening, saved
+from semkernel.classifier import choosing, explanation, opening, saved
 from semkernel.classifier.definition import Definition
 from semkernel.classifier.explanation import Explanation
 from semkernel.classifier.fingerprint import Fingerprint
@@ -95,6 +96,7 @@ class Classifier:
     """
 
     fit_report: FitReport | None = None
+    _chosen: frozenset[str] = frozenset()  # by `most_informative`
     _identity: Identity | None  # of the model that it was fitted on
 
     @lists_model_options
@@ -310,14 +312,16 @@ class Classifier:
         Raises:
             ValueError: there are too few texts, an answer is not a label, every answer is the same,
                 the answers fail the `check`, both `answers` and `class_shares` are given, or
-                `max_error` is without `answers`. The classifier is left as it was.
+                `max_error` is without `answers`, or with rows that `most_informative` chose. The
+                classifier is left as it was.
         """
         if answers is None and max_error is not None:
             raise InputError("max_error needs answers, to count the mistakes by")
         if answers is not None and class_shares is not None:
             raise InputError("give answers or class_shares, not both: answers show the shares")
         version, (definition, question) = self.engine.source.weights_version(), self._refreshed()
-        learner = Learner(self.engine, definition, question, self.candidate_recipes(), progress)
+        recipes = self.candidate_recipes()
+        learner = Learner(self.engine, definition, question, recipes, progress, self._chosen)
         if answers is None:
             learnt = learner.from_texts(texts, class_shares, probe)
         else:
@@ -331,6 +335,35 @@ class Classifier:
             message = f"{self.error_bound} No row gets a prediction until a min_confidence is set."
             warnings.warn(message, SemkernelWarning, stacklevel=2)
         return self
+
+    def most_informative(
+        self, texts: Texts, n: int, *, sample: int | None = None, progress: Progress | None = None
+    ) -> list[int]:
+        """Choose the texts that are most worth labelling: typical ones, of every kind there is.
+
+        They are no random sample, so they serve a `fit`, but neither `max_error` nor a measure of
+        accuracy. Copies, the examples and texts whose answers were fitted are passed over.
+
+        Args:
+            texts: N strings or records.
+            n: how many to choose.
+            sample: how many different texts, drawn at random, the model reads; by default 1,000, or
+                four times `n`. At most 10,000.
+            progress: called now and then with the number of further texts that are done.
+
+        Returns:
+            Their places in `texts`, the most informative first; fewer, if there are not that many.
+
+        Raises:
+            ValueError: `n` is under 1 or over `sample`, or as for `classify`.
+        """
+        sample, question = choosing.checked_sample(checked_count("n", n), sample), self._current()
+        texts = question.layout.texts(texts)
+        places = choosing.candidates(self.definition, texts, sample)
+        drawn = [texts[place] for place in places]
+        chosen = choosing.most_informative(self.engine, question, drawn, n, progress)
+        self._chosen |= {group_of(drawn[row]) for row in chosen}
+        return [places[row] for row in chosen]
 
     def candidate_recipes(self) -> list[Recipe]:
         """What `fit` chooses among, given answers.

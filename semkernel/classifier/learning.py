@@ -10,7 +10,7 @@ from semkernel._utils import splits
 from semkernel._utils.arrays import Ints
 from semkernel.calibration.error_bound import checked_bound
 from semkernel.calibration.selection import Step
-from semkernel.classifier import agreement, fitting, shares
+from semkernel.classifier import agreement, choosing, fitting, shares
 from semkernel.classifier.answers import check_not_shown, check_same_index, checked_answers
 from semkernel.classifier.definition import Definition
 from semkernel.classifier.fitted_texts import FittedTexts
@@ -42,6 +42,7 @@ class Learner:
     question: Question
     recipes: list[Recipe]  # to choose among; the first is the unfitted one
     progress: Progress | None
+    chosen: frozenset[str]  # the groups of the texts that `most_informative` gave
 
     def from_texts(self, given: Any, class_shares: Any, probe: bool) -> Learnt:
         definition, texts = self.definition, self._texts(given)
@@ -66,6 +67,8 @@ class Learner:
         """`bound` is None, or the error that is allowed and the confidence level."""
         labels, multi_label = self.definition.labels, self.definition.multi_label
         texts, bound = self._texts(given), bound and checked_bound(*bound)
+        if bound:
+            choosing.check_random(sum(splits.group_of(t) in self.chosen for t in texts), len(texts))
         if check:
             check_same_index(given, answers)
         y, missing = checked_answers(answers, labels, len(texts), multi_label)

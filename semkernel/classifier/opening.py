@@ -31,6 +31,8 @@ def opened(
 
     if model is None and (model := stored.model) is None:
         raise InputError(f"{name} was saved from a model without a name: pass model=")
+    if options.get("other") == stored.other:
+        options = {key: value for key, value in options.items() if key != "other"}
     if fixed := options.keys() & _FIXED_BY_A_FILE:
         raise InputError(f"{min(fixed)} is fixed by {name}; fit a new classifier to change it")
     if options.get("server") is not None and any(stored.correction.chains):

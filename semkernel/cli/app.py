@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import semkernel
-from semkernel.cli import classify, doctor, evaluate, explain, fit, terminal, train
+from semkernel.cli import choose, classify, doctor, evaluate, explain, fit, terminal, train
 from semkernel.cli.options import expanded
 from semkernel.errors import USER_ERRORS
 
@@ -28,6 +28,7 @@ app = typer.Typer(
 for command in (
     classify.classify,
     explain.explain,
+    choose.choose,
     fit.fit,
     evaluate.evaluate,
     train.train,

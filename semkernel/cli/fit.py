@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from semkernel.cli import terminal
+from semkernel.cli.choose import RANK_COLUMN
 from semkernel.cli.inputs import match_answers, open_table
 from semkernel.cli.label_options import split_list
 from semkernel.cli.options import AnswerColumn, ClassifierOptions, File, FileOptions, Overwrite
@@ -14,7 +15,7 @@ from semkernel.cli.setup import Setup, check_output
 from semkernel.engine.records import Layout, Record
 from semkernel.errors import InputError
 from semkernel.files.answers import ANSWER_COLUMNS, read_answers
-from semkernel.files.table import Table, listed
+from semkernel.files.table import Table, as_text, listed
 from semkernel.files.texts import Texts
 
 
@@ -48,6 +49,8 @@ def fit(
     answers: Any = None
     setup = Setup(options)
     with open_table(file, read := reading.for_reading(_layout(setup, reading))) as table:
+        if max_error is not None:
+            _check_random(table)
         has_answers, several = (
             label_column or table.matching(None, ANSWER_COLUMNS),
             setup.multi_label,
@@ -95,7 +98,8 @@ def fit(
     terminal.say(f"Fitted on {report.n_texts:,} {given}, of {table.n_rows:,} rows")
     for line in str(report).split("\n") if answers is not None else ():
         terminal.say(line)
-    terminal.say(f"tau: {classifier.recipe.tau}; correction: {classifier.question.correction}")
+    tau = f"tau: {classifier.recipe.tau}; " * (len(classifier.candidate_recipes()) > 1)
+    terminal.say(f"{tau}correction: {classifier.question.correction}")
     if (bound := classifier.error_bound) and bound.min_confidence is not None:
         terminal.say(str(bound))
     if answers is None and shares is None:
@@ -103,6 +107,13 @@ def fit(
     unbounded = " --min-confidence 0" if bound and bound.min_confidence is None else ""
     how = "without the bound, with" if unbounded else "with"
     terminal.say(f"Use it {how}: semkernel classify FILE --classifier {output}{unbounded}")
+
+
+def _check_random(table: Table) -> None:
+    from semkernel.classifier.choosing import check_random
+
+    for at in table.matching(RANK_COLUMN, ()):
+        check_random(sum(bool(as_text(row.cells[at])) for row in table.rows()), table.n_rows)
 
 
 def _layout(setup: Setup, reading: FileOptions) -> Layout:

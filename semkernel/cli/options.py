@@ -14,6 +14,7 @@ from semkernel.engine.records import Layout
 from semkernel.files.table import ReadOptions
 
 DEFAULT_MODEL = "google/flan-t5-base"
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"  # with the default model only
 
 
 def _option(help: str, *names: str, **more: Any) -> Any:
@@ -66,6 +67,7 @@ class ClassifierOptions:
     labels_file: Annotated[
         Path | None, _option("A label on each line; JSON; or YAML, with descriptions.")
     ] = None
+    other: Annotated[str | None, _option("A further label, for texts that fit none.")] = None
     task: Annotated[
         Path | None, _option("YAML: labels and descriptions, or questions; a prompt; columns.")
     ] = None
@@ -85,10 +87,16 @@ class ClassifierOptions:
     multi_label: Annotated[bool, _option("Ask yes or no of each label.", "--multi-label")] = False
     min_confidence: Annotated[float | None, _option("Abstain below this.", min=0, max=1)] = None
     method: Annotated[str | None, _option("auto (the default), semantic or constrained.")] = None
-    k: Annotated[int | None, _option("How many tokens may vote; 50 by default.", min=1)] = None
+    k: Annotated[
+        int | None, _option("How many tokens may vote; 200 with auto, else 50.", min=1)
+    ] = None
     tau: Annotated[float | None, _option("The cosine that a voter must exceed.")] = None
     model: Annotated[
         str | None, _option("A name or a folder.", "--model", "-m", show_default=DEFAULT_MODEL)
+    ] = None
+    encoder: Annotated[
+        str | None,
+        _option(f"For a further opinion, or 'none'. The default model has {DEFAULT_ENCODER}."),
     ] = None
     device: Annotated[str | None, _option("Such as cpu or cuda:1.")] = None
     dtype: Annotated[str | None, _option("float32, bfloat16 or float16.")] = None

@@ -13,14 +13,16 @@ from semkernel.cli import terminal
 from semkernel.cli.inputs import open_table
 from semkernel.cli.label_options import given_labels
 from semkernel.cli.labellers import ByLabels, ByQuestions, Labeller
-from semkernel.cli.options import DEFAULT_MODEL, ClassifierOptions
+from semkernel.cli.options import DEFAULT_ENCODER, DEFAULT_MODEL, ClassifierOptions
 from semkernel.cli.task import Task
+from semkernel.engine.system_one import checked_questions
 from semkernel.engine.wording import checked_descriptions, checked_templates, layout_of
 from semkernel.errors import InputError
 from semkernel.files.answers import read_answers
 from semkernel.files.journal import digest_of_file
 from semkernel.files.table import ReadOptions, listed
 from semkernel.models.options import MODEL_OPTIONS
+from semkernel.scoring.label_texts import texts_of
 from semkernel.scoring.labels import LabelSet, is_gap, says_nothing
 
 if TYPE_CHECKING:
@@ -51,6 +53,11 @@ class Setup:
         self.arguments = task.flags() | given
         if descriptions := self._given_labels.descriptions | task.descriptions:
             self.arguments["descriptions"] = descriptions
+        self._has_defaults = not (self.saved or self.arguments.keys() & {"model", "encoder"})
+        if self.arguments.get("encoder", "").lower() == "none":
+            if self.saved and self.saved.encoder:
+                raise InputError(f"{options.classifier} was saved with an encoder, and needs it")
+            del self.arguments["encoder"]
         if self.saved is None:
             if options.server and "model" not in self.arguments:
                 raise InputError("--server needs --model, to name the model that it runs")
@@ -82,6 +89,9 @@ class Setup:
         if others := [name for name, value in given.items() if value and name not in taken]:
             task = self._options.task
             raise InputError(f"{task} has questions, and {others[0]} does not go with them")
+        typed = checked_questions(self._questions).values()
+        if self._has_defaults and any(each.texts_of_choices() for each in typed):
+            given["encoder"] = self.arguments["encoder"] = DEFAULT_ENCODER
         options = {name: given[name] for name in taken & given.keys()}
         return ByQuestions(functools.partial(self._load_judge, options), self._questions)
 
@@ -90,7 +100,10 @@ class Setup:
         given, saved = self._given_labels.words, self.saved and self.saved.labels
         if not (given or saved or seen):
             raise InputError("give the labels, as in --labels joy,anger,fear")
-        if saved and given and list(LabelSet(given).words.items()) != list(saved.words.items()):
+        other: Any = self.arguments.get("other") or (self.saved and self.saved.other)
+        own = LabelSet(given or seen) if given or not saved else saved
+        own = own.including(other) if other else own
+        if saved and list(own.words.items()) != list(saved.words.items()):
             names = ", ".join(saved.names)
             raise InputError(f"{self._options.classifier} was saved with other labels: {names}")
         has_question = self.arguments.keys() & {"question", "template", "descriptions"}
@@ -102,11 +115,16 @@ class Setup:
                 f"mean, as in --labels '{seen[0]}=negative,{seen[-1]}=positive', or if the "
                 "question does, list them in --labels"
             )
-        self.labels: LabelSet = saved or LabelSet(given or seen)
+        self.labels: LabelSet = saved or own
         self.arguments["labels"] = self.labels.as_mapping()
-        checked_descriptions(self.arguments.get("descriptions"), self.labels)
+        described = checked_descriptions(self.arguments.get("descriptions"), self.labels)
         if path := self._options.examples:
             self.arguments["examples"] = self._examples(path)
+        is_default = not (self.arguments.keys() & {"template", "answer_start", "multi_label"})
+        is_default &= self.arguments.get("method", "auto") == "auto"
+        other = other and self.labels.names[self.labels.index(other)]
+        if self._has_defaults and is_default and any(texts_of(self.labels, described, (), other)):
+            self.arguments["encoder"] = DEFAULT_ENCODER
 
     def load(self) -> "Classifier":
         self._begin_loading()
@@ -136,6 +154,7 @@ class Setup:
             "server": bool(found["server"]),  # it may come back on another port
             "classifier": self._options.classifier and digest_of_file(self._options.classifier),
             "model files": loading.files_of(self.model),
+            "encoder files": loading.files_of(found["encoder"]) if found["encoder"] else [],
         }
 
     def _examples(self, path: Path) -> list[tuple[str, str]]:
@@ -158,7 +177,8 @@ class Setup:
         return semkernel.Judge(**options)
 
     def _begin_loading(self) -> None:
-        terminal.say(f"Loading {self.model}")
+        encoder = self.arguments.get("encoder") or (self.saved and self.saved.encoder)
+        terminal.say(f"Loading {self.model}" + f" and {encoder}" * bool(encoder))
         hide_weight_bars()
 
 

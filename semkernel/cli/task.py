@@ -18,6 +18,7 @@ class Task(BaseModel):
     """A task file. All but `labels`, `descriptions`, `columns` and `questions` are flags too."""
 
     labels: GivenLabels | None = None
+    other: str | None = None
     descriptions: dict[str, str] = {}
     columns: _OneOrMore | None = None
     question: str | None = None
@@ -26,6 +27,7 @@ class Task(BaseModel):
     answer_start: _OneOrMore | None = None
     multi_label: bool = False
     model: str | None = None
+    encoder: str | None = None
     questions: dict[str, Any] | None = None
 
     @classmethod

@@ -1,0 +1,63 @@
+"""`semkernel choose`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from semkernel._utils.atomic import replacing
+from semkernel.cli import labelling, terminal
+from semkernel.cli.inputs import open_table
+from semkernel.cli.options import ClassifierOptions, File, FileOptions, KeepFormulas, Overwrite
+from semkernel.cli.setup import Setup, check_output
+from semkernel.errors import InputError
+from semkernel.files import writing
+from semkernel.files.answers import ANSWER_COLUMNS
+from semkernel.files.texts import Texts
+
+RANK_COLUMN = "chosen_rank"  # by which `fit` knows that the rows are no random sample
+
+
+def choose(
+    file: File,
+    *,
+    output: Annotated[Path, typer.Option("--output", "-o", help="Its extension picks the format.")],
+    rows: Annotated[int, typer.Option("--rows", "-n", help="How many to choose.", min=1)] = 50,
+    sample: Annotated[
+        int | None,
+        typer.Option(help="How many random rows the model reads; by default 1,000.", min=1),
+    ] = None,
+    overwrite: Overwrite = False,
+    keep_formulas: KeepFormulas = False,
+    reading: FileOptions,
+    options: ClassifierOptions,
+) -> None:
+    """Write the rows that are most worth labelling, with an empty column for their labels."""
+    from semkernel.classifier.choosing import checked_sample
+    from semkernel.engine.predictions import apart_from
+
+    (setup := Setup(options)).settle_labels()
+    sample = checked_sample(rows, sample)
+    check_output(output, [file, *setup.files], overwrite)
+    with open_table(file, read := reading.for_reading(setup.layout)) as table:
+        added: dict[str, type] = {} if table.matching(None, ANSWER_COLUMNS) else {"label": str}
+        added |= apart_from(table.columns, {RANK_COLUMN: int})
+        format = writing.output_format(output, None, replace(table, n_rows=rows), len(added))
+        texts, classifier = list(Texts(table, read)), setup.load()
+        with terminal.progress(min(sample, len(texts))) as advance:
+            places = classifier.most_informative(texts, rows, sample=sample, progress=advance)
+        if not places:
+            raise InputError(f"{table.name} has no new text that the model can read")
+        wanted = set(places)
+        kept = {place: row for place, row in enumerate(table.rows()) if place in wanted}
+    # Not as Parquet, whose own columns would be copied whole from the file.
+    chosen = replace(table, format="", rows=lambda: map(kept.__getitem__, places), n_rows=len(kept))
+    records = ([None] * (len(added) - 1) + [rank] for rank in range(1, len(kept) + 1))
+    with replacing(output) as target:
+        n_escaped = writing.write(
+            target, format, chosen, added, records, escapes_formulas=not keep_formulas
+        )
+    labelling.tell_of_escapes(n_escaped)
+    terminal.say(f"Wrote {len(kept):,} of {table.n_rows:,} rows to {output}")
+    terminal.say(f"Fill in their labels, and give the same options to: semkernel fit {output}")
