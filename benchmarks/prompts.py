@@ -48,7 +48,7 @@ def compare(model: Any, task: Task, n_rows: int, folder: Path, **options: Any) -
     texts, answers, _ = zip(*task.report[:n_rows], strict=True)
     y, figures = [task.labels.index(answer) for answer in answers], []
     for method in ("constrained", "auto"):
-        classifier = cache.cached(sk.Classifier(model, method=method, **options), folder)
+        classifier = cache.classifier(model, folder=folder, method=method, **options)
         result = classifier.classify(texts, warn=False)
         probs = np.nan_to_num(result.probs, nan=1 / len(task.labels))  # a text that it cannot read
         figures += [sk.metrics.brier(probs, y), sk.metrics.accuracy(probs, y)]

@@ -266,7 +266,7 @@ class Judge:
         worded, spellings = self._word(typed)
         prompt = self._prompts["Answer:"].about(worded.text, engine.room_before(spellings))
         question = Question(typed.labels, [[prompt]], engine.scorer(spellings, _LISTED_ONLY))
-        if typed.type == "score" and not typed.is_yes_or_no:
+        if typed.type == "score" and len(typed.options) > 1 and not typed.is_yes_or_no:
             softer = PriorCorrection(temperature=_SCORE_TEMPERATURE)
             even = np.full((1, len(typed.options)), 1 / len(typed.options))
             question = replace(question, correction=Correction([[softer.fit(even)]]))

@@ -28,6 +28,7 @@ ROOT = Path(__file__).parents[1]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "distilbert/distilgpt2"
 T5 = "google/flan-t5-small"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def pytest_collection_finish():

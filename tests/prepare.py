@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from semkernel.backends import cpu
 from tests import arm, emulator
-from tests.conftest import GPT2, SMOL, T5
+from tests.conftest import GPT2, MINILM, SMOL, T5
 
 
 def download(name):
@@ -29,4 +29,6 @@ if __name__ == "__main__":
         if shutil.which(arm.COMPILER) and not is_quick:
             pool.submit(arm.build)
         if "not hub" not in sys.argv:
-            pool.map(download, [T5] if is_quick else [T5, SMOL, GPT2, "google/flan-t5-base"])
+            pool.map(
+                download, [T5] if is_quick else [T5, SMOL, GPT2, MINILM, "google/flan-t5-base"]
+            )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import semkernel as sk
-from benchmarks.paper.cache import cached
+from benchmarks.paper import cache
 from benchmarks.paper.tasks import Task
 from semkernel._utils.arrays import Floats
 from semkernel.classifier import fitting, shares
@@ -26,11 +26,9 @@ class Read(NamedTuple):
     is_open: bool
 
 
-def read(model: Any, task: Task, cache: Path, **options: Any) -> Read:
-    classifier, examples = (
-        cached(sk.Classifier(model, task.labels, **options), cache),
-        task.fit + task.report,
-    )
+def read(model: Any, task: Task, folder: Path, **options: Any) -> Read:
+    classifier = cache.classifier(model, task.labels, folder, **options)
+    examples = task.fit + task.report
     texts, recipe = classifier.question.layout.texts(e.text for e in examples), classifier.recipe
     recipes = [recipe, recipe.without_softening()]
     found = classifier.engine.compare(texts, classifier.question, recipes, with_hidden=True)

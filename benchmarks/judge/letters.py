@@ -20,5 +20,5 @@ class Letters(Judge):
         request = "Answer with the letter of one option."
         text = "\n".join([f"Question: {typed.instructions}", "Options:", *lines, request])
         spellings = self.engine.spell([letters[option] for option in typed.options])
-        prompt = self._prompt.about(text, self.engine.room_before(spellings))
+        prompt = self._prompts["Answer:"].about(text, self.engine.room_before(spellings))
         return Question(typed.labels, [[prompt]], self.engine.scorer(spellings, Recipe(tau=None)))

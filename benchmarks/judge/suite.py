@@ -15,7 +15,7 @@ from jevbench.suites import load_suite
 
 from benchmarks.judge.letters import Letters
 from semkernel import Judge
-from semkernel.classifier.fitting import digest
+from semkernel.classifier.fitted_texts import plain_digest
 from semkernel.engine.system_one import Answer, TypedQuestion
 
 SUITE = "jevbench-mini"
@@ -51,7 +51,7 @@ def answered(model: str, method: str, domains: list[str], cache: Path) -> Ask:
     (folder := cache / Path(model).name / method).mkdir(parents=True, exist_ok=True)
     answers = {}
     for number, (state, questions) in enumerate(asked.items()):
-        if not (path := folder / f"{digest(state)}.json").exists():
+        if not (path := folder / f"{plain_digest(state)}.json").exists():
             print(method, number, "of", len(asked), flush=True)
             with warnings.catch_warnings(action="ignore"):
                 path.with_suffix(".part").write_text(json.dumps(judge().ask(state, questions)))

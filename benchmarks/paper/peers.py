@@ -7,20 +7,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 import transformers
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.paper.tasks import Task
 from semkernel._utils import splits
 from semkernel._utils.arrays import Floats, Ints
 from semkernel._utils.iteration import chunks
+from semkernel.models.encoder import SentenceEncoder
 
-PIPELINE, REGRESSION = "bart-large-mnli", "MiniLM and logistic regression"
-_NLI, _ENCODER = "facebook/bart-large-mnli", "sentence-transformers/all-MiniLM-L6-v2"
+PIPELINE, SIMILARITY = "bart-large-mnli", "MiniLM alone"
+_NLI, ENCODER = "facebook/bart-large-mnli", "sentence-transformers/all-MiniLM-L6-v2"
 # The pipeline takes a pass for each label of each row, so it gets only the first reported rows.
 _MOST_ROWS, _MOST_PASSES = 100, 1400
-_INVERSE_PENALTIES = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
+_INVERSE_PENALTIES = (0.1, 1, 10, 100, 1000)
+_SHARPNESS = 18
+_VECTORS: dict[str, Floats] = {}
 
 
 def zero_shot_pipeline(task: Task, cache: Path) -> Floats:
@@ -37,23 +40,31 @@ def zero_shot_pipeline(task: Task, cache: Path) -> Floats:
     return np.array(rows)
 
 
-def regression_on_embeddings(task: Task) -> Floats:
+def nearest_name(task: Task) -> Floats:
+    """Compares each text's embedding with those of the labels' names."""
+    return softmax(
+        _SHARPNESS * _embed([each.text for each in task.report]) @ _embed(task.labels).T, 1
+    )
+
+
+def regression_on_embeddings(texts: list[str], y: Ints, others: list[str], n_labels: int) -> Floats:
     """Its penalty is chosen as ours are: on the same folds, by the Brier score."""
-    texts = [example.text for example in task.fit]
-    x, y = _embed(texts), np.array([task.labels.index(example.label) for example in task.fit])
+    x = _embed(texts)
 
     def predict(c: float, fit: Ints, held: Floats) -> Floats:
+        if len(set(y[fit])) == 1:
+            return np.eye(n_labels)[y[fit[:1]].repeat(len(held))]
         model = LogisticRegression(C=c, max_iter=1000).fit(x[fit], y[fit])
-        probs = np.zeros((len(held), len(task.labels)))
+        probs = np.zeros((len(held), n_labels))
         probs[:, model.classes_] = model.predict_proba(held)
         return probs
 
     def held_out_brier(c: float) -> float:
-        wanted, folds = np.eye(len(task.labels))[y], splits.folds(y, texts)
+        wanted, folds = np.eye(n_labels)[y], splits.folds(y, texts)
         return sum(((predict(c, fit, x[held]) - wanted[held]) ** 2).sum() for fit, held in folds)
 
     best = min(_INVERSE_PENALTIES, key=held_out_brier)
-    return predict(best, np.arange(len(y)), _embed([example.text for example in task.report]))
+    return predict(best, np.arange(len(y)), _embed(others))
 
 
 @functools.cache
@@ -61,14 +72,12 @@ def _pipeline() -> Any:
     return transformers.pipeline("zero-shot-classification", _NLI)
 
 
-@torch.no_grad()
 def _embed(texts: list[str]) -> Floats:
-    """The normalised mean of the tokens' states, as sentence-transformers takes it."""
-    model = transformers.AutoModel.from_pretrained(_ENCODER)
-    tokenizer, sums = transformers.AutoTokenizer.from_pretrained(_ENCODER), []
-    for batch in chunks(texts, 8):
-        inputs = tokenizer(
-            batch, padding=True, truncation=True, max_length=256, return_tensors="pt"
-        )
-        sums.append((model(**inputs).last_hidden_state * inputs.attention_mask[..., None]).sum(1))
-    return torch.nn.functional.normalize(torch.cat(sums)).double().numpy()
+    for batch in chunks([text for text in texts if text not in _VECTORS], 512):
+        _VECTORS.update(zip(batch, _encoder().embed(batch).double().numpy(), strict=True))
+    return np.array([_VECTORS[text] for text in texts])
+
+
+@functools.cache
+def _encoder() -> SentenceEncoder:
+    return SentenceEncoder(ENCODER, None, False)

@@ -3,11 +3,20 @@
 import csv
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from semkernel._utils.arrays import Ints
+
 N_FIT, N_REPORT = 200, 400
+# `auto`'s settings were chosen on these tasks, and only reported on the others.
+DESIGN = (
+    *("goemotions", "ag_news", "sst2", "civil_comments", "hate_95_5"),
+    *("financial_phrasebank", "stanford_politeness", "sib200_english", "hwu64", "banking77"),
+)
 _FEW_ROWS = 150  # where a row is slow: many labels, or many tokens
 
 
@@ -20,10 +29,13 @@ class Example(NamedTuple):
 @dataclass
 class Task:
     labels: list[str]
-    fit: list[Example]  # settings are chosen on these, and `Classifier.fit` is given them
+    fit: list[Example]  # `Classifier.fit` is given these
     report: list[Example]
     class_shares: dict[str, float] | None = None
     others: list[str] | None = None  # texts that fit no label
+
+    def answers(self, examples: list[Example]) -> Ints:
+        return np.array([self.labels.index(each.label) for each in examples])
 
 
 def _split(examples: list[Example], n_report: int = N_REPORT) -> Task:
@@ -61,6 +73,11 @@ def _clinc150(data: Path) -> Task:
     return task
 
 
+def _goemotions(data: Path) -> Task:
+    task = _split(_read(data / "goemotions/test.csv"))
+    return replace(task, report=task.report[:200])
+
+
 def _sampled(file: str, n_report: int = N_REPORT) -> Callable[[Path], Task]:
     return lambda data: _split(_read(data / file), n_report)
 
@@ -90,7 +107,7 @@ def _hub_civil_comments(_: Path) -> Task:
 
 
 TASKS: dict[str, Callable[[Path], Task]] = {
-    "goemotions": _sampled("goemotions/test.csv"),
+    "goemotions": _goemotions,
     "tweeteval_emotion": _sampled("tweeteval_emotion/test.csv"),
     "ag_news": _sampled("ag_news/test.csv"),
     "sst2": _sampled("sst2/test.csv"),

@@ -243,8 +243,9 @@ def _grouped(
             _Input(text, prompt, own[0][0].asked(prompt, own[0][1]), own, share)
             for prompt, own in by_prompt.items()
         ]
-        kinds = Counter(w for w, _ in {(x.prompt.wording, x.asked.spellings) for x in inputs})
-        for each in inputs:
-            wording = each.prompt.wording
-            groups[wording, position if kinds[wording] > 1 else None].append(each)
+        starts = [each.prompt.wording._replace(answer_start="") for each in inputs]
+        asked = {(start, each.asked.spellings) for start, each in zip(starts, inputs, strict=True)}
+        n_questions = Counter(start for start, _ in asked)
+        for start, each in zip(starts, inputs, strict=True):
+            groups[start, position if n_questions[start] > 1 else None].append(each)
     return list(groups.values())

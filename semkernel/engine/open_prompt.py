@@ -3,7 +3,6 @@
 There the model says "baseball" where the label is `sports`, and no list can bias it.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from semkernel.engine.pooling import Opinion
 from semkernel.engine.prompt import Prompt
+from semkernel.engine.shortlist import LENGTH, MOST_LISTED
 from semkernel.models.responses import ANY_NOUN, NO_TEXT, OPEN_ANSWER_START, OPEN_TEMPLATE
 from semkernel.models.source import Source
 from semkernel.scoring.own_tokens import OwnTokens
@@ -22,7 +22,8 @@ from semkernel.scoring.vote_table import Responses
 # The first is taken when nothing tells them apart.
 NOUNS = ("topic", "emotion", "sentiment", "tone", "language", "intent", "genre")
 _NOUN_FLOOR = 1e-6  # so that one label that the model never says does not decide the noun
-_MATCH_SLOPE = 0.55  # fitted with a third of some tasks' labels withheld
+# These were chosen on the benchmark's design tasks; the last with a third of their labels withheld.
+_SHARPNESS, _LABELS_TO_HALVE_BIAS, _MATCH_SLOPE = 4, 24, 1.2
 
 
 @dataclass
@@ -67,27 +68,30 @@ class OpenVote:
 
     The labels' own texts are one of each class, whatever the user's texts are, so they show each
     label's bias. Its votes are divided by those that it gets from the other labels' texts, and by
-    the root of those from its own, which lifts a label that the model is loath to say.
+    those from its own, which lifts a label that the model is loath to say. With many labels these
+    show mostly which labels are alike, and count for less.
     """
 
     def __init__(self, vote: TemperedVote, responses: Responses, weight: float) -> None:
-        self.vote, self._weight = vote, weight
-        has_texts = torch.tensor(list(map(bool, responses.labels)))
-        logs = (vote.of_responses(responses.labels) + vote.floor).log()[has_texts][:, has_texts]
-        from_others = (logs.sum(0) - logs.diag()) / max(1, len(logs) - 1)
-        self._bias = torch.full((len(has_texts),), math.inf, dtype=torch.float32, device="cpu")
-        self._bias[has_texts] = from_others + logs.diag() / 2
-        self._by_chance = 0.0
+        self.vote, self._has_texts = vote, torch.tensor(list(map(bool, responses.labels)))
+        logs = self._logs(vote.of_responses(responses.labels))[self._has_texts]
+        n_labels, self._from_own, self._usual = len(logs), logs.diag(), logs.mean(0)
+        from_others = (logs.sum(0) - self._from_own) / max(1, n_labels - 1)
+        self._bias = (from_others + self._from_own) / (1 + n_labels / _LABELS_TO_HALVE_BIAS)
+        # The more labels a prompt lists, the more they mislead.
+        n_listed = n_labels if len(responses.labels) <= MOST_LISTED else LENGTH
+        self._weight, self._by_chance = weight * max(1, n_listed - 1) ** 2, 0.0
         if responses.unrelated:
-            unrelated = self._scores(vote.of_responses(responses.unrelated))
-            self._by_chance = float(unrelated.amax(1).median())
+            unrelated = self._logs(vote.of_responses(responses.unrelated))
+            self._by_chance = float((unrelated - self._usual).amax(1).median())
 
     def opinion(self, votes: Tensor) -> Opinion:
-        """Its weight is the sum of the votes `[N, L]`, so it is small where few tokens voted."""
-        scores, weight = self._scores(votes), self._weight * votes.sum(1, keepdim=True) + 1e-6
-        return Opinion(
-            weight * scores.softmax(1), _MATCH_SLOPE * (scores.amax(1) - self._by_chance)
-        )
+        """It counts by how near some label comes to the votes that its own texts get."""
+        logs, weighted = self._logs(votes), torch.zeros_like(votes)
+        reach = (votes[:, self._has_texts] / self._from_own.exp()).amax(1, keepdim=True)
+        weight = self._weight * reach.clamp(min=1e-4) ** 3
+        weighted[:, self._has_texts] = weight * (_SHARPNESS * (logs - self._bias)).softmax(1)
+        return Opinion(weighted, _MATCH_SLOPE * ((logs - self._usual).amax(1) - self._by_chance))
 
-    def _scores(self, votes: Tensor) -> Tensor:
-        return self.vote.temperature * ((votes + self.vote.floor).log() - self._bias)
+    def _logs(self, votes: Tensor) -> Tensor:
+        return (votes[:, self._has_texts] + self.vote.floor).log()

@@ -12,7 +12,7 @@ from semkernel.models.encoder import SentenceEncoder
 from semkernel.scoring.label_texts import UNRELATED
 
 # These were chosen on the benchmark's design tasks.
-_SHARPNESS, _WEIGHT_PER_LABEL, _MATCH_SLOPE = 30.0, 7.0, 4.0
+_SHARPNESS, _WEIGHT_PER_LABEL, _MATCH_SLOPE = 24.0, 15.0, 5.0
 
 
 class Similarity:

@@ -32,7 +32,7 @@ _LONGEST_ACRONYM = 4
 def as_prose(word: str) -> str:
     """Writes `ORDER_STATUS`, `orderStatus` or `order.status` as "order status"."""
     spaced = " ".join(_JOINT.sub(" ", word).split()) or word
-    is_code = spaced != word or (word.isupper() and len(word) > _LONGEST_ACRONYM)
+    is_code = _JOINT.search(word) or (word.isupper() and len(word) > _LONGEST_ACRONYM)
     return spaced.lower() if is_code else word
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Literal
 
-import torch
 from torch import Tensor
 
 from semkernel.head import SemanticSoftmax, Vote, as_vote
@@ -50,10 +49,10 @@ class Neighbours:
         assert tau is not None
         self._tau, self._vocab = tau, len(embeddings)
         ids, counts_once = [ids for ids in spellings.own_tokens if ids], recipe.cap is not None
-        # These count already: own tokens in full, and a path's first token along its path.
-        silent = [*chain(*ids), *(spellings.paths if counts_once else ())]
         self._kernel: SemanticSoftmax | _Fused
         if recipe.centred:  # in either form: the fused one would need a centred copy of the head
+            # These count already: own tokens in full, and a path's first token along its path.
+            silent = [*chain(*ids), *(spellings.paths if counts_once else ())]
             weights = centred_weights(embeddings, ids, tau, silent, counts_once)
             self._kernel = SemanticSoftmax.from_weights(weights, ids, k=k, backend=backend)
         elif form == "prepared":
@@ -63,9 +62,6 @@ class Neighbours:
             validation.check_label_values(label_ids, self._vocab, embeddings)
             cosines, k = CosineWeights.of(embeddings, tau), validation.checked_k(k, self._vocab)
             self._kernel = _Fused(cosines, label_ids, k, backend)
-        # The head's own cosines would let them vote, so there they are taken out of the logits.
-        is_masked = recipe.counts_own_apart and not recipe.centred
-        self._masked = torch.tensor(silent, device=embeddings.device) if is_masked else None
 
     def with_k(self, k: int | None) -> "Neighbours":
         """Gives a copy that shares these weights."""
@@ -75,12 +71,7 @@ class Neighbours:
         return other
 
     def vote(self, logits: Tensor) -> Vote:
-        if self._masked is None:
-            return self._kernel.vote(logits)
-        others = logits.index_fill(1, self._masked, -math.inf)
-        probs, log_total, of_others = self._kernel.vote(others)
-        logsumexp = of_others.logaddexp(logits[:, self._masked].float().logsumexp(1))
-        return Vote(probs, log_total + of_others - logsumexp, logsumexp)
+        return self._kernel.vote(logits)
 
     def scores(self, vote: Vote) -> Tensor:
         """`[B, N]`, the log of each label's votes on the logits' scale; -inf if nobody votes."""
@@ -90,10 +81,7 @@ class Neighbours:
 
     def weights_of(self, tokens: Tensor) -> Tensor:
         """`[tokens, N]`: what each token's probability counts for, if it is among the top k."""
-        weights = self._kernel.weights_of(tokens) / (1 - self._tau)
-        if self._masked is None:
-            return weights
-        return weights.masked_fill(torch.isin(tokens, self._masked)[:, None], 0)
+        return self._kernel.weights_of(tokens) / (1 - self._tau)
 
     def backend_in_use(self) -> str:
         return self._kernel.backend_in_use()

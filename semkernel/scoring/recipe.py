@@ -10,7 +10,7 @@ Method = Literal["auto", "semantic", "constrained"]
 TopK = int | Literal["auto"] | None
 
 _OTHER_TAUS = (0.1, 0.2, 0.4, 0.8)  # halving steps from the paper's
-_OPEN_WEIGHT = 60.0
+_OPEN_WEIGHT = 30.0
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,6 @@ class Recipe:
     @property
     def is_tempered(self) -> bool:
         return self.temperature != 1
-
-    @property
-    def counts_own_apart(self) -> bool:
-        """Own tokens do not vote, but are added to their label's votes."""
-        return self.centred or self.cap is not None
 
     def of_weights(self) -> "Recipe":
         """Keeps only what the table of weights depends on."""

@@ -146,7 +146,7 @@ class Scorer:
         if self.recipe.cap is not None:
             # Or a common token that is faintly like one label would outweigh every own token.
             votes = votes.minimum(own + math.log(self.recipe.cap))
-        if not self.recipe.counts_own_apart:
+        if not self.recipe.centred:
             # In the paper own tokens are among the voters. They count by themselves only in a row
             # where nobody votes, which so gets the constrained softmax.
             own = own.where(votes.isneginf().all(-1, keepdim=True), -math.inf)

@@ -17,9 +17,11 @@ from semkernel.scoring.scorer import LabelScores, Reading, Scorer, Voters
 from semkernel.scoring.spellings import Spellings
 from semkernel.scoring.vote_table import Response, Responses, as_matrix, vote_table
 
-# Each label starts with this many votes over k, which stand for the tokens below the top k.
-_UNSEEN_VOTES = 0.3
+# Each label starts with some votes, which stand for the tokens below the top k. With a k under the
+# usual one, as behind many servers, fewer tokens are seen and it starts with more.
+_UNSEEN_VOTES, _USUAL_K = 0.0015, 200
 _RESPONSES_AT_ONCE = 64
+_BESIDE_OWN = 0.1  # what neighbours count for on a user's prompt, whose bias is not known
 
 
 class TemperedVote:
@@ -28,7 +30,7 @@ class TemperedVote:
     def __init__(self, table: Tensor, recipe: Recipe, max_k: int, backend: str) -> None:
         self.temperature, self._vocab, self.device = recipe.temperature, len(table), table.device
         self.k = min(recipe.k or self._vocab, self._vocab, max_k)
-        self.floor = _UNSEEN_VOTES / self.k
+        self.floor = _UNSEEN_VOTES * max(1, _USUAL_K / self.k) ** 2
         self.kernel = SemanticSoftmax.from_weights(
             table, k=self.k, temperature=self.temperature, backend=backend
         )
@@ -109,7 +111,7 @@ class TemperedScorer(Scorer):
     def voters(self, evidence: Evidence) -> Voters:
         own, neighbours = super().voters(evidence), self.vote.voters(evidence.logits)
         said, total = own.amounts.sum(0) + own.of_paths, self.score(evidence).scores[0].exp().cpu()
-        votes = neighbours.amounts.sum(0) + said ** (1 / self.vote.temperature)
+        votes = neighbours.amounts.sum(0) + said ** (1 / self.vote.temperature) / _BESIDE_OWN
         by_neighbours = neighbours.amounts * ((total - said).clamp(min=0) / votes).nan_to_num(0)
         by_own = ((total - by_neighbours.sum(0)) / said).nan_to_num(0, 0)
         return Voters(
@@ -125,6 +127,6 @@ class TemperedScorer(Scorer):
     def _gained(self, said: Tensor, reading: Reading) -> Tensor:
         """Shares out the probability that the labels' own spellings, `said`, leave over."""
         votes = reading.shares * reading.log_total.exp()[:, None] + self.vote.floor
-        votes = votes + said ** (1 / self.vote.temperature)
+        votes = _BESIDE_OWN * votes + said ** (1 / self.vote.temperature)
         shares = (self.vote.temperature * votes.log()).softmax(-1)
         return (1 - said.sum(-1, keepdim=True)).clamp(min=0) * shares

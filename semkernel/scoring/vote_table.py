@@ -26,7 +26,7 @@ Response = dict[Annotated[int, Field(ge=0)], Annotated[float, Field(gt=0, le=1)]
 
 # These were chosen on the benchmark's design tasks.
 _COSINE_POWER = 5
-_RESPONSE_WEIGHT = 0.05
+_RESPONSE_WEIGHT, _RESPONSE_POWER = 0.3, 0.25
 _BLANK_FACTOR = 100  # what the model says of an empty text tells nothing about any label
 _RARE = 2e-5  # so that a token from the far tail of one response does not count in full
 _WORDLIKE = re.compile(r"[^\W_]")
@@ -52,7 +52,7 @@ def vote_table(
     if tokens := _words_among(spellings, sorted({*chain(*responses.labels)})):
         probs = as_matrix([*responses.labels, responses.blank], tokens)
         shares = probs[:-1] / (probs[:-1].sum(0) + _BLANK_FACTOR * probs[-1] + _RARE)
-        table[tokens] += (_RESPONSE_WEIGHT * shares.sqrt().T).to(table.device)
+        table[tokens] += (_RESPONSE_WEIGHT * shares.T**_RESPONSE_POWER).to(table.device)
     return table
 
 
@@ -88,13 +88,13 @@ def _resemblance(embeddings: Tensor, words: list[list[set[int]]], tau: float) ->
     """Gives each token's cosine with a word's tokens, to a power, for the label's nearest word.
 
     Embeddings are centred, which puts an unrelated token at 0 in any model. A token that several
-    labels have, as `card` in "card lost" and "card fee", counts for little beside the others.
+    labels have, as `card` in "card lost" and "card fee", counts for less beside the others.
     """
     table = embeddings.new_zeros(len(embeddings), len(words), dtype=torch.float32)
     n_labels_with = Counter(chain(*(set(chain(*each)) for each in words)))
     if not (tokens := sorted(n_labels_with)):
         return table
-    mixes = [{token: n_labels_with[token] ** -2.0 for token in word} for word in chain(*words)]
+    mixes = [{token: 1 / n_labels_with[token] for token in word} for word in chain(*words)]
     mix = torch.nn.functional.normalize(as_matrix(mixes, tokens), 1).T.to(table.device)
     owners = torch.tensor([label for label, each in enumerate(words) for _ in each])
     owners, mean = owners.to(table.device), mean_embedding(embeddings)

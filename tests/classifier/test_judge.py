@@ -1,4 +1,5 @@
 import copy
+import functools
 import json
 import random
 
@@ -82,7 +83,8 @@ def test_the_answers_shapes():
 
 @pytest.mark.parametrize("kind", ["qwen3", "t5"])
 def test_it_is_plain_passes_less_half_of_the_bias(kind, monkeypatch):
-    monkeypatch.setattr(Question, "prune_after", lambda *_: 0)
+    monkeypatch.setattr("semkernel.judge.Question", functools.partial(Question, prune=0))
+    monkeypatch.setattr(TypedQuestion, "texts_of_choices", lambda _: [])  # the listed prompt alone
     judge, question = random_judge(kind), QUESTIONS["card"]
     oracle = BruteForce(tiny.model(kind), tiny.tokenizer(), tiny.TANGLED, "constrained", None)
 
@@ -291,4 +293,4 @@ def test_a_named_model_is_asked_about_no_state_once(tiny_folder, monkeypatch):
     monkeypatch.setattr(routes, "start_run", lambda *a: sizes.append(len(a[1])) or start(*a))
     judge.ask_batch([STATE, "joy"], QUESTIONS)
     judge.ask(STATE, QUESTIONS)
-    assert sizes == [3, 4, 4, 4]
+    assert sizes == [4, 5, 3, 6, 6, 6]  # about two choices' options, no state, and three states

@@ -80,9 +80,10 @@ def test_a_fit_leaves_rows_without_an_answer_out():
 
 @pytest.mark.parametrize("tau", [0.33, 0.2])
 def test_a_fixed_tau_stays_fixed(tmp_path, tau):
-    loaded = reopened(classifier(tiny.WORDS, tau=tau), tmp_path / "c.json")
+    loaded = reopened(classifier(tiny.WORDS, method="semantic", tau=tau), tmp_path / "c.json")
     assert [recipe.tau for recipe in loaded.candidate_recipes()] == [tau]
-    assert len(reopened(classifier(tiny.WORDS), tmp_path / "c.json").candidate_recipes()) > 1
+    free = reopened(classifier(tiny.WORDS, method="semantic"), tmp_path / "c.json")
+    assert len(free.candidate_recipes()) > 1
 
 
 def test_an_example_keeps_its_label_when_one_labels_word_is_anothers_name(tmp_path):

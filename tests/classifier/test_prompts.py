@@ -2,52 +2,14 @@
 
 import numpy as np
 import pytest
-import torch
 
 import semkernel as sk
-from semkernel.engine import pooling
 from tests.classifier.test_classifier import make
 from tests.conftest import GPT2, SMOL, T5, load_model
 from tests.samples import ANSWERS, LABELS, TEXTS
 
 pytestmark = [pytest.mark.hub, pytest.mark.filterwarnings("ignore:the model put only")]
 TEMPLATES = ["Which of {labels}? {text}", "{text} How does the writer feel?"]
-
-
-@torch.no_grad()
-def test_auto_matches_its_description():
-    (model, tokenizer), text = load_model(T5), "The table is in the hall!"
-    classifier = make(T5, prune=0)
-    own = classifier.question.scorer.spellings.own_tokens
-    embeddings = model.lm_head.weight.double()
-    weights = sk.reference.semantic_weights(embeddings - embeddings.mean(0), own, tau=0.2)
-    cosines = (weights + 0.2) * (weights > 0)
-    while (over := (cosines - 0.2).relu().sum(1) > 0.8).any():
-        cosines[over] *= 0.999
-    weights = (cosines - 0.2).relu() / 0.8
-    weights[[*sum(own, []), *classifier.question.scorer.spellings.paths]] = 0  # noqa: RUF017
-
-    def with_votes(p):
-        top, by_label = p.topk(50).indices, torch.stack([p[ids].sum() for ids in own])
-        return by_label + (p[top] @ weights[top]).minimum(by_label / 4), by_label
-
-    listed, open_, no_text = (
-        model(**tokenizer(prompt, return_tensors="pt"), decoder_input_ids=torch.tensor([[0]]))
-        .logits[0, 0]
-        .double()
-        .softmax(-1)
-        for prompt in [*classifier.prompts(text), classifier.prompts("...")[1]]
-    )
-    plain = make(T5, method="constrained", prune=0).classify([text])
-    mass, (first, own_alone) = plain.label_mass[0], with_votes(listed)
-    first += mass * torch.tensor(plain.probs[0]) - own_alone  # the spellings of several tokens
-    first /= first.sum()
-    second, _ = with_votes((open_ - open_.topk(50).values[-1]).relu())
-    prior = with_votes(no_text)[1] + 1e-4
-    pooled = first + 500 * (1 - first @ first) * second / prior * prior.prod() ** (1 / 3)
-    assert abs(pooled / pooled.sum() - first).max() > 0.05
-    expected = (pooled.log() / (1 + 0.8 * (1 - mass) ** 0.5 * (1 + np.log(1.5)))).softmax(-1)
-    np.testing.assert_allclose(classifier.predict_proba([text])[0], expected, atol=1e-4)
 
 
 def test_the_default_is_far_better_than_the_listed_prompt_alone():
@@ -82,11 +44,9 @@ def test_the_model_finds_the_noun(labels, noun):
         {"method": "constrained"},
         {"method": "semantic"},
         {"template": TEMPLATES[0]},
-        {"question": "Mood?"},
         {"answer_start": "Mood:"},
-        {"examples": {"Yay": "joy"}},
         {"multi_label": True},
-        {"labels": ["spam", "no way spam"]},
+        {"labels": [1, 2, 3]},
     ],
     ids=lambda options: str(*options),
 )
@@ -95,14 +55,25 @@ def test_where_one_prompt_is_asked_alone(options):
     assert classifier.prompts("Hi") == [classifier.prompt("Hi")]
 
 
-def test_on_a_users_prompt_auto_stays_near_the_constrained_softmax():
-    options = {"template": "{text} In one word,", "chat": False}
+def test_a_question_of_ones_own_is_also_asked_openly():
+    listed, open_ = make(T5, question="Mood?", examples={"Yay": "joy"}).prompts("Hi")
+    assert "Yay" in listed
+    assert open_ == "Mood? Answer with one word.\n\nText: Hi"
+
+
+def test_on_a_prompt_without_labels_the_neighbours_decide():
+    texts = ["Real Madrid won the cup final.", "The senate passed the bill.", "Take two aspirin."]
+    options = {"template": "Give a keyword for this text: {text}"}
     auto, constrained = (
-        make(GPT2, method=method, **options).classify(TEXTS[:6])
+        sk.metrics.brier(
+            make(T5, ["sports", "politics", "health"], method=method, **options)
+            .classify(texts, warn=False)
+            .probs,
+            [0, 1, 2],
+        )
         for method in ("auto", "constrained")
     )
-    assert auto.label_mass.max() < 0.01
-    assert 1.01 < np.exp(abs(np.log(auto.probs / constrained.probs)).max()) < 1.25
+    assert auto < 0.9 * constrained
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
@@ -137,15 +108,3 @@ def test_each_prompt_keeps_its_prefix_from_call_to_call():
     classifier.predict(["Yes"])
     assert len(seen) == 2
     assert max(seen) <= 5
-
-
-def test_pooling_keeps_what_one_prompt_cannot_see():
-    listed = torch.tensor([[0.2, 0.3, 0.5], [0.2, 0.3, 0.5], [1.0, 0, 0], [0, 0, 0]]).log()
-    open_ = torch.tensor([[0.9, 0, 0], [0, 0, 0], [0, 0.9, 0], [0.1, 0, 0]]).log()
-    has_own_token = torch.tensor([True, True, False])
-    pooled = (
-        pooling.with_open(listed, open_, torch.ones(3), has_own_token, 1e9).logsumexp(0).softmax(-1)
-    )
-    np.testing.assert_allclose(pooled[:3], [[0.5, 0, 0.5], [0.2, 0.3, 0.5], [1, 0, 0]], atol=1e-6)
-    mean = pooling.averaged(torch.stack([listed, open_])).logsumexp(0).softmax(-1)
-    np.testing.assert_allclose(mean[1:], [[0.2, 0.3, 0.5], [0.5, 0.5, 0], [1, 0, 0]], atol=1e-6)

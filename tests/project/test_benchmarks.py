@@ -11,7 +11,7 @@ import semkernel as sk
 from benchmarks import gpu_check
 from benchmarks.gpu_check import Stage
 from benchmarks.kernel import cases, contenders
-from benchmarks.paper.cache import cached
+from benchmarks.paper import cache
 from benchmarks.training.unpadded import unpad
 from tests.generation import tiny
 from tests.training.tiny import ROWS, make_trainer
@@ -69,9 +69,9 @@ def test_the_unpadded_berts_dropout_keeps_its_share(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:the model put only")
 def test_cached_evidence_gives_the_models_probabilities(tmp_path):
-    classifier = sk.Classifier(tiny.model(), tiny.TANGLED, tokenizer=tiny.tokenizer())
-    expected = classifier.predict_proba(tiny.TEXTS)
-    assert cached(classifier, tmp_path).predict_proba(tiny.TEXTS) == pytest.approx(
-        expected, abs=1e-5
-    )
-    assert any(tmp_path.iterdir())
+    labels, tokenizer = [*tiny.TANGLED, *(f"joy {n}" for n in range(6))], tiny.tokenizer()
+    expected = sk.Classifier(tiny.model(), labels, tokenizer=tokenizer).predict_proba(tiny.TEXTS)
+    for _ in range(2):
+        kept = cache.classifier(tiny.model(), labels, tmp_path, tokenizer=tokenizer)
+        assert kept.predict_proba(tiny.TEXTS) == pytest.approx(expected, abs=1e-5)
+        assert any(tmp_path.iterdir())

@@ -13,6 +13,17 @@ RELEASE = Path(__file__).with_name("0fc9a41")
 NAMES = json.loads((RELEASE / "names.json").read_text())
 # What has changed on purpose, with the words by which the changelog gives its upgrade step.
 BREAKS = {
+    **dict.fromkeys(
+        [
+            "semkernel:Classifier.__init__",
+            "semkernel.sklearn:SemanticClassifier.__init__",
+            *(
+                f"semkernel:Semantic{kind}.from_model"
+                for kind in ("LogitsProcessor", "FieldsProcessor", "Monitor")
+            ),
+        ],
+        "`k=50`",
+    ),
     "semkernel:Explanation.__init__": "`Explanation(...)`",
     "semkernel:SemanticFieldsProcessor.__init__": "`from_model`",
     "semkernel:SemanticLogitsProcessor.__init__": "`from_model`",

@@ -3,7 +3,9 @@
 Each spelling costs one whole forward pass, on one prompt, without padding or a cache.
 """
 
+import functools
 import json
+import re
 from collections import defaultdict
 
 import torch
@@ -41,6 +43,7 @@ class BruteForce:
             if carries and len(leads_to) == 1:
                 self.own[leads_to.pop()].append(first)
         self.all_own = [token for ids in self.own for token in ids]
+        self.tokenizer, self.words = tokenizer, words
         self.paths = {t: label for t, (label, _) in spelled.items() if t[0] not in self.all_own}
 
     def probs(self, prompt, generated=(), with_paths=True):
@@ -52,7 +55,10 @@ class BruteForce:
         paths = self._along_paths(prompt, generated) if with_paths else 0
         first = own
         if self.method == "auto":
-            first = own + self._votes(p).minimum(own / 4)
+            said, top = own + paths, p.topk(min(200, len(p)))
+            votes = top.values.sqrt() @ self.table[top.indices] + 0.0015
+            votes = said.sqrt() + votes / 10
+            first = own + (1 - said.sum()) * votes**2 / (votes**2).sum()
         elif self.method == "semantic" and (votes := self._votes(p)).any():
             first = votes
         return ((first + paths) / (first + paths).sum()).float(), (own + paths).sum().float()
@@ -83,26 +89,68 @@ class BruteForce:
         return scores
 
     def _votes(self, p):
-        is_auto, tau, top = self.method == "auto", self.tau, p.topk(50).indices.tolist()
-        centre = self.embeddings.mean(0) if is_auto else 0
-        if is_auto:
-            counted = {*self.all_own, *(tokens[0] for tokens in self.paths)}
-            top = [token for token in top if token not in counted]
-
-        def directions(ids):
-            return torch.nn.functional.normalize(self.embeddings[ids] - centre, dim=-1)
-
+        top, units = p.topk(50).indices, torch.nn.functional.normalize(self.embeddings)
         cosines = torch.zeros(len(top), len(self.own), dtype=torch.float64)
         for label, ids in enumerate(self.own):
             if ids:
-                cosines[:, label] = (directions(top) @ directions(ids).T).amax(-1)
-        if is_auto:  # bisect for the factor at which a token counts once
-            factor = torch.ones(len(top), 1, dtype=torch.float64)
-            for step in range(1, 50):
-                is_over = (factor * cosines - tau).relu().sum(1, keepdim=True) > 1 - tau
-                factor = (factor + torch.where(is_over, -1, 1) * 2.0**-step).clamp(max=1)
-            cosines *= factor
-        return p[top] @ (cosines - tau).relu() / (1 - tau)
+                cosines[:, label] = (units[top] @ units[ids].T).amax(-1)
+        return p[top] @ (cosines - self.tau).relu() / (1 - self.tau)
+
+    @functools.cached_property
+    def table(self):
+        """For a user's prompt."""
+
+        def response(texts):
+            start = "" if self.model.config.is_encoder_decoder else "\nThe keyword is"
+            asked = "What is the keyword of this text? Answer with one word.\n\nText: "
+            return self.response(self.tokenizer(asked + text + start).input_ids for text in texts)
+
+        codes = r"[+-]?\d+|yes|no|true|false|[a-z]"
+        are_codes = all(re.fullmatch(codes, word.lower()) for own in self.words for word in own)
+        said = torch.stack(list(map(response, self.words)), 1) * (not are_codes)
+        return self.table_of(said, response(["..."])).index_fill(
+            0, torch.tensor(self.all_own).long(), 0
+        )
+
+    def response(self, prompts):
+        """The mean of the top 200 probabilities after each prompt."""
+        found = [top_200(self._log_probs(prompt, (), ())[0].exp()) for prompt in prompts]
+        return top_200(torch.stack(found).mean(0))
+
+    def table_of(self, said, blank):
+        """From the responses `[V, L]` about labels that are written as prose."""
+        tokenizer, words = self.tokenizer, self.words
+
+        def is_wordlike(token):
+            return re.search(r"[^\W_]", tokenizer.decode([token]))
+
+        def tokens_of(word):
+            if word in tokenizer.get_added_vocab():
+                return set(tokenizer.encode(word, add_special_tokens=False))
+            tokens = next(as_an_answer(tokenizer)(word, None), ())
+            return {token for token in tokens if is_wordlike(token)}
+
+        units = torch.nn.functional.normalize(self.embeddings - self.embeddings.mean(0))
+        table = torch.zeros(len(units), len(words), dtype=torch.float64)
+        by_label = [set().union(*map(tokens_of, own)) for own in words]
+        for label, own in enumerate(words):
+            for tokens in filter(None, (list(tokens_of(word)) for word in own)):
+                mix = torch.tensor([sum(t in each for each in by_label) for t in tokens]) ** -1.0
+                cosines = units @ units[tokens].T
+                weights = (cosines * (cosines > self.tau)) ** 5 @ (mix / mix.sum()).double()
+                table[:, label] = table[:, label].maximum(weights)
+        shares = said / (said.sum(1, keepdim=True) + 100 * blank[:, None] + 2e-5)
+        for token in shares.any(1).nonzero()[:, 0].tolist():
+            text = tokenizer.decode([token]) if token < len(tokenizer) else ""
+            is_added = token in tokenizer.get_added_vocab().values()
+            if re.search(r"[^\W_]|\ufffd", text) and not is_added:
+                table[token] += 0.3 * shares[token] ** 0.25
+        return table
+
+
+def top_200(p):
+    top = p.topk(min(200, len(p)))
+    return torch.zeros_like(p).scatter(0, top.indices, top.values)
 
 
 def brute_force_field(model, tokenizer, prompt, fields, written, key, **options):
