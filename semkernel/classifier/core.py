@@ -133,6 +133,8 @@ class Classifier:
         definition = Definition(*given)
         definition.recipe = Recipe.resolve(method, k, tau, definition.may_ask_openly)
         self.engine = engine = Engine(model, ModelOptions(**options), recipe.k)
+        if recipe.k and recipe.k > engine.source.max_k:  # so that a fit keeps to what it saw
+            definition.recipe = replace(definition.recipe, k=engine.source.max_k)
         definition.check_legible(engine)
         definition = definition.settled(engine).with_responses(engine)
         self._begin(definition, definition.as_question(engine))
