@@ -15,6 +15,13 @@ from semkernel.models.loading import load_model
 
 MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct", "google/flan-t5-base"]
 NOUNS = {"tweeteval_emotion": "emotion", "ag_news": "topic", "sst2": "sentiment"}
+ONLY_UNLISTED = {
+    "goemotions": "emotion",
+    "financial_phrasebank": "sentiment",
+    "sib200_english": "topic",
+    "hate_95_5": "tone",
+}
+UNLISTED = "labels not listed"
 
 
 def ways_to_ask(task: Task, noun: str) -> dict[str, dict[str, Any]]:
@@ -29,7 +36,7 @@ def ways_to_ask(task: Task, noun: str) -> dict[str, dict[str, Any]]:
     shortest_last = sorted(task.fit, key=lambda example: -len(example.text))
     examples = {example.label: example.text for example in shortest_last}
     return {
-        "labels not listed": {
+        UNLISTED: {
             "labels": task.labels,
             "template": f"What is the {noun} of this text? Answer with one word.\n\nText: {{text}}",
             "answer_start": f"The {noun} is",
@@ -37,6 +44,7 @@ def ways_to_ask(task: Task, noun: str) -> dict[str, dict[str, Any]]:
         "an example of each": {
             "labels": task.labels,
             "examples": [(text, label) for label, text in examples.items()],
+            "answer_start": "Label:",
         },
         "digits": coded("123456789", "number"),
         "letters": coded(string.ascii_uppercase, "letter"),
@@ -59,25 +67,36 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.prompts", description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--models", nargs="+", default=MODELS)
-    parser.add_argument("--rows", type=int, default=100)
+    parser.add_argument(
+        "--rows", type=int, default=100, help="half as many where labels are listed"
+    )
     parser.add_argument("--cache", type=Path, default=cache.FOLDER)
     parser.add_argument("--output", type=Path, default=machine.RESULTS / "prompts.md")
     given = parser.parse_args()
 
-    rows = []
+    rows, briers = [], []
     for name in given.models:
         model = load_model(name, None, None, False)
-        for task_name, noun in NOUNS.items():
+        for task_name, noun in (NOUNS | ONLY_UNLISTED).items():
             task = TASKS[task_name](given.data)
             for way, options in ways_to_ask(task, noun).items():
+                if way != UNLISTED and task_name in ONLY_UNLISTED:
+                    continue
+                n_rows = given.rows if way == UNLISTED else given.rows // 2
                 mass, brier, right, auto_brier, auto_right = compare(
-                    model, task, given.rows, given.cache, **options
+                    model, task, n_rows, given.cache, **options
                 )
+                briers += [(brier, auto_brier)] * (way == UNLISTED)
                 changes = f"{auto_brier - brier:+.3f}", f"{auto_right - right:+.2f}"
                 cells = f"{mass:.2f}", f"{brier:.3f}", f"{right:.2f}", *changes
                 rows.append([Path(name).name, task_name, way, *cells])
                 print(*rows[-1], flush=True)
     header = ["Model", "Task", "Prompt", "Label mass", "Brier", "Accuracy"]
     table = machine.markdown_table([*header, "Brier with auto", "Accuracy with auto"], rows)
-    about = f"The constrained softmax on {given.rows} rows, and what `auto` changes."
+    before, after = np.mean(briers, 0)
+    about = (
+        f"The constrained softmax, and what `auto` changes: on {given.rows} rows where the labels "
+        f"are not listed,\nand else on {given.rows // 2}. Where they are not listed, the mean Brier "
+        f"score goes from {before:.3f} to {after:.3f} ({after / before - 1:+.0%})."
+    )
     given.output.write_text(f"# Users' prompts\n\n{about}\n\n{table}", encoding="utf-8")

@@ -9,18 +9,17 @@ from benchmarks import machine
 from benchmarks.fits import repeats, tasks
 from benchmarks.paper import cache
 from benchmarks.paper.tasks import TASKS
-from semkernel.engine.wording import DEFAULT_QUESTION
 from semkernel.models.loading import load_model
 
 SMALL = ["sst2", "tweeteval_emotion", "ag_news"]
-ALL = [*SMALL, "goemotions", "civil_comments", "stanford_politeness"]
+ALL = [*SMALL, "civil_comments"]
 PAIRS = {
     "google/flan-t5-base": ALL,
     "HuggingFaceTB/SmolLM2-360M-Instruct": ALL,
     "google/flan-t5-small": SMALL,
     "HuggingFaceTB/SmolLM2-135M-Instruct": SMALL,
 }
-PROMPTS = {"The default prompts": {}, "One prompt": {"question": DEFAULT_QUESTION}}
+PROMPTS = {"The default prompts": {}, "One prompt": {"answer_start": "Label:"}}
 N_ROWS, N_DRAWS = 1000, 100
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.fits", description=__doc__)
@@ -60,7 +59,7 @@ text = f"""\
 Each figure is a change, so less is better, and a mean over several draws. For answers it is in the
 log-loss of the other rows. For {tasks.N_TEXTS} texts it is in the Brier score: on even classes,
 and on the worst of the mixes that give one class from 5% to 95%. *Texts* is `fit(texts)`, and
-`even` is `class_shares="even"`. The settings were chosen on these same pairs.
+`even` is `class_shares="even"`. The settings were chosen on these same tasks.
 
 {sections}## An error bound where texts repeat
 

@@ -22,21 +22,19 @@ class Read(NamedTuple):
     """All of a task's rows, as the model read them."""
 
     rows: Rows
-    unsoftened: Floats
     is_open: bool
 
 
 def read(model: Any, task: Task, folder: Path, **options: Any) -> Read:
     classifier = cache.classifier(model, task.labels, folder, **options)
     examples = task.fit + task.report
-    texts, recipe = classifier.question.layout.texts(e.text for e in examples), classifier.recipe
-    recipes = [recipe, recipe.without_softening()]
-    found = classifier.engine.compare(texts, classifier.question, recipes, with_hidden=True)
+    texts = classifier.question.layout.texts(e.text for e in examples)
+    found = classifier.engine.compare(texts, classifier.question, [classifier.recipe], None, True)
     y = np.array([task.labels.index(each.label) for each in examples])
     is_open = classifier.definition.open_prompt is not None
     scored = np.flatnonzero(~np.isnan(found.probs).any((0, 2)))
-    rows = Rows(found.probs[:1], y, texts, found.hidden).take(scored)
-    return Read(rows, found.probs[1, scored], is_open)
+    rows = Rows(found.probs, y, texts, found.hidden).take(scored)
+    return Read(rows, is_open)
 
 
 def change_in_log_loss(rows: Rows, n_answers: int) -> float:
@@ -72,13 +70,13 @@ def changes_in_brier(task: Read, mix: Floats) -> Floats:
         pool, rest = by_class[::2], by_class[1::2]
         chances, weights = (mix[y[rows]] / np.bincount(y[rows])[y[rows]] for rows in (pool, rest))
         drawn = rng.choice(pool, N_TEXTS, p=chances / chances.sum())
-        even = shares.with_shares(task.unsoftened[drawn], [1.0] * n_labels, False, task.is_open)
+        even = shares.with_shares(probs[drawn], [1.0] * n_labels, False, task.is_open)
         found = [
             shares.without_shares(probs[drawn], hidden[drawn] if task.is_open else None).apply(
                 probs, False, hidden
             ),
             shares.without_shares(probs[drawn], None).apply(probs, False),
-            even.apply(task.unsoftened, False),
+            even.apply(probs, False),
             probs,
         ]
         errors = ((np.array(found) - np.eye(n_labels)[y]) ** 2).sum(-1)[:, rest]

@@ -17,10 +17,7 @@ SUITES = {
     "small": {
         "HuggingFaceTB/SmolLM2-360M-Instruct": LOCAL,
         "google/flan-t5-base": [task for task in LOCAL if task != "sib200_chinese"],  # no tokens
-        LARGE: [
-            *("goemotions", "tweeteval_emotion", "ag_news", "financial_phrasebank"),
-            *("sib200_english", "hwu64", "clinc150"),
-        ],
+        LARGE: ["tweeteval_emotion", "ag_news", "financial_phrasebank", "sib200_english", "hwu64"],
     },
     "paper": {"Qwen/Qwen3-1.7B": HUB, "microsoft/Phi-4-mini-instruct": HUB},
 }

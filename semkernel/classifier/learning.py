@@ -56,9 +56,8 @@ class Learner:
             hidden = None if found.hidden is None else found.hidden[rows]
             correction = shares.without_shares(found.probs[0, rows], hidden)
         else:
-            correction = shares.with_shares(
-                found.probs[0, rows], known, definition.multi_label, is_open
-            )
+            has_vote, several = self.question.open_vote is not None, definition.multi_label
+            correction = shares.with_shares(found.probs[0, rows], known, several, has_vote)
         return self._learnt(Fit(0, correction), found, texts, rows, FitReport(len(rows)))
 
     def from_answers(

@@ -53,7 +53,7 @@ def checked_shares(shares: Any, labels: LabelSet, multi_label: bool) -> Shares |
     return [None if share is None else float(share) for share in shares]
 
 
-def with_shares(probs: Floats, shares: Shares, multi_label: bool, is_open: bool) -> Correction:
+def with_shares(probs: Floats, shares: Shares, multi_label: bool, has_vote: bool) -> Correction:
     """Takes out the bias toward some labels. Those without a share keep their proportions."""
     if multi_label:
         chains: list[Chain] = [
@@ -65,13 +65,9 @@ def with_shares(probs: Floats, shares: Shares, multi_label: bool, is_open: bool)
     if (unknown := np.isnan(full)).any():
         mean = probs.mean(0)[unknown].clip(min=1e-12)
         full[unknown] = (1 - np.nansum(full)) * mean / mean.sum()
-    options: dict[str, Any] = {"rescale": True}
-    if is_open:
-        # Two prompts' sum has much the same scale in every model. Both numbers were chosen on
-        # the fitting rows of `python -m benchmarks.paper`.
-        options = {"temperature": round(1.25 + 0.25 * math.log(len(full) / 2), 2)}
     given = None if len(set(full)) == 1 else full.tolist()
-    return Correction([[PriorCorrection(class_shares=given, **options).fit(probs)]])
+    # One prompt's scale differs from model to model, and the vote's hardly does.
+    return Correction([[PriorCorrection(class_shares=given, rescale=not has_vote).fit(probs)]])
 
 
 def without_shares(probs: Floats, hidden: Floats | None) -> Correction:

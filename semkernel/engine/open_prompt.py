@@ -24,6 +24,9 @@ NOUNS = ("topic", "emotion", "sentiment", "tone", "language", "intent", "genre")
 _NOUN_FLOOR = 1e-6  # so that one label that the model never says does not decide the noun
 # These were chosen on the benchmark's design tasks; the last with a third of their labels withheld.
 _SHARPNESS, _LABELS_TO_HALVE_BIAS, _MATCH_SLOPE = 4, 24, 1.2
+# The log of how many more votes a label gets from its own texts than from others'. Models that
+# follow instructions reach 1 to 3, and one that answers alike whatever the text has 0.2.
+_TELLS_APART = 0.8
 
 
 @dataclass
@@ -81,6 +84,9 @@ class OpenVote:
         # The more labels a prompt lists, the more they mislead.
         n_listed = n_labels if len(responses.labels) <= MOST_LISTED else LENGTH
         self._weight, self._by_chance = weight * max(1, n_listed - 1) ** 2, 0.0
+        if n_labels > 1:
+            apart = float((self._from_own - from_others).mean()) / _TELLS_APART
+            self._weight *= min(1, max(apart, 0.01)) ** 3
         if responses.unrelated:
             unrelated = self._logs(vote.of_responses(responses.unrelated))
             self._by_chance = float((unrelated - self._usual).amax(1).median())

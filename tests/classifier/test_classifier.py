@@ -174,7 +174,7 @@ def test_question_template_and_examples_shape_the_prompt():
 
 @pytest.mark.quick
 def test_empty_texts_keep_their_place_and_doubtful_ones_abstain():
-    classifier, texts = make(T5), ["I am so happy.", "", None, float("nan"), "The table. \ud83d"]
+    classifier, texts = make(T5), ["What joy!", "", None, float("nan"), "Fear or anger. \ud83d"]
     result = classifier.classify(texts)
     assert np.isnan(result.probs).all(1).tolist() == [False, True, True, True, False]
     classifier.min_confidence = float(result.confidence[[0, 4]].mean())
@@ -207,10 +207,8 @@ def test_multi_label_asks_each_label_on_its_own():
 def test_explained_votes_add_up_to_the_probabilities(options):
     found = make(labels=["positive", "negative"], **options).explain("A fine film.")
     shares = [sum(v.share for v in found.votes if v.label == name) for name in found.probs]
-    temperature = 1 if options else 1 + 0.8 * (1 - found.label_mass) ** 0.5
-    expected = np.power(shares, 1 / temperature)
-    np.testing.assert_allclose(list(found.probs.values()), expected / expected.sum(), atol=1e-4)
-    opposites_vote = (" positive", "negative") in [(v.token, v.label) for v in found.votes]
+    np.testing.assert_allclose(list(found.probs.values()), shares, atol=1e-4)
+    opposites_vote = (" positive", "negative") in [v[:2] for v in found.prompts[0].votes]
     assert opposites_vote == ("tau" in options)
 
 

@@ -62,6 +62,7 @@ def test_it_is_the_method_of_the_manual(labels, kind):
         whole = oracle.probs(encode(prompt)).double()[shown]
         listed = vote.index_put((shown,), whole / whole.sum() * vote[shown].sum())
         weight = 30 * (len(shown) - 1) ** 2 * ((votes - 0.0015) / of_labels.diag()).max() ** 3
+        weight *= ((of_labels.diag() / from_others).log().mean() / 0.8).clamp(max=1) ** 3
         expected = listed / (1 - listed.max()) ** 2 + weight * vote
         np.testing.assert_allclose(found, expected / expected.sum(), atol=1e-5, rtol=1e-3)
 

@@ -23,7 +23,7 @@ def fitted():
 
 
 def test_fitting_helps_on_new_rows_and_is_frozen():
-    classifier = make(SMOL, question="Which label fits the text best?")
+    classifier = make(SMOL, answer_start="Label:")  # one prompt, whose bias is large
     before = sk.metrics.brier(classifier.predict_proba(TEXTS[36:]), Y[36:])
     probs = classifier.fit(TEXTS[:36], class_shares="even").predict_proba(TEXTS[36:])
     assert sk.metrics.brier(probs, Y[36:]) < 0.8 * before
@@ -31,7 +31,7 @@ def test_fitting_helps_on_new_rows_and_is_frozen():
 
     done = []
     classifier.fit([*TEXTS[:36], ""], [*map(str.upper, ANSWERS[:36]), "joy"], progress=done.append)
-    assert sum(done) == 37  # one pass, however many taus were tried
+    assert sum(done) == 37
     assert sk.metrics.brier(classifier.predict_proba(TEXTS[36:]), Y[36:]) < 0.8 * before
 
 

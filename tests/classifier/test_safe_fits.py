@@ -178,7 +178,7 @@ def test_with_a_real_model():
 
 @pytest.mark.hub
 def test_the_report_and_the_rows_that_are_cut_or_left_out():
-    classifier, done = make(T5, [*LABELS, "neutral"], max_length=60), []
+    classifier, done = make(T5, [*LABELS, "neutral"], max_length=60, answer_start="Label:"), []
     with pytest.warns(sk.SemkernelWarning) as caught:
         classifier.fit([*X, "good " * 99, "好"], [*Y, Y[0], Y[0]], fitting_progress=done.append)
     assert ["were cut" in str(caught[0].message), "left out" in str(caught[1].message)] == [1, 1]

@@ -291,7 +291,7 @@ def test_a_label_outside_the_top_k_is_not_0(proxy, owner):
     served = sk.Classifier(SMOL, labels, server=proxy.url, **options)
     here = sk.Classifier(load_model(SMOL)[0], labels, **options)
     found, expected = (
-        each.engine.evidence(FEW[0], each.question, each.question.prompts()[0]).logits[0]
+        each.engine.evidence(FEW[0], *each.engine.asked(FEW[0], each.question), 1e-3).logits[0]
         for each in (served, here)
     )
     own = here.question.scorer.spellings.own_tokens
