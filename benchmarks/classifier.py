@@ -14,7 +14,6 @@ import semkernel as sk
 from benchmarks.machine import markdown_table
 from benchmarks.paper.tasks import TASKS
 from semkernel._utils.iteration import chunks
-from semkernel.engine.wording import DEFAULT_QUESTION
 from semkernel.models.loading import load_model
 
 BATCH = 16
@@ -32,7 +31,7 @@ def import_cappr() -> Any:
 
 def contenders(name: str, nli_model: str, labels: list[str]) -> dict[str, Contender]:
     # Given a question it asks one prompt, as the others do.
-    ours = sk.Classifier(name, labels, question=DEFAULT_QUESTION, batch_size=BATCH)
+    ours = sk.Classifier(name, labels, answer_start="Label:", batch_size=BATCH)
     cappr = import_cappr()
     model = load_model(name, None, None, False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")

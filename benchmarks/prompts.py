@@ -95,8 +95,8 @@ if __name__ == "__main__":
     table = machine.markdown_table([*header, "Brier with auto", "Accuracy with auto"], rows)
     before, after = np.mean(briers, 0)
     about = (
-        f"The constrained softmax, and what `auto` changes: on {given.rows} rows where the labels "
-        f"are not listed,\nand else on {given.rows // 2}. Where they are not listed, the mean Brier "
-        f"score goes from {before:.3f} to {after:.3f} ({after / before - 1:+.0%})."
+        f"The constrained softmax, and what `auto` changes. Where the labels are not listed, on\n"
+        f"{given.rows} rows, the mean Brier score goes from {before:.3f} to {after:.3f} "
+        f"({after / before - 1:+.0%}). Other prompts get {given.rows // 2} rows."
     )
     given.output.write_text(f"# Users' prompts\n\n{about}\n\n{table}", encoding="utf-8")

@@ -61,18 +61,13 @@ def opened(
             f"gives {engine.source.max_k}; raise that, as with vLLM's --max-logprobs"
         )
     definition = definition.settled(engine)
-    if definition.recipe.is_tempered and _wording_of(definition) != _wording_of(stored):
-        definition = definition.with_responses(engine)
     question = definition.as_question(engine)
-    refuse_if(
-        stored.fingerprint.difference(Fingerprint.of(engine, definition, question), stored.model)
-    )
+    now = Fingerprint.of(engine, definition, question)
+    refuse_if(difference := stored.fingerprint.difference(now, stored.model))
+    if difference and definition.responses:  # they are another model's, or another prompt's
+        definition = definition.with_responses(engine)
+        question = definition.as_question(engine)
     return engine, definition, question
-
-
-def _wording_of(definition: Definition) -> Any:
-    """What the responses about the labels depend on, besides the model."""
-    return definition.label_texts, definition.question, definition.system, definition.chat
 
 
 def _other_reading(stored: Saved, now: Definition, running: ModelOptions) -> str | None:

@@ -55,7 +55,9 @@ class SentenceEncoder:
     def embed(self, texts: Sequence[str]) -> Tensor:
         """Gives `[N, d]` on the CPU. Of a long text only the start is read."""
         rows = [self._text.encode(text[:_MOST_CHARACTERS])[: self._room] for text in texts]
-        vectors = torch.empty(len(rows), self._model.config.hidden_size, dtype=torch.float32)
+        vectors = torch.empty(
+            len(rows), self._model.config.hidden_size, dtype=torch.float32, device="cpu"
+        )
         for batch in chunks(sorted(range(len(rows)), key=lambda i: len(rows[i])), _BATCH_SIZE):
             vectors[batch] = self._pooled([self._before + rows[i] + self._after for i in batch])
         return torch.nn.functional.normalize(vectors)

@@ -51,8 +51,10 @@ class TemperedVote:
         found = []
         for some in chunks(responses, _RESPONSES_AT_ONCE):
             tokens = sorted({token for response in some for token in response})
-            log_probs = torch.full((len(some), self._vocab), -math.inf, dtype=torch.float32)
-            log_probs[:, tokens] = as_matrix(some, tokens).log().to(log_probs.device)
+            log_probs = torch.full(
+                (len(some), self._vocab), -math.inf, dtype=torch.float32, device="cpu"
+            )
+            log_probs[:, tokens] = as_matrix(some, tokens).log()
             found.append(self.of_log_probs(log_probs.to(self.device)).nan_to_num(0).cpu())
         return torch.cat(found)
 
