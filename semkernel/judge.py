@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -205,24 +205,24 @@ class Judge:
         self, states: list[str], questions: list[dict[Any, TypedQuestion]]
     ) -> list[dict[Any, Answer]]:
         """Answers each state's own questions, and warns of what `classify` would note."""
-        ready = self._questions(typed for asked in questions for typed in asked.values())
-        pairs = defaultdict(list)
-        for row, asked in enumerate(questions):
-            for typed in dict.fromkeys(asked.values()):
-                pairs[ready[typed]].append(row)
-        cells: dict[tuple[int, Question], Any] = {}
-        for question, found in self.engine.ask([s or _NO_STATE for s in states], pairs).items():
-            for row, *cell in zip(
-                pairs[question], found.probs.tolist(), found.label_mass, found.notes, strict=True
-            ):
-                cells[row, question] = cell
+        cells: dict[tuple[int, TypedQuestion], Any] = {}
+        for pairs in _in_parts(questions):
+            ready = self._questions(pairs)
+            first, last = min(rows[0] for rows in pairs.values()), max(map(max, pairs.values()))
+            texts = [state or _NO_STATE for state in states[first : last + 1]]
+            asked_now = {ready[t]: [row - first for row in rows] for t, rows in pairs.items()}
+            results = self.engine.ask(texts, asked_now)
+            for typed, rows in pairs.items():
+                found = results[ready[typed]]
+                columns = zip(found.probs.tolist(), found.label_mass, found.notes, strict=True)
+                cells |= zip(((row, typed) for row in rows), columns, strict=True)
 
         answers: list[dict[Any, Answer]] = [{} for _ in states]
         notes: list[set[Note]] = [set() for _ in states]
         masses: dict[Any, Any] = defaultdict(lambda: np.full(len(states), np.nan))
         for row, asked in enumerate(questions):
             for key, typed in asked.items():
-                probs, masses[key][row], noted = cells[row, ready[typed]]
+                probs, masses[key][row], noted = cells[row, typed]
                 if np.isnan(probs[0]):  # the format has no answer without numbers
                     error = ServerError if Note.FAILED in noted else InputError
                     hint = f" ({legibility.HINT})" * (Note.ILLEGIBLE in noted)
@@ -304,6 +304,22 @@ class Judge:
                     return worded, spellings
         worded = typed.in_letters()
         return worded, self.engine.spell(worded.words)
+
+
+def _in_parts(
+    questions: list[dict[Any, TypedQuestion]],
+) -> Iterator[dict[TypedQuestion, list[int]]]:
+    """Pairs questions with their states' rows, so many at a time that their tables fit memory."""
+    pairs: dict[TypedQuestion, list[int]] = defaultdict(list)
+    for row, asked in enumerate(questions):
+        own = dict.fromkeys(asked.values())
+        if len(pairs) >= _QUESTIONS_KEPT and not own.keys() <= pairs.keys():
+            yield pairs
+            pairs = defaultdict(list)
+        for typed in own:
+            pairs[typed].append(row)
+    if pairs:
+        yield pairs
 
 
 def _listing(prompt: Prompt, typed: TypedQuestion, places: Sequence[int]) -> Prompt:

@@ -10,7 +10,6 @@ import pytest
 import typesafe_sdk
 
 import semkernel as sk
-from semkernel.backends.cpu import CpuBackend
 from semkernel.engine.question import Question
 from semkernel.engine.system_one import TypedQuestion
 from semkernel.models import routes
@@ -56,8 +55,8 @@ def test_jevbench_accepts_the_answers():
 
 @pytest.mark.hub
 def test_a_real_model_answers_through_the_kernel(monkeypatch):
-    calls, solve = [], CpuBackend.solve
-    monkeypatch.setattr(CpuBackend, "solve", lambda *given: calls.append(solve(*given)))
+    kernels, vote = set(), sk.SemanticSoftmax.vote
+    monkeypatch.setattr(sk.SemanticSoftmax, "vote", lambda k, x: kernels.add(k) or vote(k, x))
     questions = {
         "liked": {"type": "noul", "instructions": "Did the writer like the film?"},
         "tone": choice({"positive": None, "negative": None}, "What is the sentiment?"),
@@ -67,7 +66,7 @@ def test_a_real_model_answers_through_the_kernel(monkeypatch):
     assert good["liked"]["noul"] > 0.5 > bad["liked"]["noul"]
     assert (good["tone"]["choice"], bad["tone"]["choice"]) == ("positive", "negative")
     assert good["stars"]["score"] > 1 > bad["stars"]["score"]
-    assert calls
+    assert [kernel.backend_in_use() for kernel in kernels] == ["cpu"]
 
 
 def test_the_answers_shapes():
@@ -141,6 +140,17 @@ def test_each_state_may_have_its_own_options():
     assert probs(found[1]["a"]) == pytest.approx(probs(judge.ask(tiny.TEXTS[1], own[1])["a"]), 1e-3)
     with pytest.raises(ValueError, match="3 states but 2 sets"):
         judge.ask_batch(tiny.TEXTS, own)
+
+
+def test_many_different_questions_are_prepared_a_few_at_a_time(monkeypatch):
+    judge, own = random_judge(), [{"a": choice(["joy", f"fear {n % 4}"])} for n in range(7)]
+    states, sizes, prepare = [f"what {n}" for n in range(7)], [], sk.Judge._questions
+    expected = judge.ask_batch(states, own)
+    monkeypatch.setattr("semkernel.judge._QUESTIONS_KEPT", 3)
+    monkeypatch.setattr(sk.Judge, "_questions", lambda j, q: sizes.append(len(q)) or prepare(j, q))
+    for found, whole in zip(judge.ask_batch(states, own), expected, strict=True):
+        assert probs(found["a"]) == pytest.approx(probs(whole["a"]), abs=1e-4)
+    assert sizes == [3, 3, 1]
 
 
 def test_yes_or_no_gets_one_answer_in_any_type():

@@ -90,7 +90,7 @@ def test_labels_with_words_examples_and_the_prompt(cli):
     labels = '"up, high=happy|glad", down=sad'
     options = ["-l", labels, "-m", T5, "--examples", "shots.csv", "--question", "Mood?"]
     prompt = cli("classify", EXAMPLE_FILE, *options, "--show-prompt").out
-    assert prompt.startswith("Mood? Answer with one of these labels: happy, sad.")
+    assert "1 of 2 ---\nMood? Answer with one of these labels: happy, sad." in prompt
     assert "Text: Hooray\nLabel: happy\n\nText: I got the job" in prompt
 
 

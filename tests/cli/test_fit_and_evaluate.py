@@ -46,7 +46,7 @@ def test_fit_on_texts_alone_takes_all_some_or_no_shares(cli):
     Path("in.txt").write_text("\n".join(TEXTS[:12]))
     command = ["fit", "in.txt", "-m", T5, "-l", "joy,fear", "-o", "c.json", "--overwrite"]
     assert "--class-shares corrects much more" in cli(*command).err
-    assert "PriorCorrection(temperature=" in cli(*command, "--class-shares", "even").err
+    assert "PriorCorrection()" in cli(*command, "--class-shares", "even").err
     assert "class_shares=[0.75, 0.25]" in cli(*command, "--class-shares", "joy=0.75").err
     assert "Loading" not in cli(*command, "--class-shares", "joy=90", code=1).err
 
