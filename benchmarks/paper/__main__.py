@@ -17,7 +17,14 @@ SUITES = {
     "small": {
         "HuggingFaceTB/SmolLM2-360M-Instruct": LOCAL,
         "google/flan-t5-base": [task for task in LOCAL if task != "sib200_chinese"],  # no tokens
-        LARGE: ["tweeteval_emotion", "ag_news", "financial_phrasebank", "sib200_english", "hwu64"],
+        LARGE: [
+            "goemotions",
+            "tweeteval_emotion",
+            "ag_news",
+            "financial_phrasebank",
+            "sib200_english",
+            "hwu64",
+        ],
     },
     "paper": {"Qwen/Qwen3-1.7B": HUB, "microsoft/Phi-4-mini-instruct": HUB},
 }
