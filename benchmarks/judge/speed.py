@@ -1,4 +1,4 @@
-"""Eight questions against one on a state of 500 tokens, and the time to prepare a new question."""
+"""Eight questions against one on a state of 500 tokens."""
 
 import argparse
 import itertools
@@ -7,14 +7,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from jevbench.suites import load_suite
 
 from benchmarks import machine
 from semkernel import Judge
-from semkernel.engine.system_one import TypedQuestion
 
-STATE_TOKENS, QWEN3_HEAD = 500, (151_936, 2048)
+STATE_TOKENS = 500
 
 
 def seconds(work: Callable[..., Any], *arguments: Any) -> float:
@@ -59,24 +57,6 @@ def ratios(judge: Judge, n_cases: int) -> list[list[str]]:
     ]
 
 
-def preparation(judge: Judge) -> list[list[str]]:
-    """On a random head of Qwen3-1.7B's shape, with the model's own tokenizer."""
-    head, times = torch.randn(QWEN3_HEAD, dtype=torch.bfloat16), {}
-    judge.engine.source.output_embeddings = lambda: head
-    for case in load_suite().cases:
-        for question in case.questions.values():
-            spent = seconds(lambda given: judge._question(TypedQuestion.of(given)), question)
-            times.setdefault(question["type"], []).append(1000 * spent)
-    return [
-        [
-            kind,
-            f"{statistics.median(each):.1f} ms",
-            f"{statistics.quantiles(each, n=100)[-1]:.1f} ms",
-        ]
-        for kind, each in times.items()
-    ]
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.judge.speed", description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
@@ -87,4 +67,3 @@ if __name__ == "__main__":
     print(machine.describe())
     header = ["Questions", "One", "Eight", "Ratio"]
     print(machine.markdown_table(header, ratios(judge, options.cases)))
-    print(machine.markdown_table(["Preparing", "Median", "99th percentile"], preparation(judge)))
