@@ -8,6 +8,7 @@ import numpy as np
 from semkernel._utils.arrays import Floats
 from semkernel._utils.splits import group_of
 from semkernel.classifier.definition import Definition
+from semkernel.classifier.fitted_texts import plain_digest
 from semkernel.engine.core import Engine, Progress
 from semkernel.engine.question import Question
 from semkernel.errors import InputError
@@ -24,6 +25,11 @@ def checked_sample(n: int, sample: int | None) -> int:
             f"cannot choose {n:,} of a sample of {sample:,}; a sample has {MAX_SAMPLE:,} at most"
         )
     return sample
+
+
+def digest_of(text: str) -> str:
+    """Stands for a chosen text and its copies, so that a pickled classifier holds no text."""
+    return plain_digest(group_of(text))
 
 
 def check_random(n_chosen: int, n_rows: int) -> None:

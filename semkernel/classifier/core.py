@@ -10,7 +10,6 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from semkernel._utils.arrays import Floats, checked_count
-from semkernel._utils.splits import group_of
 from semkernel.calibration.error_bound import DEFAULT_CONFIDENCE_LEVEL, ErrorBound
 from semkernel.classifier import choosing, explanation, opening, saved
 from semkernel.classifier.definition import Definition
@@ -364,7 +363,7 @@ class Classifier:
         places = choosing.candidates(self.definition, texts, sample)
         drawn = [texts[place] for place in places]
         chosen = choosing.most_informative(self.engine, question, drawn, n, progress)
-        self._chosen |= {group_of(drawn[row]) for row in chosen}
+        self._chosen |= {choosing.digest_of(drawn[row]) for row in chosen}
         return [places[row] for row in chosen]
 
     def candidate_recipes(self) -> list[Recipe]:

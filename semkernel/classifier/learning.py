@@ -42,7 +42,7 @@ class Learner:
     question: Question
     recipes: list[Recipe]  # to choose among; the first is the unfitted one
     progress: Progress | None
-    chosen: frozenset[str]  # the groups of the texts that `most_informative` gave
+    chosen: frozenset[str]  # the digests of the texts that `most_informative` gave
 
     def from_texts(self, given: Any, class_shares: Any, probe: bool) -> Learnt:
         definition, texts = self.definition, self._texts(given)
@@ -67,7 +67,8 @@ class Learner:
         labels, multi_label = self.definition.labels, self.definition.multi_label
         texts, bound = self._texts(given), bound and checked_bound(*bound)
         if bound:
-            choosing.check_random(sum(splits.group_of(t) in self.chosen for t in texts), len(texts))
+            n_chosen = sum(choosing.digest_of(text) in self.chosen for text in texts)
+            choosing.check_random(n_chosen, len(texts))
         if check:
             check_same_index(given, answers)
         y, missing = checked_answers(answers, labels, len(texts), multi_label)

@@ -1,5 +1,7 @@
 """Choosing the texts that are most worth labelling."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -47,5 +49,7 @@ def test_counts_out_of_range_are_refused(n, sample):
 
 def test_chosen_rows_give_no_error_bound():
     chosen = (clf := classifier(LABELS)).most_informative(TEXTS, 40)
+    assert b"overjoyed" not in pickle.dumps(clf)
+    assert any("overjoyed" in TEXTS[i] for i in chosen)
     with pytest.raises(sk.InputError, match="40 of these 40 were chosen"):
         clf.fit([TEXTS[i] for i in chosen], [ANSWERS[i] for i in chosen], max_error=0.2)
