@@ -54,4 +54,5 @@ def texts_of(
     for text, name in (*((t, n) for n, t in (descriptions or {}).items()), *examples):
         if name in texts and text.strip():
             texts[name].append(text)
-    return [texts.get(name, []) if all(texts.values()) else [] for name in labels.names]
+    kept = texts if all(texts.values()) else {}
+    return [kept.get(name, []) for name in labels.names]
