@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from semkernel.generation.fields import SemanticFieldsProcessor
     from semkernel.generation.monitor import SemanticMonitor, Trace
     from semkernel.generation.processor import SemanticLogitsProcessor
+    from semkernel.generation.results import LabelResult
     from semkernel.head import SemanticSoftmax, Vote
     from semkernel.judge import Judge
     from semkernel.linear import LinearSemanticSoftmax
@@ -27,6 +28,7 @@ __all__ = [
     "FitReport",
     "InputError",
     "Judge",
+    "LabelResult",
     "LinearSemanticSoftmax",
     "Predictions",
     "SemanticFieldsProcessor",
@@ -49,6 +51,7 @@ _HOME_OF = {
     "Explanation": "classifier.explanation",
     "FitReport": "classifier.report",
     "Judge": "judge",
+    "LabelResult": "generation.results",
     "LinearSemanticSoftmax": "linear",
     "Predictions": "engine.predictions",
     "SemanticFieldsProcessor": "generation.fields",

@@ -3,17 +3,17 @@
 from typing import Any
 
 from torch import Tensor
-from transformers import LogitsProcessor
 
-from semkernel.generation.calls import Calls
 from semkernel.generation.guide import Guide
+from semkernel.generation.recorder import Recorder
+from semkernel.generation.watch import Call, WatchingProcessor
 
 
-class RecordingProcessor(LogitsProcessor):
+class RecordingProcessor(WatchingProcessor):
     """A processor that keeps some numbers from each thread's latest call."""
 
-    def __init__(self, labels: Any, calls: Calls) -> None:
-        self.labels, self._calls = labels, calls
+    def __init__(self, labels: Any, recorder: Recorder, vocab: int) -> None:
+        self.labels, self._recorder, self._vocab = labels, recorder, vocab
 
     def reset(self) -> None:
         """Forget the latest call.
@@ -21,16 +21,31 @@ class RecordingProcessor(LogitsProcessor):
         `generate` never needs this. A decoding loop of your own does, before a prompt that equals
         the last output, and so looks like its sequel.
         """
-        self._calls.reset()
+        self._recorder.reset()
+
+    def _expect(self, call: Call) -> None:
+        self._recorder.expect(call)
+        if call.arguments.get("cache_implementation") == "paged":
+            raise ValueError(
+                'with cache_implementation="paged", generate drops its logits processors; '
+                "use another cache"
+            )
+
+    def _check_width(self, logits: Tensor) -> None:
+        if logits.shape[-1] != self._vocab:
+            raise ValueError(
+                f"got scores for {logits.shape[-1]} tokens, but the model's head has "
+                f"{self._vocab}; an assistant model must share the model's tokenizer"
+            )
 
 
 class SteeringProcessor(RecordingProcessor):
     """A processor that makes `generate` write an answer, and stop."""
 
-    def __init__(self, labels: Any, guide: Guide, prune: float) -> None:
-        super().__init__(labels, guide.calls)
-        self.max_new_tokens: int = guide.max_new_tokens
-        self._guide, self._prune = guide, prune
+    def __init__(self, labels: Any, guide: Guide, vocab: int, answer_steps: int) -> None:
+        super().__init__(labels, guide.recorder, vocab)
+        self.max_new_tokens: int = answer_steps + (guide.phrase.most_steps if guide.phrase else 0)
+        self._guide = guide
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """Steer one step. `generate` calls this.
@@ -41,10 +56,21 @@ class SteeringProcessor(RecordingProcessor):
 
         Returns:
             `[rows, V]`: log-probabilities of the tokens that continue the answer, and `-inf` for
-            the rest. A row that has not yet written `after` keeps its scores.
+            the rest. A row that writes freely keeps the scores of the tokens that it may write.
 
         Raises:
             ValueError: `scores` is not as wide as the model's head, or the prompts are padded in a
                 way that changes their answers, such as on the right.
         """
+        self._check_width(scores)
         return self._guide.step(input_ids, scores)
+
+    def _expect(self, call: Call) -> None:
+        super()._expect(call)
+        if any(
+            isinstance(each, SteeringProcessor) and each is not self for each in call.processors
+        ):
+            raise ValueError(
+                "two processors would each make generate write their own answer; for several "
+                "labels, give one SemanticFieldsProcessor a field for each"
+            )

@@ -1,58 +1,65 @@
-"""Several labels from one generation, as a JSON object."""
+"""Several labels and free strings from one generation, as a JSON object."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from torch import Tensor
 
-from semkernel.generation import probabilities
-from semkernel.generation.automaton import State
+from semkernel.generation import reports
 from semkernel.generation.base import SteeringProcessor
 from semkernel.generation.guide import Guide, resolve_eos_token_ids
-from semkernel.generation.json_object import FieldSpellings, Values
+from semkernel.generation.json_object import JsonObject
+from semkernel.generation.json_schema import fields_of, is_pydantic_model
 from semkernel.generation.label_step import LabelStep
 from semkernel.generation.phrase import phrase_of
 from semkernel.generation.prompts import Inputs
+from semkernel.generation.results import LabelResult, results_of
 from semkernel.models.output_head import output_embeddings
 from semkernel.models.responses import scorer_for
 from semkernel.scoring.label_mass import warn_of_low_mass
 from semkernel.scoring.neighbours import Form
 from semkernel.scoring.paths import DEFAULT_PRUNE, checked_prune
 from semkernel.scoring.recipe import Method, Recipe, TopK
-from semkernel.scoring.scorer import LabelScores
 
 
 class SemanticFieldsProcessor(SteeringProcessor):
-    """Makes `generate` emit a JSON object with one label in each field. Build it with `from_model`.
+    """Makes `generate` emit a JSON object, with probabilities for its fields. Use `from_model`.
 
     It may be reused from call to call, and shared by threads.
 
     Attributes:
-        labels: each field's labels as they were given, in the order of `field_probs`' columns.
-        max_new_tokens: enough steps for the budget, any object and the end of the sequence.
+        labels: each field's labels, in the order of `field_probs`' columns. A free string has none,
+            unless it is optional: then they are `str` and None.
+        max_new_tokens: enough steps for the budget, the object and the end of the sequence. A
+            string has a token for each character of its `maxLength`, or else 256.
 
     Example:
-        >>> import semkernel as sk, transformers as hf
+        >>> import pydantic, semkernel as sk, transformers as hf
+        >>> class Water(pydantic.BaseModel):
+        ...     wet: bool
+        ...     taste: str = pydantic.Field(max_length=20)
         >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
         >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-        >>> labels = {"wet": [True, False], "taste": ["salty", "sweet"]}
-        >>> fields = sk.SemanticFieldsProcessor.from_model(model, tokenizer, labels)
+        >>> fields = sk.SemanticFieldsProcessor.from_model(model, tokenizer, Water)
         >>> prompt = 'Sea: {"wet": true, "taste": "salty"}\\nOcean: '
         >>> inputs = tokenizer(prompt, return_tensors="pt")
         >>> steps = fields.max_new_tokens
         >>> out = model.generate(**inputs, logits_processor=[fields], max_new_tokens=steps)
-        >>> tokenizer.decode(out[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
-        '{"wet": true, "taste": "salty"}'
-        >>> fields.field_probs(out)["taste"] > 0.5
-        tensor([[ True, False]])
+        >>> fields.parse(out)
+        [Water(wet=True, taste='salty')]
+        >>> fields.results(out)[0]["wet"].probs[True] > 0.5, fields.field_probs(out)["wet"] > 0.5
+        (True, tensor([[ True, False]]))
     """
+
+    _pydantic_model: Any = None
 
     @classmethod
     def from_model(
         cls,
         model: Any,
         tokenizer: Any,
-        fields: Mapping[str, Values],
+        fields: Mapping[str, Any] | type,
         *,
         method: Method = "auto",
         k: TopK = "auto",
@@ -68,8 +75,9 @@ class SemanticFieldsProcessor(SteeringProcessor):
 
         Args:
             model, tokenizer: as for `SemanticLogitsProcessor.from_model`.
-            fields: each key, in the order of writing, with its labels: strings, numbers, booleans
-                or None, or a mapping from each of those to further words that count for it.
+            fields: a Pydantic model, or its JSON schema. Or each key, in the order of writing, with
+                its labels: strings, numbers, booleans, None or an enum's members, or a mapping from
+                each of those to further words that count for it; or with `str`, for free text.
             method, k, tau, after, budget, form, backend, eos_token_id, prune: as for
                 `SemanticLogitsProcessor.from_model`.
 
@@ -78,42 +86,86 @@ class SemanticFieldsProcessor(SteeringProcessor):
 
         Raises:
             TypeError: a key is not a string, or JSON has no such label.
-            ValueError: there is no field, an option is out of range, the tokenizer cannot write the
-                object, or two labels of a field tokenise alike.
+            ValueError: there is no field, a field's type or constraint is not supported, an option
+                is out of range, the tokenizer cannot write the object, or two labels of a field
+                tokenise alike.
         """
-        if not isinstance(fields, Mapping) or not all(isinstance(key, str) for key in fields):
-            raise TypeError(f"fields must map each key, a string, to its labels, got {fields!r}")
-        if not fields:
+        if not (described := fields_of(fields)):
             raise ValueError("fields must hold at least one key")
         recipe, prune = Recipe.resolve(method, k, tau), checked_prune(prune)
         embeddings = output_embeddings(model)
-        spelled, vocab = {}, len(embeddings)
-        for index, (key, values) in enumerate(fields.items()):
-            ends = index == 0, index == len(fields) - 1
-            try:
-                spelled[key] = FieldSpellings(tokenizer, key, values, vocab, *ends)
-            except (TypeError, ValueError) as error:
-                kind = TypeError if isinstance(error, TypeError) else ValueError
-                raise kind(f"field {key!r}: {error}") from error
-        eos_token_ids = resolve_eos_token_ids(eos_token_id, model, tokenizer)
+        eos_token_ids, vocab = (
+            resolve_eos_token_ids(eos_token_id, model, tokenizer),
+            len(embeddings),
+        )
         phrase = phrase_of(after, budget, tokenizer, vocab, eos_token_ids)
+        answer = JsonObject(tokenizer, described, vocab, eos_token_ids)
 
-        done = State(offered=eos_token_ids[:1])
-        start = State(dict.fromkeys(eos_token_ids, done), done.offered)
-        for index, each in reversed(list(enumerate(spelled.values()))):
-            start = each.states(index, then=start)
-        label_steps = [
-            LabelStep(scorer_for(model, embeddings, each, recipe, form, backend), each.written)
-            for each in spelled.values()
+        label_steps = []
+        for spellings in answer.spellings.values():
+            # An opening quote has no neighbours.
+            own = Recipe.resolve("constrained", k, None) if str in spellings.values else recipe
+            scorer = scorer_for(model, embeddings, spellings, own, form, backend)
+            label_steps.append(LabelStep(scorer, prune))
+        guide = Guide(model, tokenizer, answer.start, label_steps, eos_token_ids, phrase)
+        labels = {key: spellings.values for key, spellings in answer.spellings.items()}
+        processor = cls(labels, guide, vocab, answer.max_new_tokens)
+        processor._pydantic_model = fields if is_pydantic_model(fields) else None
+        return processor
+
+    def parse(self, output: Any = None, inputs: Inputs | None = None) -> list[Any]:
+        """The object that each sequence wrote.
+
+        Args:
+            output, inputs: as for `field_probs`.
+
+        Returns:
+            Instances of the Pydantic model, or else dicts. A sequence that was cut short gets None.
+
+        Raises:
+            TypeError, ValueError: as for `field_probs`.
+        """
+        guide, objects = self._guide, list[Any]()
+        for generated in reports.of_generation(guide, output, inputs).generated:
+            tokens = reports.answer_in(guide, generated)
+            text = guide.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
+            try:
+                written = json.loads(text)
+            except json.JSONDecodeError:
+                objects.append(None)
+            else:
+                model = self._pydantic_model
+                objects.append(model.model_validate_json(text) if model else written)
+        is_cut, what = [each is None for each in objects], "their object did, and get None"
+        reports.warn_of_missing(guide, is_cut, what, self.max_new_tokens, stacklevel=3)
+        return objects
+
+    def results(
+        self, output: Any = None, inputs: Inputs | None = None
+    ) -> list[dict[str, LabelResult]]:
+        """Each sequence's probabilities, by field and label.
+
+        Args:
+            output, inputs: as for `field_probs`.
+
+        Returns:
+            For each sequence, a `LabelResult` for each key in `labels`.
+
+        Raises:
+            TypeError, ValueError: as for `field_probs`.
+        """
+        report = self._report(output, inputs, warns_of_low_mass=True)
+        by_field = list(map(results_of, self.labels.values(), report.scores))
+        return [
+            {key: results[row] for key, results in zip(self.labels, by_field, strict=True)}
+            for row in range(len(report.generated))
         ]
-        guide = Guide(model, start, done, label_steps, eos_token_ids, phrase)
-        return cls({key: each.values for key, each in spelled.items()}, guide, prune)
 
     def field_probs(self, output: Any = None, inputs: Inputs | None = None) -> dict[str, Tensor]:
         """Each field's probabilities from the raw logits, given the fields written before it.
 
         Args:
-            output: what `generate` returned; by default, the latest call is meant.
+            output: what `generate` or a pipeline returned; by default, the latest call is meant.
             inputs: as for `SemanticLogitsProcessor.label_probs`.
 
         Returns:
@@ -122,10 +174,8 @@ class SemanticFieldsProcessor(SteeringProcessor):
         Raises:
             TypeError, ValueError: as for `SemanticLogitsProcessor.label_probs`.
         """
-        scored = self._score(output, inputs)
-        for key, each in scored.items():
-            warn_of_low_mass(each.label_mass.tolist(), of=f"field {key!r} of ")
-        return {key: each.scores.softmax(-1) for key, each in scored.items()}
+        scores = self._report(output, inputs, warns_of_low_mass=True).scores
+        return {key: x[:, :-1].contiguous() for key, x in zip(self.labels, scores, strict=True)}
 
     def field_mass(self, output: Any = None, inputs: Inputs | None = None) -> dict[str, Tensor]:
         """The probability that the model put on each field's labels.
@@ -139,8 +189,18 @@ class SemanticFieldsProcessor(SteeringProcessor):
         Raises:
             TypeError, ValueError: as for `field_probs`.
         """
-        return {key: each.label_mass for key, each in self._score(output, inputs).items()}
+        scores = self._report(output, inputs, warns_of_low_mass=False).scores
+        return {key: x[:, -1].contiguous() for key, x in zip(self.labels, scores, strict=True)}
 
-    def _score(self, output: Any, inputs: Inputs | None) -> dict[str, LabelScores]:
-        scored = probabilities.of_generation(self._guide, output, inputs, self._prune)
-        return dict(zip(self.labels, scored, strict=True))
+    def _report(
+        self, output: Any, inputs: Inputs | None, warns_of_low_mass: bool
+    ) -> reports.Report:
+        guide = self._guide
+        report = reports.of_generation(guide, output, inputs)
+        reports.warn_of_missing(guide, report.is_cut, "a label, and get NaN", self.max_new_tokens)
+        for key, scores in (
+            zip(self.labels, report.scores, strict=True) if warns_of_low_mass else ()
+        ):
+            warn_of_low_mass(scores[:, -1].tolist(), stacklevel=4, of=f"field {key!r} of ")
+        pairs = zip(report.scores, guide.label_steps, strict=True)
+        return report._replace(scores=[x.to(step.scorer.own.device) for x, step in pairs])

@@ -1,132 +1,184 @@
 """One step of `generate`, for an answer with one label or several."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from semkernel.generation import steering
-from semkernel.generation.automaton import ASTRAY, IDLE, Automaton, State, Transitions, Work
-from semkernel.generation.calls import Calls, step_over
-from semkernel.generation.history import WINDOW, History
+from semkernel.generation.history import History, Step, packed
+from semkernel.generation.json_string import InString, StringField
 from semkernel.generation.label_step import LabelStep
 from semkernel.generation.phrase import Phrase
 from semkernel.generation.prompts import as_ids
-from semkernel.models.output_head import input_device
+from semkernel.generation.reasoning import Concluding, Pausing, Reasoning, Thinking
+from semkernel.generation.recorder import Recorder
+from semkernel.generation.second_pass import CannotRunAgainError, SecondPass, contexts_in
+from semkernel.generation.states import End, State, Undecided, Writing
+from semkernel.generation.watch import Call, RawStep
+from semkernel.models import routes
+from semkernel.scoring.paths import Request
 
 
 class Guide:
-    """Steers all rows through the automaton, and keeps what the labels need of the raw logits.
+    """Moves each row to its next state, and gives the scores that this state allows.
 
-    Without a phrase, the step's number says what work is due, so no value is read on the host.
+    Where a label begins it computes the labels' probabilities, which then both steer and are kept.
     """
 
     def __init__(
         self,
         model: Any,
-        start: State,
-        done: State,
+        tokenizer: Any,
+        answer: State,
         label_steps: Sequence[LabelStep],
         eos_token_ids: Sequence[int],
         phrase: Phrase | None,
     ) -> None:
-        self.label_steps, self.eos_token_ids, self.phrase = label_steps, eos_token_ids, phrase
-        self.automaton = automaton = Automaton(start, done, eos_token_ids, phrase)
-        self.max_new_tokens = automaton.longest + (phrase.most_steps if phrase else 0)
-        window = max(WINDOW, automaton.longest + (len(phrase.transitions) if phrase else 0))
-        self.calls = Calls(model, label_steps[0].scorer.spellings.tokenizer, window)
-        self._reasoning = phrase and steering.Reasoning(phrase, automaton, eos_token_ids)
-        automaton.table.on(input_device(model))  # now, so that no step uploads anything
-        if self._reasoning:
-            self._reasoning.table.on(input_device(model))
+        self.answer, self.label_steps, self.tokenizer = answer, label_steps, tokenizer
+        self.eos_token_ids, self.phrase = eos_token_ids, phrase
+        self.recorder = Recorder(model, tokenizer)
+        self._reasoning = phrase and Reasoning(phrase, eos_token_ids, answer)
+        self.initial: State = Thinking(self._reasoning) if self._reasoning else answer
 
+    @torch.no_grad()
     def step(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        self.label_steps[0].scorer.check_width(scores)
-        step, table = step_over(scores), self.automaton.table.on(scores.device)
-        history = self.calls.to_extend(input_ids, step)
-        states = self._advance(history, table, input_ids)
-        raw = scores if step is None else step.logits
-        if self._reasoning:
-            return self._reason(history, self._reasoning, table, states, scores, raw)
-        index = len(history.steps) - 1
-        work = self.automaton.work_at(index, or_earlier=step is None)
-        return self._answer(history, table, work, states, scores, raw)
+        history, step = self.recorder.step(input_ids, scores)
+        states = [history.rows[key].after(x) for key, x in zip(*step[1:], strict=True)]
+        if history.call is None and states and all(state is End.ASTRAY for state in states):
+            # We never lead every row astray: this is a new prompt, a token longer than the last.
+            history = self.recorder.begin(input_ids, scores)
+            step, states = history.first_step, []
+        states = states or [self.initial] * len(input_ids)
+        kinds, index = set(map(type, states)), input_ids.shape[1] - history.start
 
-    def _advance(self, history: History, table: Transitions, input_ids: Tensor) -> Tensor:
-        parents = history.add(input_ids)
-        steps, initial = history.steps, self.automaton.initial
-        latest, device = steps[-1], table.vote.device
-        if len(steps) == 1:
-            latest.states = torch.full((input_ids.shape[0], 1), initial, device=device)
-            return latest.states
-        assert steps[-2].states is not None
-        before, tokens = steps[-2].states.to(device), input_ids.narrow(1, -1, 1).to(device)
-        states = table.advance(before if parents is None else before[parents], tokens)
-        if latest.restarts is not None:
-            # We never lead every row astray: that is a new prompt, a token longer than the last.
-            latest.restarts = latest.restarts.to(device) | (states == ASTRAY).all()
-            states = states.masked_fill(latest.restarts, initial)
-        latest.states = states
-        return states
+        if self.phrase and index == self.phrase.budget:
+            states = [Concluding(*x[:2]) if isinstance(x, Thinking) else x for x in states]
+        pauses = self._pause(states, scores) if Pausing in kinds else {}
+        if kinds & {Pausing, Undecided}:
+            self._decide(history, step, states, scores)
+        if StringField in kinds:
+            left = _steps_left(history.call, input_ids.shape[1], index)
+            states = [x.opened(left) if isinstance(x, StringField) else x for x in states]
+        steered = self._steer(history.call, states, pauses, scores)
 
-    def _reason(
-        self,
-        history: History,
-        reasoning: steering.Reasoning,
-        table: Transitions,
-        states: Tensor,
-        scores: Tensor,
-        raw: Tensor | None,
-    ) -> Tensor:
-        history.settle(n_latest=1)
-        latest, work, pauses, free = history.steps[-1], table.work(states), None, None
-        assert latest.states is not None
-        if work.pausing:
-            states, pauses = reasoning.pause(states, scores)
-            work = table.work(states)
-        if work.reasoning and len(history.steps) <= reasoning.most_free_steps:
-            others_too = bool(work.answering or (work.done and not self._pads_finished(history)))
-            free, latest.states = reasoning.free_scores(latest.states, scores, others_too)
-            if not others_too:
-                return free
-            states = states.masked_fill(states >= self.automaton.first_reasoning, IDLE)
-        steered = self._answer(history, table, work, states, scores, raw, free)
-        if pauses:
-            steering.write(pauses, steered)
+        if history.call and history.call.keeps_rows:
+            history.rows.clear()
+        history.rows.update(zip(step.keys, states, strict=True))
         return steered
 
-    def _answer(
+    def _pause(self, states: list[State], scores: Tensor) -> dict[int, int]:
+        """Rows that most want a line break after the phrase get it. The rest begin to answer."""
+        rows = [row for row, state in enumerate(states) if isinstance(state, Pausing)]
+        wanted = dict(zip(rows, scores[rows].argmax(-1).tolist(), strict=True))
+        for row in rows:
+            if not (self._reasoning and wanted[row] in self._reasoning.line_breaks):
+                states[row] = self.answer
+                del wanted[row]
+        return wanted
+
+    def _decide(self, history: History, step: Step, states: list[State], scores: Tensor) -> None:
+        """Replaces the states at which a label begins. Equal rows are scored once."""
+        due: dict[int, dict[int, int]] = defaultdict(dict)  # by field and key, the first such row
+        for row, (key, state) in enumerate(zip(step.keys, states, strict=True)):
+            if isinstance(state, Undecided):
+                due[state.field].setdefault(key, row)
+        if not due:
+            return
+        input_ids, prompts = history.sequences, history.prompts
+        raw = self.recorder.watch.raw_step(input_ids)
+        if raw and (mask := raw.forward_pass.plain_mask) is not None and raw.forward_pass.is_causal:
+            raw = raw if mask[:, -1].all() else None  # a loop may pad on the right, and pick logits
+        decided: dict[int, State] = {}
+        for field, firsts in due.items():
+            label_step, rows = self.label_steps[field], list(firsts.values())
+            lengths = [input_ids.shape[1]] * len(rows)
+            contexts = contexts_in(input_ids, rows, lengths, prompts, history.start)
+            again = SecondPass(self.recorder.model, prompts, contexts, label_step)
+            logits = raw.logits if raw else scores
+            logits = logits if len(rows) == len(logits) else logits[rows]
+            if (scored := self._score(history.call, raw, again, label_step, rows, logits)) is None:
+                scored = label_step.score(logits, None)
+            else:
+                history.scores.update(zip(firsts, packed(scored), strict=True))
+            state = states[rows[0]]
+            assert isinstance(state, Undecided)
+            ways = label_step.decide(state, scored, logits, again.last_tokens)
+            decided.update(zip(firsts, ways, strict=True))
+        states[:] = map(decided.get, step.keys, states)
+
+    def _score(
         self,
-        history: History,
-        table: Transitions,
-        work: Work,
-        states: Tensor,
-        scores: Tensor,
-        raw: Tensor | None,
-        free: Tensor | None = None,
+        call: Call | None,
+        raw: RawStep | None,
+        again: SecondPass,
+        label_step: LabelStep,
+        rows: list[int],
+        logits: Tensor,
+    ) -> Tensor | None:
+        """None where an estimate must do: for a draft, and in a loop that hides its inputs."""
+        if call and not raw:
+            return None if call.has_drafts else again.score()
+        if raw and not again.is_needed:
+            longest = label_step.scorer.spellings.longest
+            if extend := routes.look_ahead(self.recorder.model, *raw[1:], longest):
+                return label_step.score(
+                    logits, lambda asked: extend([Request(rows[i], path) for i, path in asked])
+                )
+        try:
+            return again.score(logits, is_checked=call is None)
+        except CannotRunAgainError:
+            if call:
+                raise
+            return None
+
+    def _steer(
+        self, call: Call | None, states: list[State], pauses: dict[int, int], scores: Tensor
     ) -> Tensor:
-        """Writes into `free` or a new tensor: `scores` is also what `output_logits` returns."""
-        steered = torch.full_like(scores, -math.inf) if free is None else free
-        if work.width:
-            steering.write(steering.offers(table, work, states, scores), steered)
-        is_mixed = work.width or work.pausing or len(work.votes) > 1
-        for field in work.votes:
-            label_step = self.label_steps[field]
-            is_meant = table.vote[states] == field if is_mixed else None
-            found = label_step.steer(scores, steered, is_meant)
-            if raw is not None:
-                kept = found if raw is scores else label_step.read(raw)
-                history.steps[-1].label_logits[field] = kept
+        """Never writes into `scores`, which is also what `output_logits` returns."""
+        is_drawn, eos = bool(call and call.config.do_sample), self.eos_token_ids[0]
+        thinking, in_strings, offers = [], {}, {}
+        for row, state in enumerate(states):
+            if isinstance(state, Thinking):
+                thinking.append(row)
+            elif isinstance(state, InString):
+                in_strings[row] = state
+            elif isinstance(state, Writing):
+                offers[row] = state.offers(is_drawn)
+            else:
+                offers[row] = {state.token if isinstance(state, Concluding) else eos: 0.0}
+        offers |= {row: {token: 0.0} for row, token in pauses.items()}
+
+        if not (thinking or in_strings):
+            steered = torch.full_like(scores, -math.inf)
+        else:
+            if call and call.keeps_rows and {*self.eos_token_ids} <= {*call.prompts.eos_token_ids}:
+                # `generate` pads the rows that have ended, whatever their scores.
+                offers = {row: each for row, each in offers.items() if states[row] is not End.DONE}
+            must_answer = bool(thinking and self.phrase and self.phrase.budget is not None)
+            if not (offers or in_strings or must_answer):
+                return scores
+            steered = scores.clone()
+            if self._reasoning and must_answer:
+                for row in self._reasoning.redirect_stops(states, thinking, steered):
+                    states[row] = states[row]._replace(would_stop=True)  # type: ignore[attr-defined]
+            for row, state in in_strings.items():
+                state.field.grammar.restrict(state, steered[row])
+            if offers:
+                steered[list(offers)] = -math.inf
+        if offers:
+            places = [(row, token) for row, each in offers.items() for token in each]
+            values = [value for each in offers.values() for value in each.values()]
+            steered[tuple(torch.tensor(places).T)] = steered.new_tensor(values)
         return steered
 
-    def _pads_finished(self, history: History) -> bool:
-        """Whether `generate` pads finished rows, so that those that still reason need no copy."""
-        call = history.call
-        if call is None or call.loop != "sample":
-            return False
-        return set(self.eos_token_ids) <= set(call.prompts.eos_token_ids)
+
+def _steps_left(call: Call | None, length: int, n_generated: int) -> int | None:
+    if call and call.config.max_new_tokens is not None:
+        return int(call.config.max_new_tokens) - n_generated
+    return call.config.max_length - length if call and call.config.max_length else None
 
 
 def resolve_eos_token_ids(

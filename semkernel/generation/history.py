@@ -1,172 +1,172 @@
-"""The steps of a call, and which row of a step continues which of the step before.
+"""What a processor keeps of one call.
 
-In greedy search, sampling and assisted decoding, rows keep their places. Beams are reordered, so
-there a row is known by a hash of what it has generated. In any other loop it is known by a hash of
-its last tokens, and a step at which some row continues none begins a new call.
+A row is known by a key, which is a hash of its tokens and its prompt's number. So whatever was
+kept for a row is found by its tokens, however beams are reordered or drafts are dropped.
 """
 
-from dataclasses import dataclass, field
+import copy
+import functools
+from collections import deque
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from semkernel._utils.private.transformers import DecodingStep, Loop
-from semkernel.generation.label_step import LabelLogits
-from semkernel.generation.padding import PaddingRules, PendingCheck
 from semkernel.generation.prompts import Prompts
-from semkernel.scoring.scorer import Reading
+from semkernel.generation.watch import Call
 
-WINDOW = 64  # tokens that tell rows apart in a loop that is not ours to see into
-_BLOCK = 64  # steps that are compacted at once
+_COLUMNS_COMPARED = 64
 _NO_IDS = torch.empty(0, 0, dtype=torch.int64, device="cpu")
-_ODD = 0x2545F4914F6CDD1D
 
 
-class Call(NamedTuple):
-    """A call of `generate`. A hand-written loop has none."""
+class Step(NamedTuple):
+    """The rows of one decoding step."""
 
-    config: Any
-    loop: Loop | None
-    prompts: Prompts
-    padding: PendingCheck
+    keys: list[int]
+    parents: list[int]  # their keys without the newest token; empty at the first step
+    tokens: list[int]
 
 
-@dataclass(slots=True)
-class StepRecord:
-    """What is kept of one decoding step."""
+class Generation(NamedTuple):
+    """Sequences of one call, without their prompts."""
 
-    keys: Tensor | None = None  # [B], where rows can change places
-    restarts: Tensor | None = None  # a flag on the device, which only a hand-written loop needs
-    states: Tensor | None = None  # [B, 1]
-    label_logits: dict[int, LabelLogits] = field(default_factory=dict)  # by field
-    reading: Reading | None = None  # the monitor's
-    first_row: int | None = None  # in `reading`, once it is shared with other steps
+    tokens: np.ndarray  # [S, n]
+    keys: np.ndarray  # [S, steps]: the sequence's key at each step that it took
 
 
 class History:
-    """The steps of one call of `generate`, or of a loop of the user's.
-
-    Recording a step reads no tensor's value.
+    """One call of `generate`, or one run of a decoding loop of the user's.
 
     Attributes:
-        start: the length of `input_ids` at `steps[0]`.
-        input_ids: those of the latest step.
+        call: None in a loop of the user's, and once the call has ended.
+        start: the length of `input_ids` at the first step.
+        rows: by key, what the processor keeps for a row at a step.
+        scores: by key, for the steps at which a label begins, the labels' probabilities and mass.
+        earlier: the batches that a pipeline ran before this one.
     """
 
-    def __init__(self, padding: PaddingRules, window: int, step: DecodingStep | None) -> None:
-        self.model, self.padding, self._window = padding.model, padding, window
-        self._weights = torch.empty(0, dtype=torch.int64)
-        self.call = step and self._call_of(step)
-        self.steps: list[StepRecord] = []
-        self.start, self.input_ids = 0, _NO_IDS
+    def __init__(
+        self, call: Call | None, prompts: Prompts | None, input_ids: Tensor, scores: Tensor
+    ) -> None:
+        self.call, self.prompts, self.start = call, prompts, input_ids.shape[1]
+        self.is_of_generate, self.has_ended = call is not None, False
+        self.shows_prompts = prompts is not None and prompts.show_in_output
+        self.rows: dict[int, Any] = {}
+        self.scores: dict[int, bytes] = {}
+        self.earlier: deque[History] | None = None
+        self.sequences = input_ids
+        self._generation: Generation | None = None
+        self._eos_token_ids = prompts.eos_token_ids if prompts else []
+        self._pad_token_id = prompts.pad_token_id if call and prompts else None
 
-    @property
-    def keeps_places(self) -> bool:
-        return self.call is not None and self.call.loop in ("sample", "assisted")
+        ids = _on_host(input_ids)
+        if call and prompts and prompts.values is not None:
+            self._numbers = np.arange(len(ids), dtype=np.uint64) * len(prompts.values) // len(ids)
+        else:
+            self._numbers = _numbers_by_scores(_terms(ids).sum(1), scores)
+        self._keys = _terms(ids).sum(1) + self._numbers
+        self.first_step = Step(self._keys.tolist(), [], [])
 
-    def add(self, input_ids: Tensor) -> Tensor | None:
-        """Appends a step. Returns each row's place in the one before, if it may have moved."""
-        if self.call:
-            self.call.padding.run(may_wait=False)
+    def advance(self, input_ids: Tensor) -> Step | None:
+        """Takes the next step. None if these rows do not continue rows of this call."""
         n_rows, length = input_ids.shape
-        index = length - self.start
-        # Only an assistant's drafts can be on another device.
-        is_alike = self.keeps_places or input_ids.device == self.input_ids.device
-        if not (is_alike and n_rows == self.input_ids.shape[0] and 0 < index <= len(self.steps)):
-            self.start, index = length, 0
-        self.input_ids = input_ids
-        self.steps[index:] = [latest := StepRecord()]  # assisted decoding goes back over its draft
-        if index % _BLOCK == _BLOCK - 1:
-            self._compact()
-        if self.keeps_places:
+        if self.has_ended or n_rows != len(self._keys) or length < self.start:
             return None
-
-        without_newest, latest.keys = self._keys(input_ids, length)
-        if index == 0:
+        if length == self.start:  # assisted decoding comes back to the first step
+            keys = _terms(_on_host(input_ids)).sum(1) + self._numbers
+            if not (self.call and keys.tolist() == self.first_step.keys):
+                return None
+            self._keys, self.sequences = keys, input_ids
+            return self.first_step
+        if self.call and self.call.keeps_rows and length == self.sequences.shape[1] + 1:
+            parents = self._keys  # so that a late step costs what an early one does
+        else:
+            parents = _terms(_on_host(input_ids[:, :-1])).sum(1) + self._numbers
+        tokens = _on_host(input_ids[:, -1])
+        keys = parents + (tokens + 1) * _weights(length)[-1]
+        step = Step(keys.tolist(), parents.tolist(), tokens.tolist())
+        if not all(map(self.rows.__contains__, step.parents)):
             return None
-        is_found, parents = _find(without_newest, self.steps[-2].keys)
-        latest.restarts = None if self.call else ~is_found.all()
-        return parents
+        self._keys, self.sequences = keys, input_ids
+        return step
 
-    def settle(self, n_latest: int | None = None) -> None:
-        """Drops the steps that turn out to be of an earlier call. It may synchronise."""
-        for index in reversed(range(len(self.steps))[-(n_latest or 0) :]):
-            if self.steps[index].restarts:
-                self.start, self.steps = self.start + index, self.steps[index:]
-                self.steps[0].restarts = None
-                return
+    def end(self, sequences: Tensor | None) -> None:
+        """Takes the call's result, and lets go of its inputs."""
+        found = None if sequences is None else self.generation_in(sequences)
+        if sequences is not None and found:
+            self.sequences = sequences.to("cpu", copy=True)
+        self._generation = found or self.generation()
+        self.call, self.prompts, self.has_ended = None, None, True
 
-    def rows_of(self, sequences: Tensor) -> Tensor:
-        """`[sequences, steps]`: which row each was at each step; -1 where it was none."""
-        n_steps = max(0, min(len(self.steps), sequences.shape[1] + 1 - self.start))
-        rows = torch.full((len(sequences), len(self.steps)), -1)
-        if self.keeps_places:
-            if len(sequences) == len(self.input_ids) and n_steps:
-                length = self.start + n_steps - 1
-                differs = sequences[:, :length] != self.input_ids[:, :length].cpu()
-                agree = torch.nn.functional.pad(differs, (1, 0)).cumsum(1)[:, self.start :] == 0
-                rows[:, :n_steps] = torch.arange(len(rows))[:, None].where(agree, -1)
-        elif self._has_prompts_of(sequences):
-            sequences = sequences.to(self.input_ids.device)
-            for index, step in enumerate(self.steps[:n_steps]):
-                is_found, places = _find(self._keys(sequences, self.start + index)[1], step.keys)
-                rows[:, index] = places.where(is_found, -1)
-        return rows
+    def as_earlier_batch(self) -> "History":
+        """Gives a copy without the prompts' tokens, since a pipeline may run very many."""
+        other = copy.copy(self)
+        other.sequences, other.earlier = _NO_IDS, None
+        return other
 
-    def prompts_of_results(self) -> Tensor:
-        """Under beams, the tokens with which each returned sequence begins."""
-        assert self.call is not None
-        prompts = self.input_ids[:: self.call.config.num_beams, : self.start].cpu()
-        return prompts.repeat_interleave(self.call.config.num_return_sequences, 0)
+    def generation(self) -> Generation:
+        """The call's result. While there is none, the rows of its latest step."""
+        return self._generation or self._generation_of(_on_host(self.sequences))
 
-    def _compact(self) -> None:
-        """Thousands of small tensors, between logits that come and go, fragment the heap."""
-        older = self.steps[-_BLOCK - 2 : -2]
-        if self.call and self.call.loop in ("sample", "beams"):  # which never go back
-            for step in older:
-                step.states = None
-        if loose := [step for step in older if step.reading and step.first_row is None]:
-            block = Reading(
-                *map(torch.cat, zip(*(step.reading or () for step in loose), strict=True))
-            )
-            for place, step in enumerate(loose):
-                step.reading, step.first_row = block, place * len(self.input_ids)
+    def generation_in(self, sequences: Tensor) -> Generation | None:
+        """None unless the sequences begin with this call's prompts."""
+        if sequences.shape[1] < self.start or not len(sequences):
+            return None
+        tokens, keys = self._generation_of(_on_host(sequences))
+        is_ours = set(keys[:, 0].tolist()) <= set(self.first_step.keys)
+        return Generation(tokens, keys[:, :-1]) if is_ours else None
 
-    def _has_prompts_of(self, sequences: Tensor) -> bool:
-        if self.call and self.call.loop == "beams":
-            return sequences[:, : self.start].equal(self.prompts_of_results())
-        # The keys show only the ends of the prompts.
-        known = set(map(tuple, self.input_ids[:, : self.start].tolist()))
-        return known.issuperset(map(tuple, sequences[:, : self.start].tolist()))
+    def is_past_end(self, generation: Generation, eos_token_ids: Sequence[int]) -> np.ndarray:
+        """`[S, steps]`: whether the sequence had ended before each step."""
+        tokens = generation.tokens
+        ends = np.isin(tokens, self._eos_token_ids or eos_token_ids)
+        if self._pad_token_id is not None:
+            # Padding follows a stopping criterion. Within the text, it is a token like any other.
+            ends |= (tokens != self._pad_token_id)[:, ::-1].cumsum(1)[:, ::-1] == 0
+        return np.pad(ends.cumsum(1) > 0, [(0, 0), (1, 0)])[:, : generation.keys.shape[1]]
 
-    def _call_of(self, step: DecodingStep) -> Call:
-        first = getattr(self.model, "main_input_name", "input_ids")
-        inputs = step.keywords if step.inputs is None else step.keywords | {first: step.inputs}
-        prompts = Prompts(inputs, self.model, step.config)
-        prompts.keep_the_text()
-        return Call(step.config, step.loop, prompts, PendingCheck(self.padding, prompts))
-
-    def _keys(self, ids: Tensor, length: int) -> tuple[Tensor, Tensor]:
-        """For the rows up to `length`: without their newest token, and with it."""
-        if self._weights.shape[0] < length or self._weights.device != ids.device:
-            mixed = torch.arange(1, 2 * length + 1, device=ids.device) * _ODD
-            self._weights = (mixed ^ (mixed >> 29)) * _ODD | 1
-        if self.call and self.call.loop == "beams":
-            terms = ids[:, self.start : length] * self._weights[self.start : length]
-            # An encoder's input does not show in the tokens, so the prompt's number stands for it.
-            n_prompts = len(self.input_ids) // self.call.config.num_beams
-            prompt = torch.arange(len(ids), device=ids.device) // (len(ids) // n_prompts)
-            return terms[:, :-1].sum(1) + prompt, terms.sum(1) + prompt
-        low = max(0, length - self._window - 1)
-        terms = ids[:, low:length] * self._weights[low:length]
-        return terms[:, :-1].sum(1), terms[:, -self._window :].sum(1)
+    def _generation_of(self, ids: np.ndarray) -> Generation:
+        numbers = self._numbers[np.arange(len(ids)) * len(self._numbers) // len(ids)]
+        keys = np.column_stack([numbers, _terms(ids)]).cumsum(1)[:, self.start :]
+        return Generation(ids[:, self.start :].astype(np.int64), keys.copy())
 
 
-def _find(keys: Tensor, among: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Whether each key is there, and its place. Of equal rows, each takes its own."""
-    assert among is not None
-    matches = (keys[:, None] == among).to(torch.int8)
-    matches.diagonal().mul_(2)
-    best, places = matches.max(1)
-    return best > 0, places
+def packed(table: Tensor) -> list[bytes]:
+    """Stores each row as bytes: thousands of small tensors would fragment the heap."""
+    return [row.tobytes() for row in table.float().numpy(force=True)]
+
+
+def unpacked(rows: Sequence[bytes | None], width: int) -> Tensor:
+    """Undoes `packed`, with NaN for a missing row."""
+    missing = np.full(width, np.nan, np.float32).tobytes()
+    data = bytearray().join(row or missing for row in rows)
+    return torch.from_numpy(np.frombuffer(data, np.float32).reshape(-1, width))
+
+
+def _on_host(ids: Tensor) -> np.ndarray:
+    return ids.numpy(force=True).astype(np.uint64)
+
+
+def _terms(ids: np.ndarray) -> np.ndarray:
+    return (ids + 1) * _weights(ids.shape[1])
+
+
+def _weights(length: int) -> np.ndarray:
+    return _odd_numbers(length.bit_length())[:length]
+
+
+@functools.cache
+def _odd_numbers(n_bits: int) -> np.ndarray:
+    return np.random.PCG64(0).random_raw(1 << n_bits) | np.uint64(1)
+
+
+def _numbers_by_scores(keys: np.ndarray, scores: Tensor) -> np.ndarray:
+    """Tells apart rows whose tokens are equal, but whose encoder's input or images are not."""
+    some = scores[:, :: max(1, scores.shape[1] // _COLUMNS_COMPARED)].float().numpy(force=True)
+    _, firsts, alike = np.unique(keys, return_index=True, return_inverse=True)
+    if np.allclose(some, some[firsts[alike]], atol=1e-3):
+        return np.zeros(len(keys), np.uint64)
+    is_new = ~np.isclose(some[1:], some[:-1], atol=1e-3).all(1)
+    return np.append(0, is_new.cumsum()).astype(np.uint64)

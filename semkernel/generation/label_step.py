@@ -1,80 +1,81 @@
-"""The step at which a label begins: which tokens are offered, and what each is worth."""
+"""The step at which a label begins. Every probability that a processor gives is computed here."""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from semkernel._utils.tensors import columns_of
-from semkernel.generation import steering
-from semkernel.generation.steering import Choices, floored
-from semkernel.scoring.scorer import Reading, Scorer
+from semkernel.generation.states import Undecided, Writing
+from semkernel.scoring.paths import Extend, FirstTokens, path_scores
+from semkernel.scoring.scorer import Scorer
 
-# `A` and `f` begin labels, but mostly other words, and a step cannot look ahead to tell.
-_FRAGMENT_DISCOUNT = math.log(0.1)
-
-
-class LabelLogits(NamedTuple):
-    """All that is kept of a step's logits."""
-
-    reading: Reading
-    path_starts: Tensor  # [B, P], the logits of the paths' first tokens
+_LOGITS_AT_ONCE = 1 << 23  # of continuations: 32 MB
 
 
 class LabelStep:
-    """Steers the step at which a label begins.
+    """Scores one field's labels, and sets rows on their way to one.
 
-    Its columns are the labels that have own tokens, and then the paths. A label's votes go to the
-    likeliest of its own tokens, and a path stands for itself. If each label may be `written` in
-    one way only, a column counts for that way's first token instead.
+    Attributes:
+        width: the columns of a row's scores: each label's probability, and then the label mass.
     """
 
-    def __init__(self, scorer: Scorer, written: Sequence[Sequence[int]] | None = None) -> None:
-        self.scorer, spellings, device = scorer, scorer.spellings, scorer.own.device
-        self._path_ids = torch.tensor(list(spellings.paths), dtype=torch.int64, device=device)
-        is_fragment = list(map(spellings.is_fragment, spellings.paths.values()))
-        self._discounts = _FRAGMENT_DISCOUNT * torch.tensor(is_fragment, device=device).float()
-        self._labels = torch.arange(len(scorer.own.ids), device=device)
-        self._targets = None
-        if written is not None:
-            self._targets = torch.tensor(_targets(scorer, written), device=device)
-            self._distinct, self._places = self._targets.unique(return_inverse=True)
+    def __init__(self, scorer: Scorer, prune: float, skips_a_space: bool = False) -> None:
+        """With `skips_a_space`, a prompt that ends in a space is read without it."""
+        self.scorer, self._prune, self._skips_a_space = scorer, prune, skips_a_space
+        self.width = len(scorer.spellings.names) + 1
+        paths = list(scorer.spellings.paths)
+        self._path_ids = torch.tensor(paths, dtype=torch.int64, device=scorer.own.device)
 
-    def read(self, logits: Tensor) -> LabelLogits:
-        logits = self.scorer.within_reach(logits)
-        return LabelLogits(self.scorer.read(logits), columns_of(logits, self._path_ids))
+    def score(self, logits: Tensor, extend: Extend | None) -> Tensor:
+        """`[B, width]` on the CPU. Without `extend`, spellings of several tokens are estimated."""
+        scorer, logits = self.scorer, self.scorer.within_reach(logits)
+        reading = scorer.read(logits)
+        firsts = FirstTokens(scorer.spellings, reading.own, columns_of(logits, self._path_ids))
+        at_once = max(1, _LOGITS_AT_ONCE // logits.shape[1])
+        prune = self._prune if extend else math.inf
+        [paths] = path_scores([firsts], extend or _never, prune, at_once)
+        scored = scorer.score_reading(reading, paths.float())
+        return torch.column_stack([scored.scores.softmax(-1), scored.label_mass]).cpu()
 
-    def steer(self, scores: Tensor, steered: Tensor, is_meant: Tensor | None) -> LabelLogits:
-        """Writes the offered tokens' log-probabilities into those rows of `steered`."""
-        scores = self.scorer.within_reach(scores)
-        found, own = self.read(scores), self.scorer.own
-        weights = self.scorer.step_scores(found.reading, found.path_starts + self._discounts)
-        weights = floored(weights)
-        if self._targets is None:
-            likeliest = own.ids[self._labels, own.scores(scores).argmax(-1)]
-            tokens = torch.cat([likeliest, self._path_ids.expand(found.path_starts.shape)], 1)
-            choices = Choices(tokens, weights.log_softmax(-1))
-        else:
-            choices = self._by_target(weights.masked_fill_(self._targets < 0, -math.inf))
-        steering.write(
-            choices if is_meant is None else steering.only_where(is_meant, choices), steered
-        )
-        return found
+    def first_log_probs(self, logits: Tensor) -> Tensor:
+        """`[B, any]`: of the tokens with which the labels' spellings begin."""
+        tokens = torch.cat([self.scorer.own.all, self._path_ids])
+        return columns_of(self.scorer.within_reach(logits).float().log_softmax(-1), tokens)
 
-    def _by_target(self, weights: Tensor) -> Choices:
-        totals = weights.new_zeros(weights.shape[0], self._distinct.shape[0])
-        log_probs = floored(totals.index_add_(1, self._places, weights.softmax(-1)).log())
-        tokens = self._distinct.expand(totals.shape)
-        return Choices(tokens.clamp(min=0), log_probs.masked_fill_(tokens < 0, -math.inf))
+    def is_stray_space(self, token: int) -> bool:
+        """Whether this, as a prompt's last token, is a space that the labels bring themselves.
+
+        A model has seldom seen a word after such a token, and answers quite differently.
+        """
+        if not self._skips_a_space:
+            return False
+        spellings = self.scorer.spellings
+        after = spellings.root.children.get(token)  # digits do follow a bare space
+        is_needed = after is not None and len(after.labels_below) == len(spellings.names)
+        return is_space(spellings.tokenizer, token) and not is_needed
+
+    def decide(
+        self, state: Undecided, scores: Tensor, logits: Tensor, last_tokens: Sequence[int]
+    ) -> list[Writing]:
+        """Gives each row its ways. They begin with a space if the model would write one."""
+        probs = scores[:, :-1].nan_to_num(1.0).tolist()
+        styles = [0] * len(probs)
+        if len(state.styles) > 1:
+            firsts = [list({way.tokens[0] for way in ways}) for ways in state.styles]
+            spaced, bare = (logits[:, tokens].float().logsumexp(-1) for tokens in firsts)
+            tokenizer = self.scorer.spellings.tokenizer
+            pairs = zip((bare > spaced).tolist(), last_tokens, strict=True)
+            styles = [int(is_bare or is_space(tokenizer, last)) for is_bare, last in pairs]
+        return [Writing(state.styles[style], p) for style, p in zip(styles, probs, strict=True)]
 
 
-def _targets(scorer: Scorer, written: Sequence[Sequence[int]]) -> list[int]:
-    """Another spelling's path counts for a label if it leads to no other, and else for none."""
-    firsts = [tokens[0] for tokens in written]
-    targets = [firsts[label] for label in scorer.own.labels.tolist()]
-    for token, node in scorer.spellings.paths.items():
-        its_label = firsts[min(node.labels_below)] if len(node.labels_below) == 1 else -1
-        targets.append(token if token in firsts else its_label)
-    return targets
+def is_space(tokenizer: Any, token: int) -> bool:
+    name = tokenizer.convert_ids_to_tokens(token) if token >= 0 else None
+    return name is not None and not name.strip(" Ġ▁")  # GPT-2's notation, and SentencePiece's
+
+
+def _never(_: Any) -> Tensor:
+    raise AssertionError("every branch is pruned")

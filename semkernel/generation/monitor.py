@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 
 from semkernel.errors import SemkernelWarning
-from semkernel.generation import outputs
 from semkernel.generation.base import RecordingProcessor
-from semkernel.generation.calls import Calls, step_over
-from semkernel.generation.prompts import Inputs, as_ids
+from semkernel.generation.history import packed, unpacked
+from semkernel.generation.prompts import Inputs, Prompts, as_ids
+from semkernel.generation.recorder import Recorder, checked_sequences
 from semkernel.models.output_head import output_embeddings
 from semkernel.models.responses import scorer_for
 from semkernel.scoring.labels import Labels
 from semkernel.scoring.neighbours import Form
 from semkernel.scoring.recipe import Method, Recipe, TopK
-from semkernel.scoring.scorer import Reading, Scorer
+from semkernel.scoring.scorer import Scorer
 from semkernel.scoring.spellings import Spellings
 
 
@@ -55,7 +55,8 @@ class SemanticMonitor(RecordingProcessor):
 
     def __init__(self, model: Any, scorer: Scorer) -> None:
         spellings, self._scorer = scorer.spellings, scorer
-        super().__init__(list(spellings.labels.values), Calls(model, spellings.tokenizer))
+        recorder = Recorder(model, spellings.tokenizer)
+        super().__init__(list(spellings.labels.values), recorder, spellings.vocab)
 
     @classmethod
     def from_model(
@@ -107,61 +108,57 @@ class SemanticMonitor(RecordingProcessor):
         Raises:
             ValueError: as for `SemanticLogitsProcessor`.
         """
-        self._scorer.check_width(scores)
-        step = step_over(scores)
-        history = self._calls.to_extend(input_ids, step)
-        history.add(input_ids)
-        if not (step and step.is_draft):
-            logits = scores if step is None or step.logits is None else step.logits
-            logits = self._scorer.within_reach(logits.detach())
-            history.steps[-1].reading = self._scorer.read(logits)
+        self._check_width(scores)
+        history, step = self._recorder.step(input_ids, scores)
+        raw, scorer = self._recorder.watch.raw_step(input_ids), self._scorer
+        # A draft's step has no raw logits either. If it is kept, it comes again with the model's.
+        if history.call and not (raw or history.call.has_drafts or step.parents):
+            warnings.warn(
+                "this decoding loop does not keep the model's raw logits, so the trace is of the "
+                "scores that earlier logits processors have left",
+                SemkernelWarning,
+                stacklevel=2,
+            )
+        reading = scorer.read(scorer.within_reach(raw.logits if raw else scores.detach()))
+        no_paths = reading.own.new_full((len(scores), len(self.labels)), -math.inf)
+        scored = scorer.score_reading(reading, no_paths)
+        table = torch.column_stack([scored.scores.softmax(-1), scored.label_mass])
+        history.rows.update(zip(step.keys, packed(table), strict=True))
         return scores
 
     def trace(self, output: Any = None, inputs: Inputs | None = None) -> Trace:
         """The latest call's steps, from the raw logits.
 
         Args:
-            output: what `generate` returned. Needed under beams and assisted decoding, where only
-                it shows which steps were kept.
-            inputs: what it was given. Needed with `output`, unless that begins with them.
+            output, inputs: what `generate` returned, and what it was given. They are needed only
+                if threads share the monitor.
 
         Returns:
             A `Trace` in float32, with NaN after a sequence's end.
 
         Raises:
             TypeError: `output` is not what `generate` returns.
-            ValueError: there was no call, or `output` is needed and is missing or of another call.
+            ValueError: there was no call, or `output` is of another call.
         """
-        history = self._calls.to_report(output)
-        ends = as_ids(self._scorer.spellings.tokenizer.eos_token_id)
+        recorder = self._recorder
         if output is None:
-            generation = outputs.latest(history, first_step_only=False, drafts_are_harmless=False)
-        elif kept := outputs.of_latest_call(history, output, inputs, ends):
-            generation = kept
+            history = recorder.only_call()
+            generation = history.generation()
         else:
-            raise ValueError(
-                "this output is not of the latest call, the only one that is kept, or does not "
-                "show what the model was given; then pass generate's inputs after it"
-            )
-        if history.call and not history.call.loop:
-            warnings.warn(
-                "this decoding loop does not show its raw logits, so the trace is of the scores "
-                "that earlier logits processors have left",
-                SemkernelWarning,
-                stacklevel=2,
-            )
-
-        assert generation.rows is not None
-        rows, parts = generation.rows.to(self._scorer.own.device), []
-        for step, at_step in zip(history.steps, rows.T, strict=False):
-            assert step.reading is not None
-            reading = Reading(*(each[at_step + (step.first_row or 0)] for each in step.reading))
-            scored = self._scorer.score_reading(reading, torch.full_like(reading.own, -math.inf))
-            parts.append((scored.scores.softmax(-1), scored.label_mass))
-        probs, mass = (torch.stack(each, 1) for each in zip(*parts, strict=True))
-        is_past_end = torch.nn.functional.pad(generation.has_ended(ends), (1, 0))
-        has_ended = is_past_end[:, : len(parts)].to(rows.device) | (rows[:, : len(parts)] < 0)
-        probs[has_ended], mass[has_ended] = math.nan, math.nan
-        # So as not to wait for a GPU, `generate` may take a step too many, and undo it.
-        n_steps = len(parts) if output is not None else int((~has_ended).any(0).sum())
-        return Trace(probs[:, :n_steps], mass[:, :n_steps])
+            prompts = None if inputs is None else Prompts(inputs, recorder.model)
+            found = recorder.find(checked_sequences(output), prompts)
+            if found is None or not found[0].rows:
+                raise ValueError(
+                    "this output is not of the latest call, the only one that is kept; pass what "
+                    "generate returned, and not a copy"
+                )
+            history, generation = found
+        ends = as_ids(self._scorer.spellings.tokenizer.eos_token_id)
+        has_ended = history.is_past_end(generation, ends)
+        n_steps = int((~has_ended).any(0).sum()) if output is None else has_ended.shape[1]
+        keys, width = generation.keys[:, :n_steps], len(self.labels) + 1
+        table = unpacked([history.rows.get(key) for key in keys.ravel().tolist()], width)
+        table = table.view(*keys.shape, width)
+        table[torch.from_numpy(has_ended[:, :n_steps])] = math.nan
+        table = table.to(self._scorer.own.device)
+        return Trace(table[..., :-1], table[..., -1])

@@ -1,14 +1,10 @@
 """Noticing a batch, or its padding, that would give another answer than each prompt gives alone."""
 
-import copy
-import warnings
 from typing import Any
 
 import numpy as np
-import torch
 
-from semkernel.errors import SemkernelWarning
-from semkernel.generation.prompts import SHOW_PADDING, Prompts, as_ids
+from semkernel.generation.prompts import Prompts, as_ids
 from semkernel.models.architecture import may_mix_regimes, rope_regime
 from semkernel.models.padding import Place, hides_padding
 
@@ -47,14 +43,6 @@ class PaddingRules:
                     f"the prompts are padded {'on the left' if place == 'left' else place}, which "
                     f"changes the answers of {type(self.model).__name__}; {advice}"
                 )
-        if mixes_regimes(self.model, prompts, 0):
-            warnings.warn(
-                "the longest prompt changes this model's rotary frequencies for the whole batch, "
-                "so the others may get another label than alone, though `label_probs` runs them "
-                "again; batch prompts past original_max_position_embeddings apart",
-                SemkernelWarning,
-                stacklevel=2,
-            )
 
     def check_what_no_pass_mends(self, prompts: Prompts) -> None:
         decoder_mask = prompts.tensors.get("decoder_attention_mask")
@@ -70,34 +58,6 @@ class PaddingRules:
             # One in every row is a start or an end token.
             if set(from_an_end.cumprod(1).sum(1)) not in ({0}, {1}):
                 raise ValueError("the prompts look padded, but have no attention_mask; pass one")
-
-
-class PendingCheck:
-    """`PaddingRules.check` without waiting for a GPU: it runs once the mask's copy has arrived."""
-
-    def __init__(self, rules: PaddingRules, prompts: Prompts) -> None:
-        self._rules, self._on_host, self._has_passed = rules, prompts, False
-        self._copied: list[torch.Event] = []
-        away = {n: x for n, x in prompts.tensors.items() if n in SHOW_PADDING and not x.is_cpu}
-        if away:
-            self._on_host = copy.copy(prompts)
-            copies = {name: x.to("cpu", non_blocking=True) for name, x in away.items()}
-            self._on_host.tensors = prompts.tensors | copies
-            streams = map(torch.accelerator.current_stream, {x.device for x in away.values()})
-            self._copied = [stream.record_event() for stream in streams]
-
-    def __getstate__(self) -> dict[str, Any]:
-        for event in self._copied:  # which cannot be pickled
-            event.synchronize()
-        return vars(self) | {"_copied": []}
-
-    def run(self, may_wait: bool) -> None:
-        if self._has_passed or not (may_wait or all(event.query() for event in self._copied)):
-            return
-        for event in self._copied:
-            event.synchronize()
-        self._rules.check(self._on_host)
-        self._has_passed, self._copied = True, []
 
 
 def mixes_regimes(model: Any, prompts: Prompts | None, step: int) -> bool:

@@ -6,9 +6,8 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from semkernel.scoring.text import token_texts
+from semkernel.generation.token_bytes import byte_columns, token_bytes
 
 _CLOSING_TAG = re.compile(r"(</[^<>]+>|\[/[^][]+\])\Z")
 _PAUSES = 2  # a blank line is one token or two
@@ -43,7 +42,7 @@ class Phrase:
             raise ValueError(f"budget must be a number of tokens, 0 or more, got {budget!r}")
         self.text = text.strip(" ")  # a space belongs to the token that follows it
         self.budget = budget
-        pieces = _token_bytes(tokenizer, vocab)
+        pieces = token_bytes(tokenizer, vocab)
         self.transitions = _run_through(_byte_transitions(self.text.encode()), pieces)
         self.n_pauses = _PAUSES if _CLOSING_TAG.search(self.text) else 0
         self.line_breaks = [
@@ -90,22 +89,6 @@ def phrase_of(
     return None if after is None else Phrase(after, tokenizer, vocab, eos_token_ids, budget)
 
 
-def _token_bytes(tokenizer: Any, vocab: int) -> list[bytes]:
-    byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
-
-    def bytes_of(token: int, text: str) -> bytes:
-        if "\ufffd" in text:  # part of a character, in SentencePiece's or in GPT-2's notation
-            name = tokenizer.convert_ids_to_tokens(token)
-            if fallback := re.fullmatch(r"<0x(..)>", name):
-                return bytes.fromhex(fallback[1])
-            if set(name) <= byte_of.keys():
-                return bytes(map(byte_of.__getitem__, name))
-        return text.encode()
-
-    pieces = [bytes_of(*each) for each in enumerate(token_texts(tokenizer, vocab))]
-    return pieces + [b""] * (vocab - len(pieces))
-
-
 def _byte_transitions(text: bytes) -> np.ndarray:
     n, fallback = len(text), 0
     table = np.zeros((n + 2, 256), np.min_scalar_type(n + 1))
@@ -120,10 +103,7 @@ def _byte_transitions(text: bytes) -> np.ndarray:
 
 def _run_through(by_byte: np.ndarray, pieces: list[bytes]) -> np.ndarray:
     """All tokens from all states, a byte at a time."""
-    lengths = np.array([len(piece) for piece in pieces])
-    data, starts = np.frombuffer(b"".join(pieces), np.uint8), lengths.cumsum() - lengths
     states = np.tile(np.arange(len(by_byte) - 1, dtype=by_byte.dtype), (len(pieces), 1))
-    for offset in range(lengths.max()):
-        longer = np.flatnonzero(lengths > offset)
-        states[longer] = by_byte[states[longer], data[starts[longer] + offset, None]]
+    for tokens, values in byte_columns(pieces):
+        states[tokens] = by_byte[states[tokens], values]
     return states.T

@@ -5,13 +5,14 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from semkernel.generation import probabilities
-from semkernel.generation.automaton import State
+from semkernel.generation import reports
 from semkernel.generation.base import SteeringProcessor
 from semkernel.generation.guide import Guide, resolve_eos_token_ids
 from semkernel.generation.label_step import LabelStep
 from semkernel.generation.phrase import phrase_of
 from semkernel.generation.prompts import Inputs
+from semkernel.generation.results import LabelResult, results_of
+from semkernel.generation.states import End, Undecided, Way
 from semkernel.models.output_head import output_embeddings
 from semkernel.models.responses import scorer_for
 from semkernel.scoring.label_mass import warn_of_low_mass
@@ -19,15 +20,14 @@ from semkernel.scoring.labels import Labels
 from semkernel.scoring.neighbours import Form
 from semkernel.scoring.paths import DEFAULT_PRUNE, checked_prune
 from semkernel.scoring.recipe import Method, Recipe, TopK
-from semkernel.scoring.scorer import LabelScores
 from semkernel.scoring.spellings import Spellings
-from semkernel.scoring.trie import Node
 
 
 class SemanticLogitsProcessor(SteeringProcessor):
     """Makes `generate` emit one whole label and stop. Build it with `from_model`.
 
-    It may be reused from call to call, and shared by threads.
+    Greedy search writes the label that `label_probs` ranks first, and sampling draws one by those
+    probabilities. It may be reused from call to call, and shared by threads.
 
     Attributes:
         labels: the L labels, in the order of `label_probs`' columns.
@@ -45,6 +45,9 @@ class SemanticLogitsProcessor(SteeringProcessor):
         'Ice: yes. Snow: yes. Frost: yes'
         >>> processor.label_probs(out) > 0.5, processor.label_mass(out) > 0.5
         (tensor([[ True, False]]), tensor([True]))
+        >>> [result] = processor.results(out)
+        >>> result.prediction, result.probs["yes"] > 0.5
+        ('yes', True)
         >>> processor.label_probs(model(**inputs), inputs) > 0.5  # of a plain forward pass
         tensor([[ True, False]])
     """
@@ -102,20 +105,40 @@ class SemanticLogitsProcessor(SteeringProcessor):
         spellings = Spellings(tokenizer, labels, len(embeddings))
         eos_token_ids = resolve_eos_token_ids(eos_token_id, model, tokenizer)
         phrase = phrase_of(after, budget, tokenizer, len(embeddings), eos_token_ids)
-        label_step = LabelStep(scorer_for(model, embeddings, spellings, recipe, form, backend))
-        done = State(offered=eos_token_ids[:1])
-        start = _state_of(spellings.root, dict.fromkeys(eos_token_ids, done))
-        guide = Guide(model, start, done, [label_step], eos_token_ids, phrase)
-        return cls(list(spellings.labels.values), guide, prune)
+        scorer = scorer_for(model, embeddings, spellings, recipe, form, backend)
+        styles = [
+            [Way((*tokens, eos_token_ids[0]), End.DONE, label) for label, tokens in enumerate(each)]
+            for each in (spellings.as_given(with_space=True), spellings.as_given(with_space=False))
+        ]
+        label_steps = [LabelStep(scorer, prune, skips_a_space=True)]
+        guide = Guide(model, tokenizer, Undecided(0, styles), label_steps, eos_token_ids, phrase)
+        longest = max(len(way.tokens) for ways in styles for way in ways)
+        return cls(list(spellings.labels.values), guide, len(embeddings), longest)
+
+    def results(self, output: Any = None, inputs: Inputs | None = None) -> list[LabelResult]:
+        """Each sequence's likeliest label, and the probabilities by label.
+
+        Args:
+            output, inputs: as for `label_probs`.
+
+        Returns:
+            A `LabelResult` for each sequence.
+
+        Raises:
+            TypeError, ValueError: as for `label_probs`.
+        """
+        scores = self._scores(output, inputs)
+        warn_of_low_mass(scores[:, -1].tolist())
+        return results_of(self.labels, scores)
 
     def label_probs(self, output: Any = None, inputs: Inputs | None = None) -> Tensor:
         """Probabilities from the raw logits, whatever the sampling settings and penalties.
 
         Args:
-            output: what `generate` returned; by default, the latest call is meant. Or the output of
-                a forward pass, or its logits `[B, T, V]` or `[B, V]`, for the token that follows.
-            inputs: what the model was given. The latest call's are known already, if they are
-                tokens for a causal model.
+            output: what `generate` or a pipeline returned; by default, the latest call is meant. Or
+                a forward pass's output, or its logits `[B, T, V]` or `[B, V]`, for the next token.
+            inputs: what the model was given. Needed for a forward pass, and for sequences that
+                `generate` did not return with this processor.
 
         Returns:
             Float32 `[sequences, L]`. A sequence that never reached its label gets NaN.
@@ -125,9 +148,9 @@ class SemanticLogitsProcessor(SteeringProcessor):
             ValueError: `output` or `inputs` is needed and is missing, they do not belong together,
                 the padding changes the answers, or the model cannot be run again with them.
         """
-        scored = self._score(output, inputs)
-        warn_of_low_mass(scored.label_mass.tolist())
-        return scored.scores.softmax(-1)
+        scores = self._scores(output, inputs)
+        warn_of_low_mass(scores[:, -1].tolist())
+        return scores[:, :-1].contiguous()
 
     def label_mass(self, output: Any = None, inputs: Inputs | None = None) -> Tensor:
         """The probability that the model put on the labels' own spellings.
@@ -141,7 +164,7 @@ class SemanticLogitsProcessor(SteeringProcessor):
         Raises:
             TypeError, ValueError: as for `label_probs`.
         """
-        return self._score(output, inputs).label_mass
+        return self._scores(output, inputs)[:, -1].contiguous()
 
     def backend_in_use(self) -> str:
         """The backend that counts the votes, found by running one row.
@@ -151,19 +174,14 @@ class SemanticLogitsProcessor(SteeringProcessor):
         """
         return self._guide.label_steps[0].scorer.backend_in_use()
 
-    def _score(self, output: Any, inputs: Inputs | None) -> LabelScores:
-        logits = getattr(output, "logits", output)
+    def _scores(self, output: Any, inputs: Inputs | None) -> Tensor:
+        logits, guide = getattr(output, "logits", output), self._guide
         if isinstance(logits, Tensor) and logits.is_floating_point():
-            return probabilities.of_forward_pass(self._guide, logits, inputs, self._prune)
-        return probabilities.of_generation(self._guide, output, inputs, self._prune)[0]
-
-
-def _state_of(node: Node, endings: dict[int, State]) -> State:
-    """Any spelling may be written. It ends as soon as it can lead to no other label."""
-    edges = {token: _state_of(child, endings) for token, child in node.children.items()}
-    if not node.tokens:
-        return State(edges, vote=0)
-    if node.label is None:
-        return State(edges, list(edges))
-    longer = [] if node.labels_below == {node.label} else list(edges)
-    return State(edges | endings, [next(iter(endings)), *longer], takes_rest=True)
+            self._check_width(logits)
+            report = reports.of_forward_pass(guide, logits, inputs)
+        else:
+            report = reports.of_generation(guide, output, inputs)
+        reports.warn_of_missing(
+            guide, report.is_cut, "their label, and get NaN", self.max_new_tokens
+        )
+        return report.scores[0].to(guide.label_steps[0].scorer.own.device)

@@ -9,8 +9,8 @@ from transformers import Cache
 
 Inputs = Mapping[str, Any] | Tensor
 
-SHOW_PADDING = {"input_ids", "attention_mask", "decoder_attention_mask"}
-_UNDERSTOOD = {*SHOW_PADDING, "inputs_embeds", "decoder_input_ids", "token_type_ids"}
+_UNDERSTOOD = {"input_ids", "inputs_embeds", "attention_mask", "token_type_ids"}
+_UNDERSTOOD |= {"decoder_input_ids", "decoder_attention_mask"}
 
 
 class Prompts:
@@ -27,9 +27,9 @@ class Prompts:
         if not isinstance(named, Mapping):
             raise TypeError(f"inputs must be what generate was given, got {type(inputs).__name__}")
         self.tensors = {name: x for name, x in named.items() if isinstance(x, Tensor)}
-        self.is_causal = not model.config.is_encoder_decoder
+        self.of_forward, self.is_causal = of_forward, not model.config.is_encoder_decoder
         config = config or getattr(model, "generation_config", None)
-        self.pad_token_id: int | None = getattr(config, "pad_token_id", None)
+        self.pad_token_id = next(iter(as_ids(getattr(config, "pad_token_id", None))), None)
         self.eos_token_ids = as_ids(getattr(config, "eos_token_id", None))
         is_telling = self.pad_token_id not in (None, *self.eos_token_ids)
         self._infers_mask = not of_forward and is_telling and self.is_causal and self.embeds is None
@@ -53,11 +53,6 @@ class Prompts:
         """Whether `generate`'s sequences hold all that the model was told."""
         return self.is_causal and self.tensors.keys() <= {"input_ids", "attention_mask"}
 
-    def keep_the_text(self) -> None:
-        """Copies what a second pass reads, since a caller may refill its buffers."""
-        for name in self.tensors.keys() & _UNDERSTOOD:
-            self.tensors[name] = self.tensors[name].clone()
-
     def mask(self) -> np.ndarray:
         """`[prompts, length]`: the tokens that the model saw."""
         if (given := self.tensors.get("attention_mask")) is not None:
@@ -66,6 +61,15 @@ class Prompts:
         if self._infers_mask:
             return self.values.numpy(force=True) != self.pad_token_id
         return np.ones(self.values.shape[:2], dtype=bool)
+
+    def last_tokens(self) -> list[int] | None:
+        """The token that each of a causal model's prompts ends with, if they are tokens."""
+        if not self.is_causal or self.ids is None or self.embeds is not None:
+            return None
+        ids = self.ids.numpy(force=True)
+        return ids[
+            np.arange(len(ids)), self.mask()[:, -ids.shape[1] :].cumsum(1).argmax(1)
+        ].tolist()
 
     def beyond_text(self) -> list[str]:
         """The inputs that a second pass over the text would lack."""
@@ -95,16 +99,9 @@ class Prompts:
             "the output does not begin with these inputs; pass both of one call, whole"
         )
 
-    def are_among(self, other: "Prompts") -> bool:
-        """Whether `other` has each of these tensors."""
-        pairs = [(x, other.tensors.get(name)) for name, x in self.tensors.items()]
-        return self.values is not None and all(
-            y is not None and (x is y or x.equal(y.to(x.device))) for x, y in pairs
-        )
-
 
 def as_ids(ids: Any) -> list[int]:
     """A config's token id may be None, one id, or several."""
     if ids is None:
         return []
-    return [ids] if isinstance(ids, int) else np.ravel(ids).tolist()
+    return np.ravel(ids.cpu() if isinstance(ids, Tensor) else ids).tolist()

@@ -94,10 +94,20 @@ def is_out_of_memory(error: Exception) -> bool:
     )
 
 
-def accepts(model: Any, argument: str) -> bool:
+def unwrapped(model: Any) -> Any:
+    """Gives the transformers model that is under `torch.compile` or PEFT."""
     model = uncompiled(model)
-    model = model.get_base_model() if hasattr(model, "get_base_model") else model  # under PEFT
-    return argument in inspect.signature(model.forward).parameters
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+def accepts(model: Any, argument: str) -> bool:
+    return argument in inspect.signature(unwrapped(model).forward).parameters
+
+
+def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """Turns `[B, new, all]` booleans into the 4D mask that a model passes on as it is."""
+    unseen = ~visible[:, None]
+    return torch.zeros_like(unseen, dtype=dtype).masked_fill_(unseen, torch.finfo(dtype).min)
 
 
 def with_cache(model: Any, cache: Any) -> dict[str, Any]:

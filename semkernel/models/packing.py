@@ -20,7 +20,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
 from semkernel._utils.iteration import common_start
-from semkernel.models.forward import LayerCache, Output, call, layers_of, with_cache
+from semkernel.models.forward import LayerCache, Output, additive_mask, call, layers_of, with_cache
 from semkernel.models.output_head import input_device
 from semkernel.scoring.paths import Request
 
@@ -133,10 +133,9 @@ class BranchingRun:
         n_logits: int,
         with_hidden: bool = False,
     ) -> Output:
-        mask, dtype = None, self._model.dtype
+        mask = None
         if visible is not None:
-            unseen, lowest = ~visible.to(self._device)[:, None], torch.finfo(dtype).min
-            mask = torch.zeros_like(unseen, dtype=dtype).masked_fill_(unseen, lowest)
+            mask = additive_mask(visible.to(self._device), self._model.dtype)
         return call(
             self._model,
             with_hidden,

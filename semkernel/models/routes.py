@@ -14,14 +14,20 @@ from torch import Tensor
 
 from semkernel._utils.iteration import common_start
 from semkernel._utils.private.torch import uncompiled
-from semkernel.models.architecture import decoder_start, packable_length
-from semkernel.models.forward import agree, evaluating, is_out_of_memory
+from semkernel.models.architecture import (
+    decoder_start,
+    may_mix_regimes,
+    packable_length,
+    rope_regime,
+)
+from semkernel.models.forward import Output, agree, evaluating, is_out_of_memory, unwrapped
+from semkernel.models.lookahead import ForkedLookAhead, ForwardPass, TreeLookAhead
 from semkernel.models.output_head import input_device
 from semkernel.models.packing import LONGEST_MASKED, BranchingRun, PrefixCache
 from semkernel.models.runs import EncoderDecoderRun, PlainRun, Run, SplitRun
-from semkernel.scoring.paths import Request
+from semkernel.scoring.paths import Extend, Request
 
-Route = Literal["packed", "batched", "encoded once"]
+Route = Literal["packed", "batched", "encoded once", "tree", "forked"]
 
 # Any ordinary tokens, of two lengths and with a shared start.
 _START = [(7 * i) % 23 + 10 for i in range(16)]
@@ -78,6 +84,22 @@ def start_run_after(
     return PlainRun(model, prompts, leads, with_hidden, batched=is_proven(model, "batched"))
 
 
+def look_ahead(model: Any, source: ForwardPass, n_ahead: int, longest_path: int) -> Extend | None:
+    """Goes on from a pass's cache, short of its last `n_ahead` tokens. None if no route can."""
+    inner = unwrapped(model)  # PEFT has put its virtual tokens into the cache already
+    if TreeLookAhead.can_read(source):
+        fits = source.cached_length() + longest_path <= packable_length(model)
+        if fits and is_proven(inner, "tree"):
+            return TreeLookAhead(inner, source, n_ahead).extend
+    if n_ahead or not ForkedLookAhead.can_read(source):
+        return None
+    if may_mix_regimes(model):
+        length = source.cached_length()
+        if rope_regime(model, length) != rope_regime(model, length + longest_path):
+            return None
+    return ForkedLookAhead(inner, source).extend if is_proven(inner, "forked") else None
+
+
 def is_proven(model: Any, route: Route) -> bool:
     verdicts, key = _VERDICTS.setdefault(model, {}), (route, model.dtype, model.device)
     if key not in verdicts:
@@ -87,6 +109,8 @@ def is_proven(model: Any, route: Route) -> bool:
 
 def _matches_plain_passes(model: Any, route: Route) -> bool:
     prompts, leads = _PROMPTS, list[Tensor]()
+    if route in ("tree", "forked"):
+        prompts = [prompt[-2:] for prompt in prompts]  # of one length, and within any window
     if model.config.is_encoder_decoder:
         prompts, leads = _for_a_decoder(model, prompts)
     elif route == "packed" and (excess := len(prompts[0]) + 1 - packable_length(model)) > 0:
@@ -95,6 +119,8 @@ def _matches_plain_passes(model: Any, route: Route) -> bool:
         "packed": lambda: BranchingRun(model, prompts, PrefixCache()),
         "batched": lambda: PlainRun(model, prompts, leads, batched=True),
         "encoded once": lambda: EncoderDecoderRun(model, prompts, leads),
+        "tree": lambda: _FromCache(model, prompts, leads, TreeLookAhead),
+        "forked": lambda: _FromCache(model, prompts, leads, ForkedLookAhead),
     }
 
     def answers(run: Run) -> Tensor:
@@ -108,6 +134,23 @@ def _matches_plain_passes(model: Any, route: Route) -> bool:
             if is_out_of_memory(error):
                 raise
             return False
+
+
+class _FromCache:
+    """Runs prompts of one length as `generate` would, and then looks ahead on their cache."""
+
+    def __init__(
+        self, model: Any, prompts: Sequence[list[int]], leads: Sequence[Tensor], kind: type
+    ) -> None:
+        ids = torch.tensor(prompts, device=input_device(model))
+        inputs = {"input_ids": torch.stack([*leads]) if leads else ids}
+        inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
+        inputs |= {"decoder_input_ids": ids} if leads else {}
+        self._output = model(**inputs, use_cache=True)
+        self.extend = kind(model, ForwardPass(inputs, self._output)).extend
+
+    def first(self) -> Output:
+        return Output(self._output.logits[:, -1], None)
 
 
 def _for_a_decoder(

@@ -1,11 +1,13 @@
 """The probability of spellings that take further forward passes."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from semkernel._utils.iteration import chunks
 from semkernel.errors import InputError
 from semkernel.scoring.spellings import Spellings
 from semkernel.scoring.trie import Node, Tokens
@@ -49,14 +51,17 @@ class FirstTokens(NamedTuple):
         return cls(spellings, logits[:, own], logits[:, list(spellings.paths)])
 
 
-def path_scores(groups: Sequence[FirstTokens], extend: Extend, prune: float) -> list[Tensor]:
+def path_scores(
+    groups: Sequence[FirstTokens], extend: Extend, prune: float, at_once: int = sys.maxsize
+) -> list[Tensor]:
     """Finds the log of each label's probability along its paths, on the logits' scale.
 
     Each group gets `[B, L]`. Their rows are numbered in turn, and share every pass. Branches are
     followed a token at a time, unless they hold at most `prune` of the labels' probability.
+    `extend` is asked for no more than `at_once` of them in a call.
     """
     started = list(map(_start, groups))
-    _follow([search for searches, _ in started for search in searches], extend, prune)
+    _follow([search for searches, _ in started for search in searches], extend, prune, at_once)
     scores = []
     for group, (searches, shift) in zip(groups, started, strict=True):
         found = torch.tensor([search.result() for search in searches], dtype=torch.float64)
@@ -79,19 +84,26 @@ def _start(group: FirstTokens) -> tuple[list["_Search"], Tensor]:
     return searches, shift
 
 
-def _follow(searches: Sequence["_Search"], extend: Extend, prune: float) -> None:
-    while branches := [
+def _follow(searches: Sequence["_Search"], extend: Extend, prune: float, at_once: int) -> None:
+    while likely := [
         (row, node, probability)
         for row, search in enumerate(searches)
         for node, probability in search.take_likely(prune)
     ]:
-        following = extend([Request(row, node.tokens) for row, node, _ in branches])
-        steps = [(i, token) for i, (_, node, _) in enumerate(branches) for token in node.children]
-        at = tuple(torch.tensor(steps, device=following.device).T)
-        step_probabilities = following.float().log_softmax(-1)[at].cpu().double().exp().tolist()
-        for (i, token), step in zip(steps, step_probabilities, strict=True):
-            row, node, probability = branches[i]
-            searches[row].reach(node.children[token], probability * step)
+        for branches in chunks(likely, at_once):
+            nodes = [node for _, node, _ in branches]
+            steps = [(i, token) for i, node in enumerate(nodes) for token in node.children]
+            requests = [Request(row, node.tokens) for row, node, _ in branches]
+            for (i, token), step in zip(
+                steps, _probabilities(extend(requests), steps), strict=True
+            ):
+                row, node, probability = branches[i]
+                searches[row].reach(node.children[token], probability * step)
+
+
+def _probabilities(logits: Tensor, places: list[tuple[int, int]]) -> list[float]:
+    at = tuple(torch.tensor(places, device=logits.device).T)
+    return logits.float().log_softmax(-1)[at].cpu().double().exp().tolist()
 
 
 class _Search:

@@ -109,10 +109,6 @@ class Scorer:
         label_mass = (own.logaddexp(paths) - shift).exp().sum(-1)
         return LabelScores(first.logaddexp(paths) - shift, label_mass, shift[:, 0])
 
-    def step_scores(self, reading: Reading, path_starts: Tensor) -> Tensor:
-        """Scores a decoding step: `[B, N + P]`, the labels with own tokens and then the paths."""
-        return torch.cat([self._first_token_scores(reading), path_starts], 1)
-
     def voters(self, evidence: Evidence) -> Voters:
         """Lists the tokens that count in one row of log-probabilities."""
         tokens, weights = (each.cpu() for each in self._token_weights(evidence.logits))
@@ -159,10 +155,3 @@ class Scorer:
     def backend_in_use(self) -> str:
         # Without neighbours there is no kernel.
         return "torch" if self.neighbours is None else self.neighbours.backend_in_use()
-
-    def check_width(self, logits: Tensor) -> None:
-        if logits.shape[-1] != self.spellings.vocab:
-            raise InputError(
-                f"got scores for {logits.shape[-1]} tokens, but the model's head has "
-                f"{self.spellings.vocab}; an assistant model must share the model's tokenizer"
-            )

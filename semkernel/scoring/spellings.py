@@ -72,6 +72,19 @@ class Spellings:
         other.paths = {t: node for t, node in other.root.children.items() if t in self.paths}
         return other
 
+    def as_given(self, with_space: bool) -> list[Tokens]:
+        """Each label's name as tokens. One that the model cannot write gets its first word."""
+        encoder = TextEncoder(self.tokenizer, self.added.values())
+        contexts = _CONTEXTS if with_space else (*_CONTEXTS[2:], *_CONTEXTS[:2])
+        return [
+            next(
+                tokens
+                for word in (name.strip(), words[0])
+                for tokens in self._after(contexts, encoder, word)
+            )
+            for name, words in self.words.items()
+        ]
+
     def piece(self, token: int) -> str:
         """A token's text without the space around it."""
         return str(self.tokenizer.decode([token])).strip()
@@ -120,7 +133,12 @@ class Spellings:
 
     def _sequences(self, encoder: TextEncoder, word: str, label: int) -> Iterator[Tokens]:
         """The ways to write one of a label's words."""
-        for context, space in _CONTEXTS:
+        return self._after(_CONTEXTS, encoder, word)
+
+    def _after(
+        self, contexts: Iterable[tuple[str, str]], encoder: TextEncoder, word: str
+    ) -> Iterator[Tokens]:
+        for context, space in contexts:
             before, both = self._contexts[context], encoder.encode(context + space + word)
             tokens = both[len(before) :]
             unknown = self.tokenizer.unk_token_id in tokens

@@ -11,7 +11,7 @@ from torch import Tensor
 from semkernel._utils.iteration import chunks
 from semkernel.backends.pytorch import top_tokens
 from semkernel.head import SemanticSoftmax
-from semkernel.scoring.evidence import Evidence, finite_or_nan, logsumexp_of
+from semkernel.scoring.evidence import Evidence, logsumexp_of
 from semkernel.scoring.recipe import Recipe
 from semkernel.scoring.scorer import LabelScores, Reading, Scorer, Voters
 from semkernel.scoring.spellings import Spellings
@@ -84,10 +84,6 @@ class TemperedScorer(Scorer):
         table = vote_table(embeddings, spellings, responses, recipe.tau or 0, None)
         table[self.own.all] = 0  # they count at any rank, and `positive` never votes for `negative`
         self.vote = TemperedVote(table, recipe, max_k, backend)
-        leads_to = [{label} for label in self.own.labels.tolist()]
-        leads_to += [node.labels_below for node in spellings.paths.values()]
-        evenly = [dict.fromkeys(labels, 1 / len(labels)) for labels in leads_to]
-        self._leads_to = as_matrix(evenly, list(range(table.shape[1]))).to(table.device)
 
     def read(self, logits: Tensor, is_normalised: bool = False) -> Reading:
         logits = logits.to(self.own.device)
@@ -101,14 +97,6 @@ class TemperedScorer(Scorer):
         said = super().score_reading(reading, log_paths, is_normalised)
         gained = self._gained(said.scores.exp(), reading).log()
         return said._replace(scores=said.scores.logaddexp(gained))
-
-    def step_scores(self, reading: Reading, path_starts: Tensor) -> Tensor:
-        """A path's first token stands for its labels evenly, and carries what they gain."""
-        firsts = torch.cat([reading.own, path_starts], 1)
-        probs = (firsts - finite_or_nan(reading.logsumexp)[:, None]).exp()
-        said = probs @ self._leads_to
-        factors = self._gained(said, reading) / said.clamp(min=1e-30)
-        return firsts + (factors @ self._leads_to.T).log1p()
 
     def voters(self, evidence: Evidence) -> Voters:
         own, neighbours = super().voters(evidence), self.vote.voters(evidence.logits)

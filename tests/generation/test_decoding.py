@@ -5,9 +5,9 @@ import pickle
 
 import pytest
 import torch
-import transformers
 
 import semkernel as sk
+from semkernel.models.forward import with_cache
 from tests.generation import tiny
 from tests.generation.tiny import TANGLED, TEXTS, WORDS, assert_same, encode, generate
 
@@ -17,7 +17,7 @@ WITH_LOGITS = {"output_logits": True, "return_dict_in_generate": True}
 
 
 def labels_in(out, inputs, kind="qwen3"):
-    return [answer.strip().lower() for answer in tiny.answers(out, inputs, kind)]
+    return [answer.strip() for answer in tiny.answers(out, inputs, kind)]
 
 
 @pytest.mark.parametrize("labels", [WORDS, TANGLED], ids=["words", "tangled"])
@@ -50,30 +50,85 @@ def test_decoding_settings_give_a_label_and_the_raw_probabilities(kind, mode, op
     processor, inputs = tiny.processor(kind=kind), encode(texts, kind)
     out = generate(processor, inputs, kind, **tiny.decoding(mode), **options)
     assert set(labels_in(out, inputs, kind)) <= set(TANGLED)
-    for arguments in [(), (out, inputs), (out,)][: 2 if kind == "t5" else 3]:
+    for arguments in (), (out, inputs), (out,), (copy.deepcopy(out), inputs):
         assert_same(processor.label_probs(*arguments), tiny.expected(kind=kind)[sources])
 
 
+OTHER_OPTIONS = [
+    {"min_new_tokens": 5},
+    {"use_cache": False},
+    {"guidance_scale": 2.0},
+    {"prefill_chunk_size": 3},
+    {"cache_implementation": "static", "disable_compile": True},
+    {"renormalize_logits": True, "suppress_tokens": list(range(2, 400))},
+]
+
+
+@pytest.mark.parametrize("options", OTHER_OPTIONS, ids=lambda options: next(iter(options)))
+@pytest.mark.parametrize("kind", ["qwen3", "t5"])
+def test_other_options_leave_the_label_and_its_probabilities(kind, options):
+    if kind == "t5" and "guidance_scale" in options:
+        options = {"encoder_repetition_penalty": 3.0}
+    texts = TEXTS[:1] if "guidance_scale" in options else TEXTS
+    processor, inputs = tiny.processor(kind=kind), encode(texts, kind)
+    out = generate(processor, inputs, kind, max_new_tokens=20, **options)
+    expected = tiny.expected(kind=kind)[: len(texts)]
+    assert_same(processor.label_probs(out), expected)
+    assert labels_in(out, inputs, kind) == [TANGLED[i] for i in expected.argmax(1)]
+
+
+def test_one_token_is_enough_for_the_probabilities():
+    generate(tiny.processor(), encode(), max_new_tokens=1)
+    assert_same(tiny.processor().label_probs(), tiny.expected())
+
+
+def test_a_call_may_go_on_from_the_users_cache_which_is_left_as_generate_leaves_it():
+    inputs = encode(TEXTS[:1])
+    with torch.no_grad():
+        cache = tiny.model()(inputs.input_ids[:, :3])[1]
+    out = generate(tiny.processor(), {**inputs, **with_cache(tiny.model(), cache)})
+    assert_same(tiny.processor().label_probs(out), tiny.expected()[:1])
+    with torch.no_grad():
+        plain = tiny.model()(out[:, :-1])[1]
+    for layer, expected in zip(cache.layers, plain.layers, strict=True):
+        assert_same((layer.keys, layer.values), (expected.keys, expected.values))
+
+
 @pytest.mark.parametrize(
-    "options",
-    [{"min_new_tokens": 5}, {"max_new_tokens": 1}, {"use_cache": False}, {"guidance_scale": 2.0}],
-    ids=str,
+    ("kind", "mode"),
+    [("qwen3", mode) for mode in ("greedy", "sampling", "beams", "assistant")] + [("t5", "beams")],
 )
-def test_other_options_leave_the_probabilities(options):
-    processor = tiny.processor()
-    out = generate(processor, encode(TEXTS[:1]), **options)
-    assert_same(processor.label_probs(out), tiny.expected()[:1])
+def test_the_prompt_is_computed_once(kind, mode):
+    texts = [text * 9 for text in tiny.texts_for(mode)[0]]
+    processor, inputs, model = tiny.processor(kind=kind), encode(texts, kind), tiny.model(kind)
+    generate(processor, inputs, kind)  # the first call also tries its route
+    reads = []
+    first_layer = model.encoder.block[0] if kind == "t5" else model.model.layers[0]
+    with first_layer.register_forward_pre_hook(lambda _, args: reads.append(args[0].shape[1])):
+        out = generate(processor, inputs, kind, **tiny.decoding(mode))
+        with tiny.passes_of(model) as later:
+            processor.label_probs(out), processor.label_mass(), processor.results()
+    assert sum(length >= inputs.input_ids.shape[1] for length in reads) == 1
+    assert not later
 
 
-def test_labels_of_one_token_need_no_second_pass():
-    tokenizer, calls = copy.deepcopy(tiny.tokenizer()), []
-    model = copy.deepcopy(tiny.model())
+def test_labels_that_the_first_token_settles_need_no_further_pass():
+    tokenizer = copy.deepcopy(tiny.tokenizer())
     tokenizer.add_tokens(["1", "2", " 1", " 2"])
-    processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, ["1", "2"])
-    out = model.generate(**encode(), logits_processor=[processor], max_new_tokens=2)
-    model.register_forward_pre_hook(lambda *_: calls.append(1))
-    assert processor.label_probs(out).isfinite().all()
-    assert not calls
+    processor = sk.SemanticLogitsProcessor.from_model(tiny.model(), tokenizer, ["1", "2"])
+    with tiny.passes_of(tiny.model()) as lengths:
+        assert processor.label_probs(generate(processor, encode())).isfinite().all()
+    assert lengths == [encode().input_ids.shape[1], 1]
+
+
+def test_many_continuations_are_taken_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr("semkernel.generation.label_step._LOGITS_AT_ONCE", 4 * 400)
+    sizes = []
+    generate(tiny.processor(), encode())
+    with tiny.model().lm_head.register_forward_hook(lambda *x: sizes.append(x[2][..., 0].numel())):
+        generate(tiny.processor(), encode())
+    assert_same(tiny.processor().label_probs(), tiny.expected())
+    assert 4 <= max(sizes) <= 8
 
 
 @pytest.mark.parametrize("kind", ["qwen3", "t5"])
@@ -101,19 +156,24 @@ def test_an_earlier_output_is_not_taken_for_the_latest(kind, options):
     inputs, later = encode(kind=kind), encode(TEXTS[::-1], kind)
     out = generate(processor, inputs, kind, **options)
     generate(processor, later, kind)
-    assert_same(processor.label_probs(out, inputs), tiny.expected(kind=kind))
+    for arguments in (out,), (out, inputs), (copy.deepcopy(out), inputs):
+        assert_same(processor.label_probs(*arguments), tiny.expected(kind=kind))
     with pytest.raises(ValueError, match="generate's inputs"):
-        processor.label_probs(out)
+        processor.label_probs(copy.deepcopy(out))
 
 
-def test_a_model_that_has_changed_since_the_call_is_reported():
-    model = copy.deepcopy(tiny.model())
-    processor = sk.SemanticLogitsProcessor.from_model(model, tiny.tokenizer(), TANGLED)
-    model.generate(**encode(), logits_processor=[processor], max_new_tokens=1)
+def test_a_model_that_changes_after_a_call_leaves_its_result():
+    model, inputs = copy.deepcopy(tiny.model()), encode(TEXTS[:1])
+    processor = sk.SemanticLogitsProcessor.from_model(model, tiny.tokenizer(), TANGLED, prune=0)
+    out = model.generate(**inputs, logits_processor=[processor], max_new_tokens=1)
+    forward = model(**inputs)
     model.model.layers[0].mlp.down_proj.weight.data.neg_()
-    with pytest.warns(sk.SemkernelWarning, match="mixes the two") as caught:
-        processor.label_probs()
-    assert caught[0].filename == __file__
+    assert_same(processor.label_probs(), tiny.expected()[:1])
+    model.generate(**inputs, logits_processor=[processor], max_new_tokens=1)
+    assert (processor.label_probs().cpu() - tiny.expected()[:1]).abs().max() > 0.01
+    assert_same(processor.label_probs(out, inputs), tiny.expected()[:1])
+    with pytest.raises(ValueError, match="keep its weights"):
+        processor.label_probs(forward, inputs)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64], ids=str)
@@ -138,19 +198,9 @@ def test_the_inputs_may_be_refilled_after_the_call():
     assert_same(processor.label_probs(out), tiny.expected())
 
 
-def test_stored_logits_must_belong_to_the_sequences_and_the_inputs():
-    processor = tiny.processor()
-    out = generate(processor, encode(), **WITH_LOGITS)
-    with pytest.raises(ValueError, match="does not begin with these inputs"):
-        processor.label_probs(out, encode(TEXTS[::-1]))
-    out.sequences = out.sequences[1:]
-    with pytest.raises(ValueError, match="logits are not of its sequences"):
-        processor.label_probs(out, {name: tensor[1:] for name, tensor in encode().items()})
-
-
 def test_a_forward_pass_after_a_cache_is_not_run_again_without_it():
     ids = encode(TEXTS[:1]).input_ids
-    inputs = {"input_ids": ids[:, -1:], "past_key_values": tiny.model()(ids[:, :-1])[1]}
+    inputs = {"input_ids": ids[:, -1:], **with_cache(tiny.model(), tiny.model()(ids[:, :-1])[1])}
     out, arguments = tiny.model()(**inputs), (tiny.model(), tiny.tokenizer(), WORDS)
     with pytest.raises(ValueError, match=r"a cache.* prune=0\.1"):
         tiny.processor(WORDS).label_probs(out, inputs)
@@ -163,8 +213,9 @@ def test_label_probs_says_what_it_needs():
     out = generate(processor, inputs)
     with pytest.raises(ValueError, match="does not begin with these inputs"):
         processor.label_probs(out, encode(TEXTS[::-1]))
-    with pytest.raises(TypeError, match="generate returned, got list"):
-        processor.label_probs([{"generated_text": "joy"}])
+    for other in out.tolist(), out[0], "joy":
+        with pytest.raises(TypeError, match="output must be all that generate"):
+            processor.label_probs(other)
     processor.reset()
     with pytest.raises(ValueError, match="no call to report on"):
         processor.label_probs()
@@ -206,15 +257,53 @@ def test_a_loop_of_ones_own_that_reorders_its_rows():
         assert_same(processor.label_probs(ids, inputs), torch.stack(expected))
 
 
-@pytest.mark.parametrize("batch_size", [1, 3])
-def test_a_pipeline_reports_on_its_latest_batch(batch_size):
-    arguments = {"model": tiny.model(), "tokenizer": tiny.tokenizer(), "device": tiny.DEVICE}
-    pipe, processor = transformers.pipeline("text-generation", **arguments), tiny.processor()
-    results = pipe(
-        TEXTS, logits_processor=[processor], batch_size=batch_size, return_full_text=False
-    )
-    assert {result["generated_text"].strip().lower() for (result,) in results} <= set(TANGLED)
-    assert_same(processor.label_probs(), tiny.expected()[-batch_size:])
+def own_loop(processor, inputs, kind, keeps_logits):
+    """Greedy search without a cache. A copy of the logits hides the pass that gave them."""
+    model, mask = tiny.model(kind), inputs["attention_mask"]
+    ids = torch.ones_like(mask[:, :1]) if kind == "t5" else inputs["input_ids"]
+    processor.reset()
+    for step in range(processor.max_new_tokens):
+        fed = {
+            "input_ids": ids,
+            "attention_mask": torch.nn.functional.pad(mask, (0, step), value=1),
+        }
+        with torch.no_grad():
+            output = model(**({**inputs, "decoder_input_ids": ids} if kind == "t5" else fed))
+        logits = output.logits[:, -1]
+        if not keeps_logits:
+            logits, output = logits.clone(), None
+        ids = torch.cat([ids, processor(ids, logits).argmax(-1, keepdim=True)], 1)
+    return ids
+
+
+@pytest.mark.parametrize(
+    ("kind", "texts", "keeps_logits"),
+    [("qwen3", TEXTS, True), ("t5", TEXTS, True), ("qwen3", TEXTS[:1], False)],
+)
+def test_a_loop_of_ones_own_writes_the_likeliest_label(kind, texts, keeps_logits):
+    processor, inputs = tiny.processor(kind=kind), encode(texts, kind)
+    ids = own_loop(processor, inputs, kind, keeps_logits)
+    expected = tiny.expected(kind=kind)[: len(texts)]
+    assert labels_in(ids, inputs, kind) == [TANGLED[i] for i in expected.argmax(1)]
+    for arguments in (), (ids,), (ids, inputs):
+        assert_same(processor.label_probs(*arguments), expected)
+
+
+@pytest.mark.parametrize("kind", ["qwen3", "t5"])
+def test_a_loop_that_hides_its_inputs_never_reports_an_estimate(kind):
+    processor, inputs = tiny.processor(kind=kind), encode(kind=kind)
+    ids = own_loop(processor, inputs, kind, keeps_logits=False)
+    assert set(labels_in(ids, inputs, kind)) <= set(TANGLED)
+    assert_same(processor.label_probs(ids, inputs), tiny.expected(kind=kind))
+    with pytest.raises(ValueError, match="pass its sequences and its inputs"):
+        processor.label_probs()
+
+
+def test_a_wrapper_may_pass_only_some_rows():
+    processor, texts = tiny.processor(), [TEXTS[0], TEXTS[0]]
+    steer = lambda ids, scores: torch.cat([processor(ids[:1], scores[:1]), scores[1:]])  # noqa: E731
+    generate(steer, encode(texts), max_new_tokens=processor.max_new_tokens)
+    assert_same(processor.label_probs(), tiny.expected()[:1])
 
 
 def test_the_logits_of_a_forward_pass():

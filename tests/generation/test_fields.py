@@ -53,8 +53,7 @@ def test_each_field_is_given_the_fields_before_it(kind, mode):
     processor, inputs = fields_for(PLAIN, kind), encode(texts, kind)
     out = generate(processor, inputs, kind, **tiny.decoding(mode))
     check(processor, PLAIN, out, inputs, [texts[i] for i in sources], kind, method="auto")
-    if mode != "beams":
-        assert_same(processor.field_probs(), processor.field_probs(out, inputs))
+    assert_same(processor.field_probs(), processor.field_probs(out, inputs))
 
 
 @pytest.mark.parametrize("method", ["auto", "constrained"])

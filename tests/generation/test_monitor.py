@@ -38,11 +38,7 @@ def test_it_changes_nothing_and_traces_the_raw_logits(kind, mode):
     out = generate(monitor, inputs, kind, **options)
     assert out.equal(generate(lambda _, scores: scores, inputs, kind, **options))
     check(monitor.trace(out, inputs), out, inputs, [texts[i] for i in sources], kind)
-    if "beams" in mode or mode in tiny.ASSISTED:
-        with pytest.raises(ValueError, match="only generate's output shows"):
-            monitor.trace()
-    else:
-        check(monitor.trace(), out, inputs, [texts[i] for i in sources], kind)
+    check(monitor.trace(), out, inputs, [texts[i] for i in sources], kind)
 
 
 @pytest.mark.parametrize("form", ["prepared", "fused"])
@@ -54,8 +50,7 @@ def test_each_method(form, method, tau):
 
 
 @pytest.mark.parametrize("mode", ["sampling", "beams", *tiny.ASSISTED])
-def test_a_trace_that_is_kept_in_blocks(mode, monkeypatch):
-    monkeypatch.setattr("semkernel.generation.history._BLOCK", 3)
+def test_behind_a_processor_that_looks_ahead(mode):
     (texts, sources), monitor = tiny.texts_for(mode), monitor_for()
     processor, inputs = tiny.processor(after="Label:", budget=10), encode(texts)
     options = {"first": [processor], "max_new_tokens": processor.max_new_tokens}

@@ -31,7 +31,6 @@ def padded(place):
 
 
 def probs_of_a_call(inputs, kind="qwen3"):
-    """A GPU's mask is read without waiting, so there the refusal may come from `label_probs`."""
     generate(tiny.processor(kind=kind), inputs, kind)
     return tiny.processor(kind=kind).label_probs()
 
@@ -55,6 +54,11 @@ def test_a_forward_pass_gets_the_right_value(kind, place):
     logits = tiny.model(kind)(**inputs).logits
     for given in logits, logits[:, -1]:
         assert_same(tiny.processor(kind=kind).label_probs(given, inputs), tiny.expected(kind=kind))
+
+
+def test_the_refusal_comes_before_any_token():
+    with pytest.raises(ValueError, match="padded on the right"):
+        generate(tiny.processor(), padded("right"), max_new_tokens=1)
 
 
 def test_without_a_mask():

@@ -41,7 +41,7 @@ def generate(name, processor, inputs, **options):
     new = getattr(out, "sequences", out)[:, 1 if name == T5 else inputs["input_ids"].shape[1] :]
     assert (new == tokenizer.eos_token_id).any(-1).all()
     texts = tokenizer.batch_decode(new, skip_special_tokens=True)
-    return out, [text.strip().lower() for text in texts]
+    return out, [text.strip() for text in texts]
 
 
 def assert_same(actual, expected):
@@ -97,7 +97,7 @@ def test_a_model_that_never_writes_the_phrase():
     (model, tokenizer), inputs = load_model(GPT2), encode(GPT2, PROMPTS[:1])
     processor = processor_for(GPT2, after="Label:", budget=4, prune=0)
     out, (text,) = generate(GPT2, processor, inputs)
-    assert text.partition("\nlabel:")[2].strip() in EMOTIONS
+    assert text.partition("\nLabel:")[2].strip() in EMOTIONS
     before = out[0, : out[0].tolist().index(tokenizer.encode("Label")[0]) + 2].tolist()
     expected = BruteForce(model, tokenizer, EMOTIONS, "auto").probs(before)
     assert_same(processor.label_probs()[0], expected)
@@ -110,6 +110,44 @@ def test_a_certain_digit_stays_certain(form):
     processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, list("12345"), form=form)
     out, _ = generate(SMOL, processor, encode(SMOL, ["Rating: 5\n" * 5 + "Rating:"]))
     assert processor.label_probs(out)[0, 4] == pytest.approx(0.95, abs=0.01)
+
+
+def test_a_likely_first_word_does_not_win_for_an_unlikely_label():
+    processor = processor_for(SMOL, ("positive", "no idea"))
+    inputs = encode(SMOL, ["Did the film disappoint you? I loved it.\nAnswer:"])
+    tokenizer, first = load_model(SMOL)[1], load_model(SMOL)[0](**inputs).logits[0, -1]
+    assert first[tokenizer.encode(" no")[0]] > first[tokenizer.encode(" positive")[0]]
+    out, texts = generate(SMOL, processor, inputs)
+    assert texts == [processor.labels[processor.label_probs(out).argmax()]] == ["positive"]
+
+
+@pytest.mark.parametrize("name", [SMOL, GPT2])
+def test_a_prompts_last_space_changes_nothing(name):
+    prompt, processor = "Emotions: joy, anger, fear.\nText: We won!\nEmotion:", processor_for(name)
+    inputs = encode(name, [prompt, prompt + " "])
+    out, (label, _) = generate(name, processor, inputs)
+    assert_same(*processor.label_probs(out))
+    plain, spaced = load_model(name)[1].batch_decode(out, skip_special_tokens=True)
+    assert plain == spaced == f"{prompt} {label}"
+    alone = encode(name, [prompt + " "])
+    assert_same(
+        processor.label_probs(load_model(name)[0](**alone), alone), processor.label_probs()[1:]
+    )
+
+
+def test_digits_keep_the_space_that_they_follow():
+    processor, prompt = processor_for(SMOL, tuple("12345")), "Rating: 5\n" * 5 + "Rating: "
+    out, _ = generate(SMOL, processor, encode(SMOL, [prompt]))
+    assert load_model(SMOL)[1].decode(out[0], skip_special_tokens=True) == prompt + "5"
+    expected = BruteForce(*load_model(SMOL), "12345", "auto").probs(out[0, :-2].tolist())
+    assert_same(processor.label_probs(out)[0], expected)
+
+
+@pytest.mark.parametrize(("end", "text"), [(":", " joy"), (":\n", "joy"), (': "', "joy")])
+def test_a_label_begins_with_a_space_where_the_model_would_write_one(end, text):
+    inputs = encode(SMOL, [f"Mood{end}{text}\n" * 3 + f"Mood{end}"])
+    out, _ = generate(SMOL, processor_for(SMOL), inputs)
+    assert load_model(SMOL)[1].decode(out[0, inputs.input_ids.shape[1] : -1]) == text
 
 
 def test_low_label_mass_is_reported():

@@ -40,7 +40,7 @@ def test_generate_agrees_with_the_pytorch_route(model_and_tokenizer, backend, fo
     )
     new_tokens = out.sequences[:, inputs["input_ids"].shape[1] :]
     answers = tokenizer.batch_decode(new_tokens, skip_special_tokens=True)
-    assert {answer.strip().lower() for answer in answers} <= set(LABELS)
+    assert {answer.strip() for answer in answers} <= set(LABELS)
     assert ours.backend_in_use() == backend
     probs, expected = ours.label_probs(out, inputs), plain.label_probs(out, inputs)
     torch.testing.assert_close(probs, expected, atol=1e-4, rtol=0)

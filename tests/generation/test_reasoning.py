@@ -22,7 +22,7 @@ def check_answers(processor, out, inputs, phrase, texts=TEXTS, kind="qwen3"):
         start = next(n for n in range(len(row)) if phrase in tokenizer.decode(row[:n]))
         while phrase.endswith(">") and tokenizer.decode(row[start]) in ("\n", "\n\n"):
             start += 1
-        assert tokenizer.decode(row[start : row.index(0)]).strip().lower() in TANGLED
+        assert tokenizer.decode(row[start : row.index(0)]).strip() in TANGLED
         prompt = tokenizer.encode(texts[number * len(texts) // len(rows)])
         assert_same(probs, tiny.oracle(kind=kind).probs(prompt, row[:start]))
         thoughts.append(tokenizer.decode(row[:start]))
@@ -63,11 +63,7 @@ def test_a_budget_leaves_no_row_without_a_label(kind, mode):
     processor, inputs = tiny.processor(kind=kind, after="Label:", budget=5), encode(texts, kind)
     out = generate(processor, inputs, kind, **tiny.decoding(mode))
     check_answers(processor, out, inputs, "Label:", texts, kind)
-    if "beams" in mode:
-        with pytest.raises(ValueError, match="only generate's output shows which beams"):
-            processor.label_probs()
-    else:
-        assert_same(processor.label_probs(), processor.label_probs(out, inputs))
+    assert_same(processor.label_probs(), processor.label_probs(out, inputs))
 
 
 @pytest.mark.parametrize("mode", tiny.ASSISTED)

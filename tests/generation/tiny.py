@@ -1,5 +1,6 @@
 """Random models with a tokenizer of some 400 tokens. They run on the GPU, if there is one."""
 
+import contextlib
 import functools
 
 import torch
@@ -50,8 +51,13 @@ def tokenizer():
     )
 
 
-@functools.cache
 def model(kind="qwen3", vocab=400, seed=0):
+    """The same object however it is asked for, since a processor watches one model."""
+    return _model(kind, vocab, seed)
+
+
+@functools.cache
+def _model(kind, vocab, seed):
     """With weights large enough that every token of a prompt moves the answer."""
     torch.manual_seed(seed)
     ids = {"bos_token_id": None, "eos_token_id": 0, "pad_token_id": 1}
@@ -116,7 +122,7 @@ def scripted(inputs, scripts, kind="qwen3"):
 
 
 def decoding(name):
-    """`generate`'s options. The last two take one prompt at a time."""
+    """`generate`'s options. The last three take one prompt at a time."""
     hot = {"do_sample": True, "temperature": 5.0, "top_k": 3, "top_p": 0.9}
     return {
         "greedy": {},
@@ -127,11 +133,12 @@ def decoding(name):
         "many beams": {"num_beams": 40, "num_return_sequences": 2},
         "assistant": {"assistant_model": model(seed=1), "repetition_penalty": 2.0},
         "lookup": {"prompt_lookup_num_tokens": 3},
+        "early exit": {"assistant_early_exit": 1},
     }[name]
 
 
 BATCHED = ["greedy", "sampling", "penalties", "beams", "sampled beams", "many beams"]
-ASSISTED = ["assistant", "lookup"]
+ASSISTED = ["assistant", "lookup", "early exit"]
 
 
 def texts_for(mode):
@@ -139,6 +146,19 @@ def texts_for(mode):
     texts = TEXTS[:1] if mode in ASSISTED else TEXTS
     repeats = decoding(mode).get("num_return_sequences", 1)
     return texts, [number for number in range(len(texts)) for _ in range(repeats)]
+
+
+@contextlib.contextmanager
+def passes_of(model):
+    """Lists how many tokens each row was fed, in each forward pass."""
+    lengths = []
+
+    def note(_, args, kwargs):
+        ids = kwargs.get("decoder_input_ids", kwargs.get("input_ids"))
+        lengths.append((args[0] if ids is None else ids).shape[1])
+
+    with model.register_forward_pre_hook(note, with_kwargs=True):
+        yield lengths
 
 
 def assert_same(actual, expected):

@@ -45,6 +45,7 @@ CONFIGS = {
     "bloom": _GPT2 | {"hidden_size": 32},
     "falcon": _LAYERS | {"num_attention_heads": 2, "alibi": True},
     "mamba": _LAYERS | {"state_size": 4},
+    "recurrent_gemma": _LLAMA | {"num_hidden_layers": 3, "lru_width": 32},
     "lfm2": _LLAMA | {"layer_types": ["conv", "full_attention"]},
     "qwen3_5": {
         "text_config": _LLAMA

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import semkernel as sk
 from semkernel.models import routes
+from semkernel.models.forward import unwrapped
 from tests.generation import tiny
 from tests.models.families import ADAPTERS, CONFIGS, SWITCH, config_of, model_of
 from tests.scoring.brute_force import BruteForce
@@ -59,7 +60,6 @@ def test_classifier_whatever_the_neighbours_and_earlier_calls(family, tmp_path):
         assert routes.is_proven(clf.engine.source.model, "packed")
 
 
-@pytest.mark.filterwarnings("ignore:the longest prompt changes")
 @pytest.mark.parametrize("family", [*CONFIGS, *ADAPTERS])
 def test_processor(family):
     model, tokenizer = model_of(family), tiny.tokenizer()
@@ -68,28 +68,65 @@ def test_processor(family):
     )
     side = "right" if model.config.is_encoder_decoder else "left"
 
-    def probs(texts):
-        prompts = [LEAD + text for text in texts]
+    def check(rows):
+        prompts = [LEAD + TEXTS[row] for row in rows]
         inputs = tokenizer(prompts, padding=True, padding_side=side, return_tensors="pt")
-        out = model.generate(**inputs, logits_processor=[processor], max_new_tokens=4)
-        return processor.label_probs(out, inputs)
+        out = model.generate(**inputs, logits_processor=[processor], max_new_tokens=9)
+        assert_plain(processor.label_probs(out, inputs), family, rows)
+        for row, text in zip(rows, tokenizer.batch_decode(out), strict=True):
+            assert LABELS[expected(family)[row].argmax()] + "</s>" in text
 
+    for row in range(len(TEXTS)):
+        check([row])
     if "Tuning" in family:  # PEFT drops the position ids, so padding moves GPT-2's tokens
         with pytest.raises(ValueError, match="batch prompts of one length"):
-            probs(TEXTS)
-        assert_plain(torch.cat([probs([text]) for text in TEXTS]), family)
+            check([0, 1, 2])
     else:
-        assert_plain(probs(TEXTS), family)
+        check([0, 1, 2])
+        check([2, 0])
+    assert routes.is_proven(unwrapped(model), "forked")
+    assert family not in PACKED or routes.is_proven(unwrapped(model), "tree")
 
 
-def test_the_processor_warns_of_a_batch_that_changes_the_frequencies():
-    model, tokenizer = model_of("phi3"), tiny.tokenizer()
-    processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, LABELS)
-    inputs = tokenizer(TEXTS, padding=True, return_tensors="pt")
-    with pytest.warns(sk.SemkernelWarning, match="rotary frequencies"):
-        processor.label_probs(
-            model.generate(**inputs, logits_processor=[processor], max_new_tokens=4), inputs
-        )
+@pytest.mark.parametrize("family", [*CONFIGS, *ADAPTERS])
+def test_looking_ahead_leaves_the_rest_of_the_generation_as_it_was(family):
+    model, tokenizer = model_of(family), tiny.tokenizer()
+    processor = sk.SemanticLogitsProcessor.from_model(
+        model, tokenizer, LABELS, method="constrained", prune=0
+    )
+    inputs = tokenizer([LEAD + TEXTS[1]] * 2, return_tensors="pt")
+    options = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True}
+    unheeded = [lambda ids, scores: processor(ids, scores) is None or scores]
+    plain, out = (model.generate(**inputs, logits_processor=x, **options) for x in ([], unheeded))
+    assert_plain(processor.label_probs(), family, [1, 1])
+    torch.testing.assert_close(out.logits, plain.logits, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["gemma3", "qwen2_5_vl"])
+def test_a_prompt_with_an_image(family):
+    is_gemma, tokenizer = family == "gemma3", tiny.tokenizer()
+    config = config_of(family, **{"image_token_index" if is_gemma else "image_token_id": 399})
+    torch.manual_seed(0)
+    model = transformers.AutoModelForImageTextToText.from_config(config).eval()
+    prompt = [5, *[399] * 4, *tokenizer.encode(TEXTS[0])]
+    image = {"pixel_values": torch.randn(1, 3, 28, 28)}
+    if not is_gemma:
+        image = {"pixel_values": torch.randn(16, 1176), "image_grid_thw": torch.tensor([[1, 4, 4]])}
+
+    def with_image(inputs):
+        types = "token_type_ids" if is_gemma else "mm_token_type_ids"
+        return inputs | image | {types: (inputs["input_ids"] == 399).long()}
+
+    with model.register_forward_pre_hook(lambda _, a, k: (a, with_image(k)), with_kwargs=True):
+        expected = BruteForce(model, tokenizer, LABELS).probs(prompt)
+    processor = sk.SemanticLogitsProcessor.from_model(
+        model, tokenizer, LABELS, method="constrained", prune=0
+    )
+    inputs = with_image({"input_ids": torch.tensor([prompt])})
+    model.generate(**inputs, logits_processor=[processor], max_new_tokens=4)
+    np.testing.assert_allclose(processor.label_probs()[0], expected, rtol=2e-4)
+    with pytest.raises(ValueError, match=r"cannot be run again with .*'pixel_values'"):
+        model.generate(**inputs, logits_processor=[processor], max_new_tokens=4, use_cache=False)
 
 
 @pytest.mark.parametrize("ignored", ["position_ids", "attention_mask"])
@@ -113,6 +150,14 @@ def test_an_activated_lora_does_not_see_its_neighbours():
     clf = classifier(peft.get_peft_model(model_of.__wrapped__("qwen3"), adapter))
     alone = np.concatenate([clf.predict_proba([text]) for text in TEXTS])
     np.testing.assert_allclose(clf.predict_proba(TEXTS), alone, rtol=2e-4)
+
+    model, tokenizer = clf.engine.source.model, tiny.tokenizer()
+    processor = sk.SemanticLogitsProcessor.from_model(
+        model, tokenizer, LABELS, method="constrained", prune=0
+    )
+    inputs = tokenizer([LEAD + text for text in TEXTS], padding=True, return_tensors="pt")
+    model.generate(**inputs, logits_processor=[processor], max_new_tokens=4)
+    np.testing.assert_allclose(processor.label_probs(), alone, rtol=2e-4)
 
 
 class LargestTensor(TorchDispatchMode):

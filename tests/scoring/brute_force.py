@@ -153,8 +153,11 @@ def top_200(p):
     return torch.zeros_like(p).scatter(0, top.indices, top.values)
 
 
-def brute_force_field(model, tokenizer, prompt, fields, written, key, **options):
-    """The probabilities and mass of one field, after the fields that the object has before it."""
+def brute_force_field(model, tokenizer, prompt, fields, written, key, before=None, **options):
+    """The probabilities and mass of one field, after the fields that the object has before it.
+
+    `before` gives the tokens up to the label, where the model chose some of them.
+    """
     keys, values = list(fields), list(fields[key])
     earlier = {name: written[name] for name in keys[: keys.index(key)]}
 
@@ -186,7 +189,7 @@ def brute_force_field(model, tokenizer, prompt, fields, written, key, **options)
     further = fields[key].values() if isinstance(fields[key], dict) else [()] * len(names)
     labels = {name: [name, *words] for name, words in zip(names, further, strict=True)}
     oracle = BruteForce(model, tokenizer, labels, spell=spell, **options)
-    return oracle.probs_and_mass(prompt, scaffold)
+    return oracle.probs_and_mass(prompt, before or scaffold)
 
 
 def _spellings(words_by_label, spell):

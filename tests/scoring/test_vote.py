@@ -49,15 +49,6 @@ def test_a_label_keeps_its_probability_and_the_vote_shares_out_the_rest(seed):
     assert not auto.vote.kernel.weights_of(auto.own.all).any()
 
 
-def test_a_decoding_step_scores_labels_as_the_result_does():
-    scorer, (log_probs, paths, _) = problem(AUTO)
-    log_probs[:, list(scorer.spellings.paths)] = -math.inf
-    reading, no_paths = scorer.read(log_probs + 7), torch.full_like(paths, -math.inf)
-    step = scorer.step_scores(reading, log_probs[:, list(scorer.spellings.paths)])
-    expected = scorer.score_reading(reading, no_paths).scores
-    torch.testing.assert_close(step[:, :3].softmax(1), expected[:, :3].softmax(1))
-
-
 @pytest.mark.parametrize("recipe", RECIPES, ids=repr)
 def test_both_forms_and_the_explanation_follow_one_rule(recipe):
     (prepared, evidence), (fused, _) = (problem(recipe, form=f) for f in ("prepared", "fused"))

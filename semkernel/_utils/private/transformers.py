@@ -1,73 +1,11 @@
 """transformers' private names."""
 
 import contextlib
-import inspect
 from collections.abc import Iterator
 from pathlib import Path
-from types import FrameType
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from torch import Tensor
-from transformers import GenerationConfig, GenerationMixin
 from transformers.utils import cached_file
-
-Loop = Literal["sample", "beams", "assisted"]  # the first is greedy search too
-
-_GENERATE = inspect.unwrap(GenerationMixin.generate).__code__
-# By the code's id, since hashing a code object reads all of it.
-_LOOPS: dict[int, Loop] = {
-    id(GenerationMixin._sample.__code__): "sample",
-    id(GenerationMixin._beam_search.__code__): "beams",
-    id(GenerationMixin._assisted_decoding.__code__): "assisted",
-}
-
-
-class DecodingStep(NamedTuple):
-    """What `generate` knows at a step, and does not tell a logits processor."""
-
-    config: GenerationConfig  # each call makes its own copy, so this also tells calls apart
-    inputs: Tensor | None  # `generate`'s first argument, and its other keywords
-    keywords: dict[str, Any]
-    loop: Loop | None  # None for a `custom_generate`
-    logits: Tensor | None  # before any processor; None in an unknown loop, and for a draft
-    is_draft: bool  # assisted decoding will come back to this step with the model's own logits
-
-
-def decoding_step() -> DecodingStep | None:
-    """The step of `generate` that this thread is in, read off the call stack.
-
-    The other way to the raw logits is a hook, which would stay on the user's model, be traced by
-    `torch.compile` and be pickled with it, and still could not tell beams from samples.
-    """
-    loop, loop_frame, is_draft = None, None, False
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        code = frame.f_code
-        if id(code) in _LOOPS:
-            loop, loop_frame = _LOOPS[id(code)], frame
-        elif code.co_name == "get_candidates":
-            is_draft = True
-        elif code is _GENERATE:
-            config, inputs, keywords = _locals(frame, "generation_config", "inputs", "kwargs")
-            if not config.is_assistant:
-                logits = None if is_draft or not loop_frame else _raw_logits(loop, loop_frame)
-                return DecodingStep(config, inputs, keywords, loop, logits, is_draft)
-    return None
-
-
-def _raw_logits(loop: Loop | None, frame: FrameType) -> Tensor:
-    if loop == "assisted":
-        logits, position = _locals(frame, "next_token_logits", "i")
-        return logits[:, position]
-    return _locals(frame, "logits" if loop == "beams" else "next_token_logits")[0]
-
-
-def _locals(frame: FrameType, *names: str) -> list[Any]:
-    everything = frame.f_locals
-    values = [everything[name] for name in names]
-    if isinstance(everything, dict):
-        everything.clear()  # before Python 3.13 a copy, which would keep a step's logits alive
-    return values
 
 
 def takes_any_mask(model: Any) -> bool:
