@@ -5,6 +5,7 @@ tiny random one, whose head is tilted so that the logits fall off as a real mode
 """
 
 import argparse
+import json
 import math
 import statistics
 import time
@@ -14,7 +15,13 @@ from typing import Any
 
 import torch
 import xgrammar
-from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config, logging
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    MaxLengthCriteria,
+    Qwen3Config,
+    logging,
+)
 from xgrammar.contrib.hf import LogitsProcessor as GrammarProcessor
 
 import semkernel as sk
@@ -25,7 +32,14 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VOCAB = 151_936
 EMOTIONS = ["joy", "anger", "fear", "sadness", "surprise", "disgust"]
 TOPICS = ["card arrival", "card linking", "card lost", "cash limit", "cash fee", "top up failed"]
-PROMPT = f"Emotions: {', '.join(EMOTIONS)}.\nText: We won the cup!\nEmotion:"
+PROMPT_TOKENS = 300
+DIARY = (
+    "It had been a long week at the office, with meetings every morning and trains that ran late. "
+    "On Saturday I cleaned the flat, did the shopping, and rang my sister about the holidays. "
+)
+FEELINGS = ["We won the cup!", "They lied to me again.", "Someone is downstairs.", "My dog died."]
+REQUESTS = ["Where is my new card?", "I left my card on a bus.", "Why does cash cost extra?"]
+FIELDS = {"topic": TOPICS, "emotion": EMOTIONS, "stars": [1, 2, 3], "urgent": [True, False]}
 
 Processor = Callable[[Any, Any], Any]
 
@@ -93,7 +107,8 @@ def late_over_early(model: Any, tokenizer: Any, steps: int) -> None:
 
 
 def voting_step(model: Any, tokenizer: Any, batch: int, rounds: int) -> None:
-    processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, EMOTIONS)
+    """Without a pass that looks ahead, whose cost is the model's."""
+    processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, EMOTIONS, prune=0.99)
     ids = [tokenizer.encode(" " + label) for label in EMOTIONS]
     prepared = sk.SemanticSoftmax(model.lm_head.weight, ids)
 
@@ -112,21 +127,37 @@ def voting_step(model: Any, tokenizer: Any, batch: int, rounds: int) -> None:
 
 
 def against_xgrammar(model: Any, tokenizer: Any, batch: int, rounds: int) -> None:
-    """On the steps after the first. Its grammar has one spelling of each label."""
-    processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, TOPICS)
-    info = xgrammar.TokenizerInfo.from_huggingface(tokenizer, vocab_size=VOCAB)
-    rule = "root ::= " + " | ".join(f'" {label}"' for label in TOPICS)
-    grammar = xgrammar.GrammarCompiler(info).compile_grammar(rule)
-    seconds = defaultdict(list)
-    for _ in range(rounds):
-        for name, each in ("ours", processor), ("xgrammar", GrammarProcessor(grammar)):
-            run(model, batch, [watch := Stopwatch(each)], 3)
-            seconds[name] += watch.seconds[1:]
-    ours, theirs = map(statistics.median, seconds.values())
-    print(
-        f"batch {batch}: a steering step takes {1e3 * ours:.2f} ms, and xgrammar's "
-        f"{1e3 * theirs:.2f} ms, {theirs / ours:.1f} times as long"
+    """On the steps after a label's first token, and on those inside a free string."""
+    compiler = xgrammar.GrammarCompiler(
+        xgrammar.TokenizerInfo.from_huggingface(tokenizer, vocab_size=VOCAB)
     )
+    rule = "root ::= " + " | ".join(f'" {label}"' for label in TOPICS)
+    schema = {"type": "object", "properties": {"why": {"type": "string"}}, "required": ["why"]}
+    cases = {
+        "a label": (
+            sk.SemanticLogitsProcessor.from_model(model, tokenizer, TOPICS),
+            compiler.compile_grammar(rule),
+            range(1, 3),
+        ),
+        "a string": (
+            sk.SemanticFieldsProcessor.from_model(model, tokenizer, schema),
+            compiler.compile_json_schema(json.dumps(schema), any_whitespace=False),
+            range(10, 14),
+        ),
+    }
+    for case, (processor, grammar, steps) in cases.items():
+        seconds = defaultdict(list)
+        for _ in range(rounds):
+            for name, each in ("ours", processor), ("xgrammar", GrammarProcessor(grammar)):
+                # Stopped from outside, so that a string does not hurry to end in time.
+                stop = [MaxLengthCriteria(16 + steps.stop)]
+                run(model, batch, [watch := Stopwatch(each)], 999, stopping_criteria=stop)
+                seconds[name] += watch.seconds[steps.start :]
+        ours, theirs = map(statistics.median, seconds.values())
+        print(
+            f"batch {batch}: a step in {case} takes {1e3 * ours:.2f} ms, and xgrammar's "
+            f"{1e3 * theirs:.2f} ms, {theirs / ours:.1f} times as long"
+        )
 
 
 def extra_memory(model: Any, tokenizer: Any, steps: int) -> None:
@@ -144,34 +175,64 @@ def extra_memory(model: Any, tokenizer: Any, steps: int) -> None:
         print(f"64 rows and {steps} steps: {(both - plain) / 1e6:.0f} MB more at the peak")
 
 
-def share_of_a_step(rounds: int) -> None:
-    """Each kind of step's median, over the median decoding step of the same calls."""
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    arguments, reasons = (model, tokenizer), {"after": "Label:", "budget": 3}
-    fields = {"emotion": EMOTIONS, "stars": [1, 2, 3]}
-    contenders = {
-        "processor": sk.SemanticLogitsProcessor.from_model(*arguments, EMOTIONS),
-        "with a budget": sk.SemanticLogitsProcessor.from_model(*arguments, EMOTIONS, **reasons),
-        "fields": sk.SemanticFieldsProcessor.from_model(*arguments, fields),
-        "monitor": sk.SemanticMonitor.from_model(*arguments, EMOTIONS),
+def long_prompt(tokenizer: Any, question: str, text: str, answer_start: str) -> Any:
+    """A chat of `PROMPT_TOKENS` tokens, without examples, whose text ends in the given sentence."""
+    chat = [{"role": "user", "content": f"{question}\n\nText: @ {text}"}]
+    whole = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+    before, after = map(tokenizer.encode, (whole + answer_start).split("@"))
+    filler = tokenizer.encode(DIARY * 20)[: PROMPT_TOKENS - len(before) - len(after)]
+    ids = torch.tensor([before + filler + after])
+    return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+
+
+def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return function(*args, **kwargs), time.perf_counter() - start
+
+
+def whole_calls(rounds: int) -> None:
+    """`generate` and reading its probabilities, in turns with plain `generate` of as many tokens."""
+    model, plain = (AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32) for _ in "ab")
+    plain.load_state_dict(model.state_dict(), assign=True)  # the same memory, and no hook
+    tokenizer, passes = AutoTokenizer.from_pretrained(MODEL), []
+    model.model.embed_tokens.register_forward_hook(lambda *_: passes.append(1))
+    cases = {
+        "2 words": (["positive", "negative"], FEELINGS, "Sentiment:"),
+        "3 words": (EMOTIONS[:3], FEELINGS, "Emotion:"),
+        "6 words": (EMOTIONS, FEELINGS, "Emotion:"),
+        "6 labels of several words": (TOPICS, REQUESTS, "Topic:"),
+        "4 fields": (FIELDS, REQUESTS, ""),
     }
-    inputs = tokenizer(PROMPT, return_tensors="pt")
-    for name, processor in contenders.items():
-        own, whole = [], []
-        for _ in range(rounds):
-            watch, steps = Stopwatch(processor), getattr(processor, "max_new_tokens", 6)
-            model.generate(**inputs, logits_processor=[watch], max_new_tokens=steps)
-            own.append(watch.seconds)
-            whole += torch.tensor(watch.starts, dtype=torch.float64).diff().tolist()
-        step = statistics.median(whole)
-        shares = (statistics.median(each) / step for each in zip(*own, strict=True))
-        print(f"{name}, of {1e3 * step:.0f} ms:", *(f"{share:.2%}" for share in shares))
+    for name, (labels, texts, answer_start) in cases.items():
+        if isinstance(labels, dict):
+            processor = sk.SemanticFieldsProcessor.from_model(model, tokenizer, labels)
+            readers = [processor.field_probs, processor.field_mass]
+        else:
+            processor = sk.SemanticLogitsProcessor.from_model(model, tokenizer, labels)
+            readers = [processor.label_probs]
+        options = {"logits_processor": [processor], "max_new_tokens": processor.max_new_tokens}
+        ratios, shares, extra = [], [], []
+        for turn in range(-1, rounds):  # the first call tries its route
+            question = f"Classify the text by its last sentence: {json.dumps(labels)}"
+            inputs = long_prompt(tokenizer, question, texts[turn % len(texts)], answer_start)
+            passes.clear()
+            out, generating = timed(model.generate, **inputs, **options)
+            reading = sum(timed(read, out)[1] for read in readers)
+            steps = out.shape[1] - PROMPT_TOKENS
+            _, least = timed(plain.generate, **inputs, max_new_tokens=steps, eos_token_id=-1)
+            ratios.append((generating + reading) / least)
+            shares.append(reading / generating)
+            extra.append(len(passes) - steps)
+        ratio, share = (statistics.median(each[1:]) for each in (ratios, shares))
+        print(
+            f"{name}: {ratio:.2f} times plain generate, with {statistics.mean(extra[1:]):.1f} "
+            f"passes that look ahead; reading takes {share:.2%} of generate"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.generate", description=__doc__)
-    parts = ["share", "xgrammar", "length", "memory", "voting"]
+    parts = ["whole", "xgrammar", "length", "memory", "voting"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--rounds", type=int, default=21)
@@ -180,8 +241,8 @@ def main() -> None:
     print(machine.describe("cpu"))
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     wide = wide_model(tokenizer), tokenizer
-    if "share" in options.parts:
-        share_of_a_step(options.rounds)
+    if "whole" in options.parts:
+        whole_calls(options.rounds)
     for batch in (1, 16, 64) if "xgrammar" in options.parts else ():
         against_xgrammar(*wide, batch, options.rounds)
     if "length" in options.parts:

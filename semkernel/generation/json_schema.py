@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -77,7 +78,10 @@ def _checks(node: Any) -> Iterator[str]:
     if isinstance(node, dict):
         if str(node.get("type")).startswith("function-"):
             function = node["function"]["function"]
-            is_pydantics = getattr(function, "__module__", "").startswith("pydantic")
+            # `use_enum_values` is a validator that only takes the member's value.
+            is_pydantics = isinstance(function, operator.attrgetter) or "pydantic" in str(
+                getattr(function, "__module__", "")
+            )
             if not (is_pydantics and node.get("schema", {}).get("type") == "enum"):
                 yield f"the validator {getattr(function, '__name__', function)}"
         strips = node.get("strip_whitespace") or node.get("config", {}).get("str_strip_whitespace")

@@ -12,7 +12,7 @@ from semkernel.generation.label_step import LabelStep
 from semkernel.generation.padding import mixes_regimes
 from semkernel.generation.prompts import Prompts
 from semkernel.models import routes
-from semkernel.models.architecture import position_offset
+from semkernel.models.architecture import has_adapters_by_row, position_offset
 from semkernel.models.forward import evaluating
 from semkernel.models.output_head import input_device
 from semkernel.models.runs import Run
@@ -99,7 +99,7 @@ class SecondPass:
                 "spellings of several tokens need the model's inputs: label_probs(out, inputs)"
             )
         has_space = list(map(self._step.is_stray_space, self.last_tokens))
-        if unknown := prompts.beyond_text():
+        if unknown := prompts.beyond_text() + ["adapters by row"] * has_adapters_by_row(model):
             cause = "which spellings of several tokens need here; give generate its default cache, "
             cause += "or give each label a word of one token and set prune=0.1"
             cause = "as a prompt that ends in a space needs; drop that" if any(has_space) else cause

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from semkernel._utils.private.torch import has_pre_hooks
 from semkernel._utils.private.transformers import is_marked_recurrent, takes_any_mask
 from semkernel.errors import InputError
 from semkernel.models.forward import accepts
@@ -37,6 +38,12 @@ def position_offset(model: Any) -> int:
 def virtual_tokens(model: Any) -> int:
     """Those that PEFT's prompt or prefix tuning puts before every prompt."""
     return getattr(getattr(model, "active_peft_config", None), "num_virtual_tokens", 0)
+
+
+def has_adapters_by_row(model: Any) -> bool:
+    """Whether PEFT now treats rows by their place, for `adapter_names` or an activated LoRA."""
+    layers = model.modules() if hasattr(model, "peft_config") else ()
+    return any(hasattr(layer, "lora_A") and has_pre_hooks(layer) for layer in layers)
 
 
 def rope_regime(model: Any, length: int) -> int:

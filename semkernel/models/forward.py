@@ -16,6 +16,8 @@ from semkernel._utils.private.transformers import removing_capture_hooks
 # Relative errors. On SmolLM2 and GPT-2 rounding gives up to 0.03 in bfloat16 and 0.01 in float16,
 # and a mask or position ids that are ignored give 0.09 and more.
 _ROUNDING = {torch.bfloat16: 0.05, torch.float16: 0.02}
+# RecurrentGemma keeps its state in its modules, where a pass of ours would spoil a generation's.
+_OF_A_FRESH_MODEL = {"training": False, "recurrent_states": None, "conv1d_state": None}
 _LOCKS: weakref.WeakKeyDictionary[Any, threading.RLock] = weakref.WeakKeyDictionary()
 
 
@@ -57,20 +59,25 @@ def call(model: Any, with_hidden: bool, **inputs: Any) -> Output:
 
 @contextlib.contextmanager
 def evaluating(model: Any) -> Iterator[None]:
-    """Gives this thread the model, without dropout or gradients, and restores its mode after.
+    """Gives this thread the model, without dropout or gradients, and restores its state after.
 
     Threads take turns, since the mode is shared, and so are the frequencies that dynamic RoPE
     rewrites at each pass. One pass already fills the cores or the GPU.
     """
     with _LOCKS.setdefault(uncompiled(model), threading.RLock()), torch.no_grad():
-        training = [module for module in model.modules() if module.training]
-        for module in training:
-            module.training = False
+        changed = [
+            (vars(module), name, value)
+            for module in model.modules()
+            for name in _OF_A_FRESH_MODEL
+            if (value := vars(module).get(name)) is not None and value is not False
+        ]
+        for attributes, name, _ in changed:
+            attributes[name] = _OF_A_FRESH_MODEL[name]
         try:
             yield
         finally:
-            for module in training:
-                module.training = True
+            for attributes, name, value in changed:
+                attributes[name] = value
 
 
 def agree(logits: Tensor, expected: Tensor, model: Any) -> bool:

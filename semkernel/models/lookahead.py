@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +13,7 @@ from transformers.cache_utils import DynamicSlidingWindowLayer, StaticSlidingWin
 from transformers.modeling_outputs import BaseModelOutput
 
 from semkernel._utils.iteration import chunks
-from semkernel.models.forward import Output, additive_mask, with_cache
+from semkernel.models.forward import Output, accepts, additive_mask, with_cache
 from semkernel.models.output_head import input_device
 from semkernel.models.runs import in_order
 from semkernel.scoring.paths import Request
@@ -28,7 +28,7 @@ class ForwardPass:
     """What it takes to go on from a forward pass. Large things are held weakly."""
 
     def __init__(self, inputs: Mapping[str, Any], output: Mapping[str, Any]) -> None:
-        self.is_causal = "decoder_input_ids" not in inputs
+        self.is_causal, self.n_rows = "decoder_input_ids" not in inputs, len(output["logits"])
         self.tokens = inputs.get("input_ids" if self.is_causal else "decoder_input_ids")
         self.mask, self.positions = inputs.get("attention_mask"), inputs.get("position_ids")
         caches = [(name, x) for name, x in output.items() if isinstance(x, Cache)]
@@ -73,7 +73,7 @@ class TreeLookAhead:
     def __init__(self, model: Any, source: ForwardPass, n_ahead: int = 0) -> None:
         self._model, self._device, self._cache = model, input_device(model), source.cache
         self._length = source.cached_length() - n_ahead
-        n_rows = len(self._cache.layers[0].keys)
+        n_rows = source.n_rows
         self._is_real = _real_tokens(source.mask, n_rows, self._length).to(self._device)
         last = torch.full((n_rows,), self._length - 1)
         if source.positions is not None:
@@ -166,9 +166,11 @@ class ForkedLookAhead:
         self._cache, self._encoder_states = source.cache, source.encoder_states
 
     @staticmethod
-    def can_read(source: ForwardPass) -> bool:
+    def can_read(source: ForwardPass, model: Any) -> bool:
+        # A model that works its positions out by itself may keep an offset for each row.
+        has_positions = source.positions is not None or not accepts(model, "position_ids")
         return (
-            (source.is_causal or source.encoder_states is not None)
+            (has_positions if source.is_causal else source.encoder_states is not None)
             and (source.mask is None or source.plain_mask is not None)
             and all(
                 type(each) is DynamicCache and not each.offloading for each in _parts(source.cache)
@@ -182,6 +184,22 @@ class ForkedLookAhead:
         size = max(_FEWEST_FORKS, len({request.row for request in requests}) // 2)
         passes = [some for alike in by_length.values() for some in chunks(alike, size)]
         return in_order(passes, [self._decode([requests[i] for i in x]) for x in passes]).logits
+
+    def extend_in_place(self, requests: Sequence[Request]) -> Tensor:
+        """As `extend`, but every pass has the batch's own rows, each with one request at most."""
+        turns: dict[tuple[int, int], list[int]] = defaultdict(list)
+        n_taken: Counter[tuple[int, int]] = Counter()
+        for index, (row, tokens) in enumerate(requests):
+            n_taken[row, len(tokens)] += 1
+            turns[n_taken[row, len(tokens)], len(tokens)].append(index)
+        parts = []
+        for (_, length), indices in turns.items():
+            own = dict(requests[index] for index in indices)
+            batch = [
+                Request(row, own.get(row, (0,) * length)) for row in range(self._source.n_rows)
+            ]
+            parts.append(Output(self._decode(batch).logits[list(own)], None))
+        return in_order(list(turns.values()), parts).logits
 
     def _decode(self, requests: Sequence[Request]) -> Output:
         source, rows = self._source, [request.row for request in requests]

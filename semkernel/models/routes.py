@@ -16,11 +16,13 @@ from semkernel._utils.iteration import common_start
 from semkernel._utils.private.torch import uncompiled
 from semkernel.models.architecture import (
     decoder_start,
+    has_adapters_by_row,
     may_mix_regimes,
     packable_length,
+    position_offset,
     rope_regime,
 )
-from semkernel.models.forward import Output, agree, evaluating, is_out_of_memory, unwrapped
+from semkernel.models.forward import Output, accepts, agree, evaluating, is_out_of_memory, unwrapped
 from semkernel.models.lookahead import ForkedLookAhead, ForwardPass, TreeLookAhead
 from semkernel.models.output_head import input_device
 from semkernel.models.packing import LONGEST_MASKED, BranchingRun, PrefixCache
@@ -32,7 +34,7 @@ Route = Literal["packed", "batched", "encoded once", "tree", "forked"]
 # Any ordinary tokens, of two lengths and with a shared start.
 _START = [(7 * i) % 23 + 10 for i in range(16)]
 _PROMPTS = [[*_START, 41, 37, 45, 34, 48, 39], [*_START, 35, 46]]
-_REQUESTS = [Request(0, (43,)), Request(1, (38,))]
+_REQUESTS = [Request(1, (38,)), Request(0, (43,))]
 _VERDICTS: weakref.WeakKeyDictionary[Any, dict[Any, bool]] = weakref.WeakKeyDictionary()
 
 
@@ -87,17 +89,19 @@ def start_run_after(
 def look_ahead(model: Any, source: ForwardPass, n_ahead: int, longest_path: int) -> Extend | None:
     """Goes on from a pass's cache, short of its last `n_ahead` tokens. None if no route can."""
     inner = unwrapped(model)  # PEFT has put its virtual tokens into the cache already
+    can_fork = not n_ahead and ForkedLookAhead.can_read(source, inner)
+    if has_adapters_by_row(model):
+        return ForkedLookAhead(inner, source).extend_in_place if can_fork else None
     if TreeLookAhead.can_read(source):
         fits = source.cached_length() + longest_path <= packable_length(model)
         if fits and is_proven(inner, "tree"):
             return TreeLookAhead(inner, source, n_ahead).extend
-    if n_ahead or not ForkedLookAhead.can_read(source):
-        return None
-    if may_mix_regimes(model):
+    if can_fork and may_mix_regimes(model):
         length = source.cached_length()
-        if rope_regime(model, length) != rope_regime(model, length + longest_path):
-            return None
-    return ForkedLookAhead(inner, source).extend if is_proven(inner, "forked") else None
+        can_fork = rope_regime(model, length) == rope_regime(model, length + longest_path)
+    return (
+        ForkedLookAhead(inner, source).extend if can_fork and is_proven(inner, "forked") else None
+    )
 
 
 def is_proven(model: Any, route: Route) -> bool:
@@ -145,7 +149,10 @@ class _FromCache:
         ids = torch.tensor(prompts, device=input_device(model))
         inputs = {"input_ids": torch.stack([*leads]) if leads else ids}
         inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
-        inputs |= {"decoder_input_ids": ids} if leads else {}
+        if leads:
+            inputs["decoder_input_ids"] = ids
+        elif accepts(model, "position_ids"):
+            inputs["position_ids"] = inputs["attention_mask"].cumsum(1) - 1 + position_offset(model)
         self._output = model(**inputs, use_cache=True)
         self.extend = kind(model, ForwardPass(inputs, self._output)).extend
 

@@ -67,7 +67,7 @@ OTHER_OPTIONS = [
 @pytest.mark.parametrize("options", OTHER_OPTIONS, ids=lambda options: next(iter(options)))
 @pytest.mark.parametrize("kind", ["qwen3", "t5"])
 def test_other_options_leave_the_label_and_its_probabilities(kind, options):
-    if kind == "t5" and "guidance_scale" in options:
+    if kind == "t5" and options.keys() & {"guidance_scale", "prefill_chunk_size"}:  # causal only
         options = {"encoder_repetition_penalty": 3.0}
     texts = TEXTS[:1] if "guidance_scale" in options else TEXTS
     processor, inputs = tiny.processor(kind=kind), encode(texts, kind)
@@ -300,7 +300,7 @@ def test_a_loop_that_hides_its_inputs_never_reports_an_estimate(kind):
 
 
 def test_a_wrapper_may_pass_only_some_rows():
-    processor, texts = tiny.processor(), [TEXTS[0], TEXTS[0]]
+    processor, texts = tiny.processor(), [TEXTS[0], TEXTS[0].replace("lost", "found")]
     steer = lambda ids, scores: torch.cat([processor(ids[:1], scores[:1]), scores[1:]])  # noqa: E731
     generate(steer, encode(texts), max_new_tokens=processor.max_new_tokens)
     assert_same(processor.label_probs(), tiny.expected()[:1])

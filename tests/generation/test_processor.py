@@ -114,7 +114,7 @@ def test_a_certain_digit_stays_certain(form):
 
 def test_a_likely_first_word_does_not_win_for_an_unlikely_label():
     processor = processor_for(SMOL, ("positive", "no idea"))
-    inputs = encode(SMOL, ["Did the film disappoint you? I loved it.\nAnswer:"])
+    inputs = encode(SMOL, ["The reviews were good, with"])
     tokenizer, first = load_model(SMOL)[1], load_model(SMOL)[0](**inputs).logits[0, -1]
     assert first[tokenizer.encode(" no")[0]] > first[tokenizer.encode(" positive")[0]]
     out, texts = generate(SMOL, processor, inputs)

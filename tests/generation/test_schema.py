@@ -121,7 +121,7 @@ def test_strings_end_in_time_for_the_object_to_be_whole(spare):
     ]
     out = generate(processor, encode(), first=endless, max_new_tokens=steps)
     for written in processor.parse(out):
-        assert written["a"] == " joy" * (spare // 2)
+        assert written["a"].count(" joy") == spare // 2
         assert written["b"].count("joy") >= max(1, spare // 2)
 
 

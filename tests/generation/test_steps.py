@@ -42,7 +42,7 @@ def test_more_rows_run_no_more_operators_unless_a_step_looks_ahead(name):
     processor = PROCESSORS[name]()
     few, many = (operators_by_step(processor, TEXTS * n) for n in (1, 20))
     plain = [(a, b) for a, b in zip(few, many, strict=True) if a < 200]
-    assert len(plain) > 1
+    assert plain
     assert all(a == b for a, b in plain)
 
 

@@ -78,13 +78,14 @@ def test_processor(family):
 
     for row in range(len(TEXTS)):
         check([row])
-    if "Tuning" in family:  # PEFT drops the position ids, so padding moves GPT-2's tokens
+    # PEFT drops the position ids, so padding moves GPT-2's tokens. A recurrence runs over it.
+    if "Tuning" in family or family == "recurrent_gemma":
         with pytest.raises(ValueError, match="batch prompts of one length"):
             check([0, 1, 2])
     else:
         check([0, 1, 2])
         check([2, 0])
-    assert routes.is_proven(unwrapped(model), "forked")
+    assert routes.is_proven(unwrapped(model), "forked") == (family != "recurrent_gemma")
     assert family not in PACKED or routes.is_proven(unwrapped(model), "tree")
 
 
@@ -158,6 +159,20 @@ def test_an_activated_lora_does_not_see_its_neighbours():
     inputs = tokenizer([LEAD + text for text in TEXTS], padding=True, return_tensors="pt")
     model.generate(**inputs, logits_processor=[processor], max_new_tokens=4)
     np.testing.assert_allclose(processor.label_probs(), alone, rtol=2e-4)
+
+
+def test_each_row_looks_ahead_with_its_own_adapter():
+    model, tokenizer = model_of("LoraConfig"), tiny.tokenizer()
+    processor = sk.SemanticLogitsProcessor.from_model(
+        model, tokenizer, LABELS, method="constrained", prune=0
+    )
+    inputs = tokenizer([LEAD + text for text in TEXTS], padding=True, return_tensors="pt")
+    options = {"adapter_names": ["default", "__base__", "default"], "max_new_tokens": 1}
+    model.generate(**inputs, logits_processor=[processor], **options)
+    assert_plain(processor.label_probs()[::2], "LoraConfig", [0, 2])
+    with model.disable_adapter():
+        base = BruteForce(model, tokenizer, LABELS).probs(tokenizer.encode(LEAD + TEXTS[1]))
+    np.testing.assert_allclose(processor.label_probs()[1], base, rtol=2e-4)
 
 
 class LargestTensor(TorchDispatchMode):

@@ -59,6 +59,9 @@ def test_a_modules_insides():
     module = torch.nn.BatchNorm1d(1)
     assert private_torch.uncompiled(torch.compile(module)) is module
     assert private_torch.buffers_of(module)["running_mean"] is module.running_mean
+    with module.register_forward_pre_hook(lambda *_: None):
+        assert private_torch.has_pre_hooks(module)
+    assert not private_torch.has_pre_hooks(module)
     assert parameters(module._apply) == ["fn", "recurse"]
     assert parameters(module._load_from_state_dict)[:2] == ["state_dict", "prefix"]
 

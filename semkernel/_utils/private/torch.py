@@ -50,6 +50,10 @@ def uncompiled(model: Any) -> Any:
     return getattr(model, "_orig_mod", model)
 
 
+def has_pre_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_pre_hooks)
+
+
 def weights_version(model: torch.nn.Module) -> int:
     """Gives a number that changes when a parameter is replaced, updated, frozen or thawed.
 
