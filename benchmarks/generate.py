@@ -9,6 +9,7 @@ import json
 import math
 import statistics
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -238,6 +239,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=21)
     options = parser.parse_args()
     logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    warnings.filterwarnings("ignore", "the model put only")
     print(machine.describe("cpu"))
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     wide = wide_model(tokenizer), tokenizer

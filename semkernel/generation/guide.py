@@ -19,6 +19,7 @@ from semkernel.generation.second_pass import CannotRunAgainError, SecondPass, co
 from semkernel.generation.states import End, State, Undecided, Writing
 from semkernel.generation.watch import Call, RawStep
 from semkernel.models import routes
+from semkernel.models.lookahead import TreeLookAhead
 from semkernel.scoring.paths import Request
 
 
@@ -123,9 +124,11 @@ class Guide:
             return None if call.has_drafts else again.score()
         if raw and not again.is_needed:
             longest = label_step.scorer.spellings.longest
-            if extend := routes.look_ahead(self.recorder.model, *raw[1:], longest):
+            if ahead := routes.look_ahead(self.recorder.model, *raw[1:], longest):
                 return label_step.score(
-                    logits, lambda asked: extend([Request(rows[i], path) for i, path in asked])
+                    logits,
+                    lambda asked: ahead.extend([Request(rows[i], path) for i, path in asked]),
+                    may_guess=isinstance(ahead, TreeLookAhead),
                 )
         try:
             return again.score(logits, is_checked=call is None)

@@ -29,14 +29,14 @@ class LabelStep:
         paths = list(scorer.spellings.paths)
         self._path_ids = torch.tensor(paths, dtype=torch.int64, device=scorer.own.device)
 
-    def score(self, logits: Tensor, extend: Extend | None) -> Tensor:
+    def score(self, logits: Tensor, extend: Extend | None, may_guess: bool = False) -> Tensor:
         """`[B, width]` on the CPU. Without `extend`, spellings of several tokens are estimated."""
         scorer, logits = self.scorer, self.scorer.within_reach(logits)
         reading = scorer.read(logits)
         firsts = FirstTokens(scorer.spellings, reading.own, columns_of(logits, self._path_ids))
         at_once = max(1, _LOGITS_AT_ONCE // logits.shape[1])
         prune = self._prune if extend else math.inf
-        [paths] = path_scores([firsts], extend or _never, prune, at_once)
+        [paths] = path_scores([firsts], extend or _never, prune, at_once, may_guess)
         scored = scorer.score_reading(reading, paths.float())
         return torch.column_stack([scored.scores.softmax(-1), scored.label_mass]).cpu()
 

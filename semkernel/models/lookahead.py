@@ -185,22 +185,6 @@ class ForkedLookAhead:
         passes = [some for alike in by_length.values() for some in chunks(alike, size)]
         return in_order(passes, [self._decode([requests[i] for i in x]) for x in passes]).logits
 
-    def extend_in_place(self, requests: Sequence[Request]) -> Tensor:
-        """As `extend`, but every pass has the batch's own rows, each with one request at most."""
-        turns: dict[tuple[int, int], list[int]] = defaultdict(list)
-        n_taken: Counter[tuple[int, int]] = Counter()
-        for index, (row, tokens) in enumerate(requests):
-            n_taken[row, len(tokens)] += 1
-            turns[n_taken[row, len(tokens)], len(tokens)].append(index)
-        parts = []
-        for (_, length), indices in turns.items():
-            own = dict(requests[index] for index in indices)
-            batch = [
-                Request(row, own.get(row, (0,) * length)) for row in range(self._source.n_rows)
-            ]
-            parts.append(Output(self._decode(batch).logits[list(own)], None))
-        return in_order(list(turns.values()), parts).logits
-
     def _decode(self, requests: Sequence[Request]) -> Output:
         source, rows = self._source, [request.row for request in requests]
         inputs: dict[str, Any] = {"use_cache": True, source.cache_name: self._fork(rows)}
@@ -227,6 +211,25 @@ class ForkedLookAhead:
         fork = copy.deepcopy(self._cache, {id(x): x for x in large if x is not None})
         fork.reorder_cache(torch.tensor(rows, device=self._device))
         return fork
+
+
+class InPlaceLookAhead(ForkedLookAhead):
+    """Every pass has the batch's own rows in their places, for a model that tells rows by those."""
+
+    def extend(self, requests: Sequence[Request]) -> Tensor:
+        turns: dict[tuple[int, int], list[int]] = defaultdict(list)
+        n_taken: Counter[tuple[int, int]] = Counter()
+        for index, (row, tokens) in enumerate(requests):
+            n_taken[row, len(tokens)] += 1
+            turns[n_taken[row, len(tokens)], len(tokens)].append(index)
+        parts = []
+        for (_, length), indices in turns.items():
+            own = dict(requests[index] for index in indices)
+            batch = [
+                Request(row, own.get(row, (0,) * length)) for row in range(self._source.n_rows)
+            ]
+            parts.append(Output(self._decode(batch).logits[list(own)], None))
+        return in_order(list(turns.values()), parts).logits
 
 
 def _parts(cache: Any) -> list[Any]:

@@ -23,11 +23,11 @@ from semkernel.models.architecture import (
     rope_regime,
 )
 from semkernel.models.forward import Output, accepts, agree, evaluating, is_out_of_memory, unwrapped
-from semkernel.models.lookahead import ForkedLookAhead, ForwardPass, TreeLookAhead
+from semkernel.models.lookahead import ForkedLookAhead, ForwardPass, InPlaceLookAhead, TreeLookAhead
 from semkernel.models.output_head import input_device
 from semkernel.models.packing import LONGEST_MASKED, BranchingRun, PrefixCache
 from semkernel.models.runs import EncoderDecoderRun, PlainRun, Run, SplitRun
-from semkernel.scoring.paths import Extend, Request
+from semkernel.scoring.paths import Request
 
 Route = Literal["packed", "batched", "encoded once", "tree", "forked"]
 
@@ -86,22 +86,22 @@ def start_run_after(
     return PlainRun(model, prompts, leads, with_hidden, batched=is_proven(model, "batched"))
 
 
-def look_ahead(model: Any, source: ForwardPass, n_ahead: int, longest_path: int) -> Extend | None:
+def look_ahead(
+    model: Any, source: ForwardPass, n_ahead: int, longest_path: int
+) -> TreeLookAhead | ForkedLookAhead | None:
     """Goes on from a pass's cache, short of its last `n_ahead` tokens. None if no route can."""
     inner = unwrapped(model)  # PEFT has put its virtual tokens into the cache already
     can_fork = not n_ahead and ForkedLookAhead.can_read(source, inner)
     if has_adapters_by_row(model):
-        return ForkedLookAhead(inner, source).extend_in_place if can_fork else None
+        return InPlaceLookAhead(inner, source) if can_fork else None
     if TreeLookAhead.can_read(source):
         fits = source.cached_length() + longest_path <= packable_length(model)
         if fits and is_proven(inner, "tree"):
-            return TreeLookAhead(inner, source, n_ahead).extend
+            return TreeLookAhead(inner, source, n_ahead)
     if can_fork and may_mix_regimes(model):
         length = source.cached_length()
         can_fork = rope_regime(model, length) == rope_regime(model, length + longest_path)
-    return (
-        ForkedLookAhead(inner, source).extend if can_fork and is_proven(inner, "forked") else None
-    )
+    return ForkedLookAhead(inner, source) if can_fork and is_proven(inner, "forked") else None
 
 
 def is_proven(model: Any, route: Route) -> bool:

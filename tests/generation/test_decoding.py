@@ -121,6 +121,20 @@ def test_labels_that_the_first_token_settles_need_no_further_pass():
     assert lengths == [encode().input_ids.shape[1], 1]
 
 
+@pytest.mark.parametrize("prune", [0, 0.001, 0.05])
+def test_guessing_saves_passes_and_changes_no_result(prune, monkeypatch):
+    arguments = tiny.model(), tiny.tokenizer(), TANGLED
+    processor, found = sk.SemanticLogitsProcessor.from_model(*arguments, prune=prune), []
+    generate(processor, encode(TEXTS[:1]))
+    for guesses in 0, 8:
+        monkeypatch.setattr("semkernel.scoring.paths._GUESSES_EACH", guesses)
+        with tiny.passes_of(tiny.model()) as lengths:
+            generate(processor, encode(TEXTS[:1]), max_new_tokens=1)
+        found.append((len(lengths), processor.label_probs()))
+    assert found[1][0] < found[0][0] or (prune and found[1][0] == found[0][0])
+    assert_same(found[1][1], found[0][1])
+
+
 def test_many_continuations_are_taken_a_few_at_a_time(monkeypatch):
     monkeypatch.setattr("semkernel.generation.label_step._LOGITS_AT_ONCE", 4 * 400)
     sizes = []
