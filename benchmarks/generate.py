@@ -192,7 +192,7 @@ def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any,
 
 
 def whole_calls(rounds: int) -> None:
-    """`generate` and reading its probabilities, in turns with plain `generate` of as many tokens."""
+    """`generate` and reading its result, in turns with plain `generate` of as many tokens."""
     model, plain = (AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32) for _ in "ab")
     plain.load_state_dict(model.state_dict(), assign=True)  # the same memory, and no hook
     tokenizer, passes = AutoTokenizer.from_pretrained(MODEL), []

@@ -1,5 +1,6 @@
 """A transformers `Trainer` with the calibration loss."""
 
+import functools
 import itertools
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sized
@@ -8,14 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from accelerate.utils import gather_object
+from accelerate.utils import gather_object, send_to_device
 from torch import Tensor
 from transformers import Trainer, TrainerCallback
-from transformers.trainer_utils import get_last_checkpoint
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
 from semkernel._utils import splits
 from semkernel._utils.iteration import chunks
-from semkernel._utils.private.transformers import TrainerInternals
 from semkernel._utils.splits import Groups
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.training import held_out
@@ -30,7 +30,7 @@ class _Evaluated(NamedTuple):
     labels: Tensor
 
 
-class CalibratedTrainer(TrainerInternals, Trainer):
+class CalibratedTrainer(Trainer):
     """A transformers `Trainer` that adds the calibration penalty, and refreshes its targets.
 
     The penalty is added to whatever loss `Trainer` would use, in training only, so `eval_loss`
@@ -161,7 +161,7 @@ class CalibratedTrainer(TrainerInternals, Trainer):
 
     @torch.no_grad()
     def _score_batch(self, rows: list[Any]) -> _Evaluated:
-        inputs = self._inputs_for(rows)
+        inputs = send_to_device(dict(KeepingNumbers(self._collate)(rows)), self.args.device)
         inputs.pop(ROW, None)
         with self.compute_loss_context_manager():
             logits = _logits_of(self.model(**inputs))
@@ -172,8 +172,6 @@ class CalibratedTrainer(TrainerInternals, Trainer):
         kept = list(range(len(dataset)))
         if self.held_out_dataset is None:
             groups: Groups = [_text_of(dataset[row], row) for row in kept]
-            if checkpoint is True:
-                checkpoint = get_last_checkpoint(self.args.output_dir)
             if checkpoint and (Path(checkpoint) / STATE_FILE).exists():
                 # A resumed run keeps its split, and 0.2.0 split by row.
                 self._splits_by_text = (Path(checkpoint) / BY_TEXT_FILE).exists()
@@ -199,14 +197,41 @@ class CalibratedTrainer(TrainerInternals, Trainer):
                 stacklevel=3,
             )
 
-    def _wrap_collator(self, collate: Any) -> Any:
-        return KeepingNumbers(collate) if self.calibration.method == PINNED else collate
+    @functools.cached_property
+    def _collate(self) -> Callable[[list[Any]], Any]:
+        """`Trainer`'s collator for plain rows, which drops the columns that the model lacks."""
+        rows: Any = [{"input_ids": [0], self.args.length_column_name: 1}]
+        return self.get_test_dataloader(rows).collate_fn
 
-    def _save_own_state(self, checkpoint: Path) -> None:
-        if self.args.should_save:
-            torch.save(self.calibration.state_dict(), checkpoint / STATE_FILE)
+    def get_train_dataloader(self) -> Any:
+        """`Trainer`'s, whose batches also hold their rows' numbers where targets are pinned.
+
+        Returns:
+            The data loader.
+        """
+        if not isinstance(self.train_dataset, NumberedRows):
+            return super().get_train_dataloader()
+        given = self.data_collator, self.args.remove_unused_columns
+        try:
+            self.data_collator = KeepingNumbers(self._collate)
+            self.args.remove_unused_columns = False  # `_collate` does, once the numbers are safe
+            return super().get_train_dataloader()
+        finally:
+            self.data_collator, self.args.remove_unused_columns = given
+
+    def save_model(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
+        """Save the model, and in a checkpoint the targets too, before it counts as whole.
+
+        Args:
+            output_dir, args, kwargs: as for `Trainer.save_model`.
+        """
+        super().save_model(output_dir, *args, **kwargs)
+        folder = Path(output_dir or "")
+        is_checkpoint = folder.name == f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"
+        if is_checkpoint and self.args.should_save and not self.args.save_only_model:
+            torch.save(self.calibration.state_dict(), folder / STATE_FILE)
             if self._splits_by_text:
-                (checkpoint / BY_TEXT_FILE).touch()
+                (folder / BY_TEXT_FILE).touch()
 
     def _load_own_state(self, checkpoint: Path) -> None:
         if (path := checkpoint / STATE_FILE).exists():
@@ -233,9 +258,15 @@ class CalibratedTrainer(TrainerInternals, Trainer):
         self.calibration.reset()  # targets from an earlier run are of another model
         self._splits_by_text = True
         self.temperature, given = None, (self.train_dataset, self.held_out_dataset)
+        checkpoint = args[0] if args else kwargs.get("resume_from_checkpoint")
+        if checkpoint is True:
+            checkpoint = get_last_checkpoint(self.args.output_dir)
+        vars(self).pop("_collate", None)  # the collator may have been replaced since the last run
         try:
             if self.calibration.method == PINNED and self.train_dataset is not None:
-                self._hold_out_and_number(args[0] if args else kwargs.get("resume_from_checkpoint"))
+                self._hold_out_and_number(checkpoint)
+            if checkpoint:
+                self._load_own_state(Path(checkpoint))
             if isinstance(self.held_out_dataset, Sized) and not len(self.held_out_dataset):
                 raise ValueError(
                     "no rows to hold out: give 5 different ones or more, or held_out_dataset"

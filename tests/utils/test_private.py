@@ -4,11 +4,10 @@ import ast
 import inspect
 from pathlib import Path
 
-import pytest
 import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
-from transformers import AutoModelForCausalLM, RecurrentGemmaConfig, Trainer
+from transformers import AutoModelForCausalLM, RecurrentGemmaConfig
 
 from semkernel._utils.private import torch as private_torch
 from semkernel._utils.private import transformers as private_transformers
@@ -92,19 +91,6 @@ def test_a_missing_file_is_none():
         transformers.utils.hub.cached_files
     )
     assert private_transformers.file_if_any(str(ROOT), "model.safetensors") is None
-
-
-@pytest.mark.parametrize(
-    ("method", "first_parameters"),
-    [
-        ("_save_optimizer_and_scheduler", ["output_dir"]),
-        ("_load_optimizer_and_scheduler", ["checkpoint"]),
-        ("_get_collator_with_removed_columns", ["data_collator", "description"]),
-        ("_prepare_inputs", ["inputs"]),
-    ],
-)
-def test_the_trainers_methods(method, first_parameters):
-    assert parameters(getattr(Trainer, method)) == ["self", *first_parameters]
 
 
 def test_rays_switches():

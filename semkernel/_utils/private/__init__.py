@@ -1,4 +1,4 @@
 """Every use of a library's private names, in a module for each library.
 
-pyproject.toml bounds these libraries' versions, and tests/utils/test_private.py checks the names.
+tests/utils/test_private.py checks the names, and pyproject.toml bounds torch's and Ray's versions.
 """
