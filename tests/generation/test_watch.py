@@ -35,7 +35,9 @@ def generate(model, input_ids, logits_processor, max_new_tokens, **_):
 
 def fresh(labels=TANGLED):
     model = (
-        transformers.AutoModelForCausalLM.from_config(tiny.model().config).to(tiny.DEVICE).eval()
+        transformers.AutoModelForCausalLM.from_config(copy.deepcopy(tiny.model().config))
+        .to(tiny.DEVICE)
+        .eval()
     )
     model.load_state_dict(tiny.model().state_dict())
     return model, lambda kind=sk.SemanticLogitsProcessor, **options: kind.from_model(
@@ -137,6 +139,22 @@ def test_a_compiled_generate_keeps_one_graph_and_shows_its_raw_logits():
     check_trace(monitor.trace(), out, encode(), TEXTS)
     again = tiny.processor(WORDS, after="Label:", budget=2).label_probs(out, encode())
     assert_same(processor.label_probs(out), again)
+
+
+def test_a_model_that_drafts_for_itself():
+    inputs, options = encode(TEXTS[:1]), {"assistant_early_exit": 1, "max_new_tokens": 20}
+    try:
+        fresh()[0].generate(**inputs, **options)
+    except TypeError:
+        pytest.skip("early exit fails by itself in this release of transformers")
+    model, build = fresh(WORDS)
+    processor, monitor = build(after="Label:", budget=2, prune=0), build(sk.SemanticMonitor)
+    out = model.generate(**inputs, logits_processor=[processor, monitor], **options)
+    assert out.equal(generate(tiny.processor(WORDS, after="Label:", budget=2), inputs))
+    assert_same(
+        processor.label_probs(), tiny.processor(WORDS, after="Label:", budget=2).label_probs()
+    )
+    check_trace(monitor.trace(), out, inputs, TEXTS[:1])
 
 
 def custom_folder(tmp_path, copied="", processors="logits_processor"):

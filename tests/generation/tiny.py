@@ -122,7 +122,7 @@ def scripted(inputs, scripts, kind="qwen3"):
 
 
 def decoding(name):
-    """`generate`'s options. The last three take one prompt at a time."""
+    """`generate`'s options. The last two take one prompt at a time."""
     hot = {"do_sample": True, "temperature": 5.0, "top_k": 3, "top_p": 0.9}
     return {
         "greedy": {},
@@ -133,12 +133,11 @@ def decoding(name):
         "many beams": {"num_beams": 40, "num_return_sequences": 2},
         "assistant": {"assistant_model": model(seed=1), "repetition_penalty": 2.0},
         "lookup": {"prompt_lookup_num_tokens": 3},
-        "early exit": {"assistant_early_exit": 1},
     }[name]
 
 
 BATCHED = ["greedy", "sampling", "penalties", "beams", "sampled beams", "many beams"]
-ASSISTED = ["assistant", "lookup", "early exit"]
+ASSISTED = ["assistant", "lookup"]
 
 
 def texts_for(mode):
