@@ -1,6 +1,7 @@
 """What the logits processors share."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 from torch import Tensor
 
@@ -14,6 +15,12 @@ class RecordingProcessor(WatchingProcessor):
 
     def __init__(self, labels: Any, recorder: Recorder, vocab: int) -> None:
         self.labels, self._recorder, self._vocab = labels, recorder, vocab
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy serves the same model, unless that has been copied along with it."""
+        model, other = self._recorder.model, copy.copy(self)
+        vars(other).update(copy.deepcopy(vars(self), {id(model): model, **memo}))
+        return other
 
     def reset(self) -> None:
         """Forget the latest call.

@@ -1,11 +1,13 @@
 """Several labels and free strings from one generation, as a JSON object."""
 
 import json
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from torch import Tensor
 
+from semkernel.errors import SemkernelWarning
 from semkernel.generation import reports
 from semkernel.generation.base import SteeringProcessor
 from semkernel.generation.guide import Guide, resolve_eos_token_ids
@@ -32,7 +34,7 @@ class SemanticFieldsProcessor(SteeringProcessor):
         labels: each field's labels, in the order of `field_probs`' columns. A free string has none,
             unless it is optional: then they are `str` and None.
         max_new_tokens: enough steps for the budget, the object and the end of the sequence. A
-            string has a token for each character of its `maxLength`, or else 256.
+            string has enough for its `maxLength`, or else 256.
 
     Example:
         >>> import pydantic, semkernel as sk, transformers as hf
@@ -77,7 +79,7 @@ class SemanticFieldsProcessor(SteeringProcessor):
             model, tokenizer: as for `SemanticLogitsProcessor.from_model`.
             fields: a Pydantic model, or its JSON schema. Or each key, in the order of writing, with
                 its labels: strings, numbers, booleans, None or an enum's members, or a mapping from
-                each of those to further words that count for it; or with `str`, for free text.
+                each of those to further words that count for it; or with a type, such as `str`.
             method, k, tau, after, budget, form, backend, eos_token_id, prune: as for
                 `SemanticLogitsProcessor.from_model`.
 
@@ -126,7 +128,15 @@ class SemanticFieldsProcessor(SteeringProcessor):
             TypeError, ValueError: as for `field_probs`.
         """
         guide, objects = self._guide, list[Any]()
-        for generated in reports.of_generation(guide, output, inputs).generated:
+        report = reports.of_generation(guide, output, inputs)
+        if report.n_hurried:
+            warnings.warn(
+                f"in {report.n_hurried} of {len(report.generated)} sequences a string was ended "
+                "early, for the object to fit in generate's max_new_tokens; raise that for more",
+                SemkernelWarning,
+                stacklevel=2,
+            )
+        for generated in report.generated:
             tokens = reports.answer_in(guide, generated)
             text = guide.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
             try:

@@ -19,8 +19,11 @@ from semkernel.generation.second_pass import CannotRunAgainError, SecondPass, co
 from semkernel.generation.states import End, State, Undecided, Writing
 from semkernel.generation.watch import Call, RawStep
 from semkernel.models import routes
+from semkernel.models.forward import eagerly
 from semkernel.models.lookahead import TreeLookAhead
 from semkernel.scoring.paths import Request
+
+_DEFAULT_NEW_TOKENS = 20  # transformers'
 
 
 class Guide:
@@ -59,10 +62,14 @@ class Guide:
             states = [Concluding(*x[:2]) if isinstance(x, Thinking) else x for x in states]
         pauses = self._pause(states, scores) if Pausing in kinds else {}
         if kinds & {Pausing, Undecided}:
-            self._decide(history, step, states, scores)
+            with eagerly(self.recorder.model):
+                self._decide(history, step, states, scores)
         if StringField in kinds:
             left = _steps_left(history.call, input_ids.shape[1], index)
             states = [x.opened(left) if isinstance(x, StringField) else x for x in states]
+        if kinds & {StringField, InString}:
+            pairs = zip(step.keys, states, strict=True)
+            history.hurried |= {key for key, x in pairs if isinstance(x, InString) and x.is_hurried}
         steered = self._steer(history.call, states, pauses, scores)
 
         if history.call and history.call.keeps_rows:
@@ -179,9 +186,11 @@ class Guide:
 
 
 def _steps_left(call: Call | None, length: int, n_generated: int) -> int | None:
-    if call and call.config.max_new_tokens is not None:
-        return int(call.config.max_new_tokens) - n_generated
-    return call.config.max_length - length if call and call.config.max_length else None
+    if call is None:
+        return None
+    if call.config.max_new_tokens is None and call.config.max_length is not None:
+        return int(call.config.max_length) - length
+    return int(call.config.max_new_tokens or _DEFAULT_NEW_TOKENS) - n_generated
 
 
 def resolve_eos_token_ids(

@@ -44,6 +44,7 @@ class History:
         start: the length of `input_ids` at the first step.
         rows: by key, what the processor keeps for a row at a step.
         scores: by key, for the steps at which a label begins, the labels' probabilities and mass.
+        hurried: the keys of the steps at which a string had to end for lack of steps.
         earlier: the batches that a pipeline ran before this one.
     """
 
@@ -55,6 +56,7 @@ class History:
         self.shows_prompts = prompts is not None and prompts.show_in_output
         self.rows: dict[int, Any] = {}
         self.scores: dict[int, bytes] = {}
+        self.hurried: set[int] = set()
         self.earlier: deque[History] | None = None
         self.sequences = input_ids
         self._generation: Generation | None = None

@@ -3,7 +3,9 @@
 import json
 import math
 import operator
+import typing
 from collections.abc import Iterator, Mapping
+from enum import EnumType
 from typing import Any
 
 from semkernel.generation.json_string import StringSpec
@@ -32,16 +34,28 @@ def fields_of(given: Any) -> dict[str, Any]:
     if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
         raise TypeError(
             "fields must be a Pydantic model or a JSON schema, or must map each key, a string, to "
-            f"its labels; got {given!r}"
+            f"its labels; got {given!r}. Of a dataclass or a TypedDict, pass "
+            "pydantic.TypeAdapter(it).json_schema()"
         )
+    if given.get("type") in ("function", "json_schema"):
+        raise ValueError("this wraps a schema; pass what is under its 'parameters' or 'schema'")
     properties = given.get("properties")
     has_properties = isinstance(properties, Mapping) and any(map(_is_schema, properties.values()))
     if has_properties or _is_schema(given, by_type_only=True) or isinstance(given.get("$ref"), str):
         return _of_object(given)
-    return {
-        key: _field(key, x, {}) if _is_schema(x) else StringSpec() if x is str else x
-        for key, x in given.items()
-    }
+    return {key: _in_a_mapping(key, field) for key, field in given.items()}
+
+
+def _in_a_mapping(key: str, given: Any) -> Any:
+    if _is_schema(given):
+        return _field(key, given, {})
+    if typing.get_origin(given) is None and (
+        isinstance(given, EnumType) or not isinstance(given, type)
+    ):
+        return given  # labels
+    import pydantic
+
+    return _of_model(pydantic.create_model("Fields", value=(given, pydantic.Field(alias=key))))[key]
 
 
 def _is_schema(given: Any, by_type_only: bool = False) -> bool:
@@ -56,7 +70,7 @@ def _is_schema(given: Any, by_type_only: bool = False) -> bool:
 
 
 def _of_model(model: Any) -> dict[str, Field]:
-    from pydantic import TypeAdapter
+    from pydantic import TypeAdapter, ValidationError
 
     fields = _of_object(model.model_json_schema())
     if check := next(_checks(TypeAdapter(model).core_schema), None):
@@ -64,13 +78,32 @@ def _of_model(model: Any) -> dict[str, Field]:
             f"{model.__name__} has {check}, which could reject what is written; pass its "
             "model_json_schema(), and validate the objects yourself"
         )
-    # An enum's members, in place of their values.
+    sample = {key: _example(field) for key, field in fields.items()}
+
+    def validated(changes: dict[str, Any]) -> Any:
+        try:
+            return model.model_validate_json(json.dumps(sample | changes))
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise ValueError(
+                f"field {next(iter(first['loc']), '')!r}: the model rejects what its JSON schema "
+                f"allows ({first['msg']})"
+            ) from error
+
+    validated({})
+    # The labels as the model holds them, such as an enum's members.
     for name, info in model.model_fields.items():
-        key = info.validation_alias if isinstance(info.validation_alias, str) else name
-        if isinstance(values := fields.get(key), list):
-            parse = TypeAdapter(info.annotation).validate_json
-            fields[key] = [parse(json.dumps(value)) for value in values]
+        aliases = getattr(info.validation_alias, "choices", [info.validation_alias])
+        key = next((x for x in (*aliases, name) if isinstance(x, str) and x in fields), None)
+        if key is not None and isinstance(values := fields[key], list):
+            fields[key] = [getattr(validated({key: value}), name) for value in values]
     return fields
+
+
+def _example(field: Field) -> Any:
+    if isinstance(field, StringSpec):
+        return ("é" * max(1, field.min_length))[: field.max_length]
+    return field[0]
 
 
 def _checks(node: Any) -> Iterator[str]:
@@ -105,7 +138,8 @@ def _of_object(root: Mapping[str, Any]) -> dict[str, Field]:
 
 def _field(key: str, schema: Any, root: Mapping[str, Any]) -> Field:
     try:
-        options = list(_options(schema, root))
+        if not (options := list(_options(schema, root))):
+            raise ValueError("it allows no value")
         if not (strings := [each for each in options if isinstance(each, StringSpec)]):
             return options
         if len(strings) > 1 or any(each is not None for each in options if each is not strings[0]):
@@ -128,9 +162,10 @@ def _options(given: Any, root: Mapping[str, Any]) -> Iterator[Any]:
             raise ValueError(f"{min(others)!r} is not supported here")
 
     if union := stated & {"anyOf", "oneOf"}:
-        check_only(min(union))
+        check_only("type", min(union))
         for each in schema[min(union)]:
-            yield from _options(each, root)
+            found = _options(each, root)
+            yield from (x for x in found if "type" not in stated or _has_type(x, kinds))
     elif listed := stated & {"const", "enum"}:
         check_only("type", min(listed))
         values = [schema["const"]] if "const" in listed else schema["enum"]
@@ -141,6 +176,8 @@ def _options(given: Any, root: Mapping[str, Any]) -> Iterator[Any]:
         check_only("type", "minLength", "maxLength", *_BOUNDS)
         for kind in kinds:
             yield from _of_type(kind, schema)
+        if schema.get("nullable") is True and "null" not in kinds:  # OpenAPI 3.0's way
+            yield None
 
 
 def _of_type(kind: str, schema: Mapping[str, Any]) -> list[Any]:
@@ -162,6 +199,8 @@ def _of_type(kind: str, schema: Mapping[str, Any]) -> list[Any]:
 
 
 def _integers(schema: Mapping[str, Any]) -> list[int]:
+    if any(isinstance(schema.get(name), bool) for name in _BOUNDS):
+        raise ValueError("a bound must be a number; draft 4's true and false are not supported")
     lows = [math.ceil(schema[name]) for name in schema.keys() & {"minimum"}]
     lows += [math.floor(schema[name]) + 1 for name in schema.keys() & {"exclusiveMinimum"}]
     highs = [math.floor(schema[name]) for name in schema.keys() & {"maximum"}]
@@ -179,6 +218,7 @@ def _integers(schema: Mapping[str, Any]) -> list[int]:
 
 
 def _has_type(value: Any, kinds: list[str]) -> bool:
+    value = "" if isinstance(value, StringSpec) else value
     kinds = [kind for kind in kinds if (kind == "boolean") == isinstance(value, bool)]
     return any(isinstance(value, _TYPES.get(kind, object)) for kind in kinds)
 

@@ -48,7 +48,8 @@ _BETWEEN, _CLOSED, _INVALID = (_NUMBER[x] for x in ("between characters", "close
 
 _CLOSERS = {b'"', b",", b"}", b'",', b'"}'}
 _BANNED = 255  # in place of a token's number of characters
-_STEPS_TO_CLOSE = 7  # the rest of a \uXXXX, the quote, and the comma
+_STEPS_TO_CLOSE = 2  # the quote, and the comma
+_BYTES_OF_A_CHAR, _BYTES_OF_AN_ESCAPE = 4, 6  # at most, and each may be a token
 _USUAL_TOKENS = 256  # for a string without a maxLength
 
 
@@ -61,7 +62,9 @@ class StringSpec(NamedTuple):
 
     @property
     def tokens_wanted(self) -> int:
-        return max(self.min_length, _USUAL_TOKENS) if self.max_length is None else self.max_length
+        if self.max_length is None:
+            return max(self.min_length, _USUAL_TOKENS)
+        return _BYTES_OF_A_CHAR * self.max_length + _BYTES_OF_AN_ESCAPE
 
     @property
     def tokens_needed(self) -> int:
@@ -94,7 +97,8 @@ class StringGrammar:
         """Rules out the tokens that would spoil the string, in one row `[V]`."""
         spec = state.field.spec
         lacking = min(max(0, spec.min_length - state.n_chars), self._longest_closer + 1)
-        key = state.syntax, state.field.trail, lacking, state.steps_left <= 0, scores.device
+        lateness = state.steps_left < _BYTES_OF_AN_ESCAPE, state.steps_left <= 0
+        key = state.syntax, state.field.trail, lacking, *lateness, scores.device
         if key not in self._allowed:
             self._allowed[key] = self._tabulate(*key)
         n_chars, cheapest, leaving = self._allowed[key]
@@ -108,12 +112,18 @@ class StringGrammar:
         return np.isin(self.leads_to[syntax], [_CLOSED, *map(_NUMBER.__getitem__, trails)])
 
     def _tabulate(
-        self, syntax: int, trail: str, lacking: int, is_late: bool, device: torch.device
+        self,
+        syntax: int,
+        trail: str,
+        lacking: int,
+        is_late: bool,
+        is_due: bool,
+        device: torch.device,
     ) -> _Allowed:
         leads_to, n_chars = self.leads_to[syntax], self.n_chars[syntax]
         may_close, goes_on = syntax == _BETWEEN and not lacking, leads_to < _CLOSED
-        if is_late:  # only tokens that bring the end nearer
-            goes_on &= ((leads_to == _BETWEEN) | (n_chars == 0)) & (not may_close)
+        if is_late:  # no character is begun that there may be no steps to finish
+            goes_on &= ((leads_to == _BETWEEN) | (n_chars == 0)) & (not (may_close and is_due))
         is_allowed = goes_on | (self._closes(syntax, trail) & (n_chars >= lacking))
         counts = torch.tensor(np.where(is_allowed, n_chars, _BANNED), device=device)
         if not may_close:
@@ -160,6 +170,10 @@ class InString(NamedTuple):
     steps_left: int
     syntax: int = _BETWEEN
     n_chars: int = 0
+
+    @property
+    def is_hurried(self) -> bool:
+        return self.steps_left <= 0 and self.n_chars != self.field.spec.max_length
 
     def after(self, token: int) -> State:
         field, grammar = self.field, self.field.grammar

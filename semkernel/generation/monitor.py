@@ -145,6 +145,8 @@ class SemanticMonitor(RecordingProcessor):
             history = recorder.only_call()
             generation = history.generation()
         else:
+            if isinstance(output, list):
+                raise TypeError("a trace is of one batch; give a pipeline one, and call trace()")
             prompts = None if inputs is None else Prompts(inputs, recorder.model)
             found = recorder.find(checked_sequences(output), prompts)
             if found is None or not found[0].rows:

@@ -8,6 +8,10 @@ from semkernel.generation.history import History
 from semkernel.generation.recorder import MAX_BATCHES
 
 _KEYS = ("generated_text", "generated_token_ids")
+_MISMATCH = (
+    "these are not the results of the latest call of a pipeline with this processor; pass them "
+    f"whole and in order, before its next call, and of at most {MAX_BATCHES:,} batches"
+)
 
 
 def batches_of(results: list[Any], latest: History | None, tokenizer: Any) -> list[History]:
@@ -15,29 +19,36 @@ def batches_of(results: list[Any], latest: History | None, tokenizer: Any) -> li
     items = list(chain(*(each if isinstance(each, list) else [each] for each in results)))
     if not items or not all(isinstance(x, Mapping) and x.keys() & _KEYS for x in items):
         raise TypeError("output must be all that generate or a pipeline returned, got another list")
-    batches: list[History] = []
-    generated: list[Any] = []
-    for history in [latest, *reversed(latest.earlier or ())] if latest else []:
+    if latest is None:
+        raise ValueError(_MISMATCH)
+    batches, generated = [], list[list[int]]()
+    for history in latest, *reversed(latest.earlier or ()):
         if len(generated) < len(items):
             batches.append(history)
             generated += history.generation().tokens.tolist()[::-1]
-
-    def shown(ids: list[int], skip_special_tokens: bool) -> str:
-        return _letters(tokenizer.decode(ids, skip_special_tokens=skip_special_tokens))
+    if len(generated) != len(items):
+        raise ValueError(_MISMATCH)
 
     texts = [_texts_in(item, tokenizer) for item in reversed(items)]
-    # Only the last batch still has its prompts.
-    whole = [shown(ids, False) for ids in reversed(latest.sequences.tolist())] if latest else []
-    if not (
-        len(generated) == len(items)
-        and all(shown(ids, True) in own[-1] for ids, own in zip(generated, texts, strict=True))
-        and all(text in row for row, own in zip(whole, texts, strict=False) for text in own[-2:])
-    ):
-        raise ValueError(
-            "these are not the results of the latest call of a pipeline with this processor; pass "
-            f"them whole and in order, before its next call, and of at most {MAX_BATCHES:,} batches"
-        )
+    answers = [_letters(tokenizer.decode(ids, skip_special_tokens=True)) for ids in generated]
+    if not all(answer in own[-1] for answer, own in zip(answers, texts, strict=True)):
+        raise ValueError(_MISMATCH)
+    if texts[0] == answers[:1]:
+        # With `return_full_text=False`, only their number tells them from a part of the results.
+        is_same = len(batches) > len(latest.earlier or ())
+    else:  # the last batch still has its prompts
+        pairs = zip(reversed(latest.sequences.tolist()), texts, strict=False)
+        is_same = all(_shows(own, ids, latest.start, tokenizer) for ids, own in pairs)
+    if not is_same:
+        raise ValueError(_MISMATCH)
     return batches[::-1]
+
+
+def _shows(texts: list[str], ids: list[int], start: int, tokenizer: Any) -> bool:
+    """Whether a result is of this sequence. A template adds to a prompt, and truncation cuts it."""
+    whole = _letters(tokenizer.decode(ids))
+    prompt = _letters(tokenizer.decode(ids[:start], skip_special_tokens=True))
+    return all(text in whole for text in texts[-2:]) or prompt in "".join(texts)
 
 
 def _texts_in(item: Mapping[str, Any], tokenizer: Any) -> list[str]:

@@ -74,7 +74,10 @@ class Recorder:
             history = History(call, call.prompts, input_ids, scores)
             self._join_a_pipelines_batches(history, call)
         else:
-            history, own.unread = History(None, self._guess(input_ids), input_ids, scores), None
+            history, own.unread = (
+                History(None, self._guess(input_ids, scores), input_ids, scores),
+                None,
+            )
         if call:
             call.on_exit.append(functools.partial(self._end, history))
         own.scope, own.history, self._latest = call, history, history
@@ -102,7 +105,8 @@ class Recorder:
         if history.earlier:
             raise ValueError(
                 f"this processor has served {len(history.earlier) + 1} batches in a row, as for a "
-                "pipeline; pass the pipeline's results, or generate's output"
+                "pipeline; pass the pipeline's results, or generate's output. A monitor needs one "
+                "batch at a time"
             )
         return history
 
@@ -131,7 +135,7 @@ class Recorder:
             history.earlier.append(own.history.as_earlier_batch())
         own.unread = call.processors if call.began_without_grad else None
 
-    def _guess(self, input_ids: Tensor) -> Prompts | None:
+    def _guess(self, input_ids: Tensor, scores: Tensor) -> Prompts | None:
         """The prompts of a user's own loop, if its tokens can be all that the model was given."""
         if self.model.config.is_encoder_decoder or not input_ids.shape[1]:
             return None
@@ -144,6 +148,9 @@ class Recorder:
             self.padding.check_what_no_pass_mends(prompts)
         except ValueError:
             return None
+        # A loop may pick each row's logits itself. One that took the last is held to our rules.
+        if raw and (raw.forward_pass.n_logits == 1 or raw.logits.to(scores).equal(scores)):
+            self.padding.check(prompts)
         return prompts
 
 
@@ -151,7 +158,8 @@ def checked_sequences(output: Any) -> Tensor:
     if (sequences := _sequences_in(output)) is None:
         shape = f" of shape {tuple(output.shape)}" if isinstance(output, Tensor) else ""
         raise TypeError(
-            f"output must be all that generate returned, got {type(output).__name__}{shape}"
+            "output must be all that generate returned, or a list of a pipeline's results; got "
+            f"{type(output).__name__}{shape}"
         )
     return sequences
 

@@ -28,6 +28,7 @@ class Report(NamedTuple):
     scores: list[Tensor]  # by field, `[S, labels + 1]` as `LabelStep` gives them, or NaN
     generated: list[list[int]]
     is_cut: list[bool]  # whether a sequence ended before one of its labels
+    n_hurried: int = 0  # sequences with a string that ran out of steps
 
 
 @torch.no_grad()
@@ -119,7 +120,12 @@ def _kept(guide: Guide, history: History, generation: Generation) -> Report | No
                 by_field[field][row] = history.scores[keys[row][step]]
     widths = (label_step.width for label_step in guide.label_steps)
     is_cut = [any(each[row] is None for each in by_field) for row in range(len(keys))]
-    return Report(list(map(unpacked, by_field, widths)), generated, is_cut)
+    return Report(
+        list(map(unpacked, by_field, widths)),
+        generated,
+        is_cut,
+        sum(not history.hurried.isdisjoint(row) for row in keys),
+    )
 
 
 def _run_again(guide: Guide, sequences: Tensor, start: int, prompts: Prompts) -> Report:
@@ -139,9 +145,9 @@ def _run_again(guide: Guide, sequences: Tensor, start: int, prompts: Prompts) ->
 
 
 def _joined(reports: Sequence[Report]) -> Report:
-    scores, generated, is_cut = zip(*reports, strict=True)
+    scores, generated, is_cut, n_hurried = zip(*reports, strict=True)
     by_field = [torch.cat(each) for each in zip(*scores, strict=True)]
-    return Report(by_field, list(chain(*generated)), list(chain(*is_cut)))
+    return Report(by_field, list(chain(*generated)), list(chain(*is_cut)), sum(n_hurried))
 
 
 def _states(guide: Guide, generated: list[int]) -> Iterator[State]:

@@ -13,7 +13,7 @@ from semkernel.generation.padding import mixes_regimes
 from semkernel.generation.prompts import Prompts
 from semkernel.models import routes
 from semkernel.models.architecture import has_adapters_by_row, position_offset
-from semkernel.models.forward import evaluating
+from semkernel.models.forward import eagerly, evaluating
 from semkernel.models.output_head import input_device
 from semkernel.models.runs import Run
 from semkernel.scoring.paths import Request
@@ -46,11 +46,11 @@ class SecondPass:
         With `is_checked`, they are refused if the model, when it is run, gives others.
         """
         if logits is None or self.is_needed:
-            with evaluating(self._model):
+            with eagerly(self._model), evaluating(self._model):
                 return self._step.score(self._run.first().logits, self._run.extend)
 
         def extend(requests: Sequence[Request]) -> Tensor:
-            with evaluating(self._model):
+            with eagerly(self._model), evaluating(self._model):
                 if is_checked:
                     self._check(logits)
                 return self._run.extend(requests)

@@ -93,9 +93,9 @@ class Watch:
     """Keeps the hook and the wrapper on a model for as long as a processor holds this."""
 
     def __init__(self, model: Any) -> None:
-        self._model, self._hook = model, _Hook()
-        self._generate = model.generate = _Generate(model, self._hook)
-        handle = model.register_forward_hook(self._hook, with_kwargs=True)
+        self._model, self._thread = model, _Thread()
+        self._generate = model.generate = _Generate(model, self._thread)
+        handle = model.register_forward_hook(_Hook(self._thread), with_kwargs=True)
         weakref.finalize(self, _detach, weakref.ref(self._generate), handle)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -107,14 +107,12 @@ class Watch:
 
     def call(self) -> Call | None:
         """The call that this thread is in; None in a decoding loop of the user's."""
-        return self._generate.thread.call
+        return self._thread.scope.call
 
     def raw_step(self, input_ids: Tensor) -> RawStep | None:
         """Finds the pass that read these tokens. There is none for an assistant's draft."""
-        if self._generate.thread.is_drafting:
-            return None
         call = self.call()
-        for logits, forward_pass in self._hook.latest_first():
+        for logits, forward_pass in self._thread.scope.latest_first():
             n_ahead = 0
             if call and call.has_drafts:
                 n_ahead = forward_pass.cached_length() - input_ids.shape[1]
@@ -137,63 +135,68 @@ def watch(model: Any) -> Watch:
     return found
 
 
+class _Scope:
+    """What one thread has seen within one call of `generate`, or outside all."""
+
+    def __init__(self, call: Call | None = None, is_drafting: bool = False) -> None:
+        self.call, self.is_drafting, self.is_generating = call, is_drafting, call is not None
+        # By their logits, so that a pass is forgotten as soon as its caller lets those go.
+        self._passes = WeakIdKeyDictionary()
+        self.compiled: tuple[Any, ...] | None = None  # a pass that is yet to be noted
+
+    def note(self, args: Any, kwargs: Any, output: Any) -> None:
+        logits = output.get("logits") if isinstance(output, Mapping) else None
+        if logits is not None and logits.dim() == 3:
+            inputs = dict(zip(["input_ids"], args, strict=False)) | kwargs
+            self._passes[logits] = ForwardPass(inputs, output)
+
+    def latest_first(self) -> Iterator[tuple[Tensor, ForwardPass]]:
+        if compiled := self.compiled:
+            self.compiled = None
+            self.note(*compiled)
+        return reversed([] if self.is_drafting else list(self._passes.items()))
+
+
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.call: Call | None = None
-        self.is_drafting = False
-        # By their logits, so that a pass is forgotten as soon as its caller lets those go.
-        self.passes = WeakIdKeyDictionary()
+        self.scope = _Scope()
 
 
 class _Hook:
     """Notes each forward pass, and keeps neither its logits nor its cache alive."""
 
-    def __init__(self) -> None:
-        self.thread = _Thread()
-        self.is_generating = False
-        self.compiled: tuple[Any, ...] | None = None
+    def __init__(self, thread: _Thread) -> None:
+        self._thread = thread
 
     def __call__(self, model: Any, args: Any, kwargs: Any, output: Any) -> None:
+        scope = self._thread.scope
         if not torch.compiler.is_compiling():
-            self._note(args, kwargs, output)
-        elif self.is_generating:
-            self.compiled = args, kwargs, output  # all that a graph can do without a break
+            scope.note(args, kwargs, output)
+        elif scope.is_generating:
+            scope.compiled = args, kwargs, output  # all that a graph can do without a break
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy of the model gets a hook that does nothing, and that loads without this package.
         return getattr, (contextlib.nullcontext, "__exit__")
 
-    def latest_first(self) -> Iterator[tuple[Tensor, ForwardPass]]:
-        if compiled := self.compiled:
-            self.compiled = None
-            self._note(*compiled)
-        return reversed(list(self.thread.passes.items()))
-
-    def _note(self, args: Any, kwargs: Any, output: Any) -> None:
-        logits = output.get("logits") if isinstance(output, Mapping) else None
-        if logits is not None and logits.dim() == 3:
-            inputs = dict(zip(["input_ids"], args, strict=False)) | kwargs
-            self.thread.passes[logits] = ForwardPass(inputs, output)
-
 
 class _Generate:
     """Calls the model's `generate` with the same arguments, and notes the call meanwhile."""
 
-    def __init__(self, model: Any, hook: _Hook) -> None:
-        self.model, self.thread, self._hook = model, hook.thread, hook
+    def __init__(self, model: Any, thread: _Thread) -> None:
+        self.model, self._thread = model, thread
         self.replaced = vars(model).get("generate")
         self._generate = model.generate
-        self._running: set[object] = set()
         functools.update_wrapper(self, self._generate, updated=())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         call = Call(self.model, args, kwargs)
         if getattr(call.arguments.get("generation_config"), "is_assistant", False):
             # The model drafts for itself, as with `assistant_early_exit`.
-            with self._within(self.thread.call, is_drafting=True):
+            with self._within(_Scope(self._thread.scope.call, is_drafting=True)):
                 return self._generate(*args, **kwargs)
         output = None
-        with self._within(call, is_drafting=False):
+        with self._within(_Scope(call)):
             try:
                 for processor in call.processors:
                     if isinstance(processor, WatchingProcessor):
@@ -210,18 +213,12 @@ class _Generate:
         return functools.partial, (type(self.model).generate, self.model)
 
     @contextlib.contextmanager
-    def _within(self, call: Call | None, is_drafting: bool) -> Iterator[None]:
-        thread, hook, token = self.thread, self._hook, object()
-        outer = thread.call, thread.is_drafting, thread.passes
-        thread.call, thread.is_drafting, thread.passes = call, is_drafting, WeakIdKeyDictionary()
-        self._running.add(token)
-        hook.is_generating = True
+    def _within(self, scope: _Scope) -> Iterator[None]:
+        outer, self._thread.scope = self._thread.scope, scope
         try:
             yield
         finally:
-            thread.call, thread.is_drafting, thread.passes = outer
-            self._running.remove(token)
-            hook.is_generating, hook.compiled = bool(self._running), None
+            self._thread.scope = outer
 
 
 def _detach(wrapper: "weakref.ref[_Generate]", handle: Any) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from semkernel._utils.private.torch import uncompiled
+from semkernel._utils.private.torch import is_compiled_in_place, uncompiled
 from semkernel._utils.private.transformers import removing_capture_hooks
 
 # Relative errors. On SmolLM2 and GPT-2 rounding gives up to 0.03 in bfloat16 and 0.01 in float16,
@@ -18,6 +18,7 @@ from semkernel._utils.private.transformers import removing_capture_hooks
 _ROUNDING = {torch.bfloat16: 0.05, torch.float16: 0.02}
 # RecurrentGemma keeps its state in its modules, where a pass of ours would spoil a generation's.
 _OF_A_FRESH_MODEL = {"training": False, "recurrent_states": None, "conv1d_state": None}
+_STANCE = threading.RLock()  # the compiler's stance is the whole process's
 _LOCKS: weakref.WeakKeyDictionary[Any, threading.RLock] = weakref.WeakKeyDictionary()
 
 
@@ -78,6 +79,19 @@ def evaluating(model: Any) -> Iterator[None]:
         finally:
             for attributes, name, value in changed:
                 attributes[name] = value
+
+
+@contextlib.contextmanager
+def eagerly(model: Any) -> Iterator[None]:
+    """Runs a compiled model uncompiled, for a few passes of odd shapes beside `generate`'s.
+
+    Each would be compiled anew, and under CUDA graphs would overwrite the step's logits.
+    """
+    if model is uncompiled(model) and not is_compiled_in_place(unwrapped(model)):
+        yield
+        return
+    with _STANCE, torch.compiler.set_stance("force_eager"):
+        yield
 
 
 def agree(logits: Tensor, expected: Tensor, model: Any) -> bool:

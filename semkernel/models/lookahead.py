@@ -28,7 +28,8 @@ class ForwardPass:
     """What it takes to go on from a forward pass. Large things are held weakly."""
 
     def __init__(self, inputs: Mapping[str, Any], output: Mapping[str, Any]) -> None:
-        self.is_causal, self.n_rows = "decoder_input_ids" not in inputs, len(output["logits"])
+        self.is_causal = "decoder_input_ids" not in inputs
+        self.n_rows, self.n_logits = output["logits"].shape[:2]
         self.tokens = inputs.get("input_ids" if self.is_causal else "decoder_input_ids")
         self.mask, self.positions = inputs.get("attention_mask"), inputs.get("position_ids")
         caches = [(name, x) for name, x in output.items() if isinstance(x, Cache)]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from semkernel.models.architecture import attends_by_mask_alone, virtual_tokens
-from semkernel.models.forward import accepts, agree, evaluating
+from semkernel.models.forward import accepts, agree, eagerly, evaluating
 from semkernel.models.output_head import input_device
 
 Place = Literal["left", "inside"]
@@ -34,7 +34,7 @@ def hides_padding(model: Any, place: Place, with_positions: bool) -> bool:
 
     mask = torch.tensor([_MASKS[place]], device=input_device(model))
     ids = mask.cumsum(1) * mask + 10  # any ordinary tokens
-    with evaluating(model):
+    with eagerly(model), evaluating(model):
         padded, alone = (
             last_logits(ids, mask),
             last_logits(ids[mask > 0][None], mask[mask > 0][None]),

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from semkernel.errors import ServerError
+from semkernel.models.forward import eagerly
 from semkernel.models.local import LocalModel
 from semkernel.models.source import Prefill, Source
 from semkernel.scoring.label_texts import texts_of
@@ -81,5 +82,6 @@ def scorer_for(
         return Scorer(spellings, embeddings, recipe, form, backend)
     check_form(form, backend)
     source = LocalModel(model, None, is_fixed=False)
-    responses = for_any_prompt(source, spellings)
+    with eagerly(model):
+        responses = for_any_prompt(source, spellings)
     return TemperedScorer(spellings, embeddings, recipe, responses, source.max_k, backend)

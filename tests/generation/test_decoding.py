@@ -334,7 +334,7 @@ def test_the_logits_of_a_forward_pass():
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_copy_works_alone(duplicate):
     generate(tiny.processor(), encode())
-    other = duplicate(tiny.processor())
-    generate(other, encode(TEXTS[:1]))
+    model, other = duplicate((tiny.model(), tiny.processor()))
+    model.generate(**encode(TEXTS[:1]), logits_processor=[other], max_new_tokens=1)
     assert_same(other.label_probs(), tiny.expected()[:1])
     assert_same(tiny.processor().label_probs(), tiny.expected())

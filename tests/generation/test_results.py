@@ -116,6 +116,21 @@ def test_one_list_of_processors_may_serve_many_calls():
     assert_same(processor.label_probs(), tiny.expected()[-1:])
 
 
+def test_a_pipeline_that_cuts_its_prompts():
+    processor, texts = tiny.processor(), [text * 9 for text in TEXTS]
+    pipe, cut = pipeline(), {"truncation": True, "tokenizer_encode_kwargs": {"max_length": 9}}
+    found = processor.label_probs(pipe(texts, logits_processor=[processor], **cut))
+    expected = [tiny.oracle().probs(tiny.tokenizer().encode(text)[:9]) for text in texts]
+    assert_same(list(found), expected)
+
+
+def test_a_part_of_results_without_their_prompts_is_refused():
+    processor = tiny.processor(("joy",))
+    for part in pipeline()(TEXTS, logits_processor=[processor], return_full_text=False):
+        with pytest.raises(ValueError, match="not the results of the latest call"):
+            processor.label_probs(part)
+
+
 def test_other_results_are_refused():
     processor, pipe = tiny.processor(("joy",)), pipeline()  # so that only the prompts differ
     earlier = pipe(TEXTS[::-1], logits_processor=[processor])

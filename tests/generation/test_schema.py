@@ -9,7 +9,16 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model, field_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    ConfigDict,
+    Field,
+    create_model,
+    field_validator,
+)
 
 import semkernel as sk
 from semkernel.generation.json_string import StringField, StringGrammar, StringSpec
@@ -21,7 +30,9 @@ from tests.generation.test_fields import fields_for
 from tests.generation.tiny import TEXTS, assert_same, encode, generate
 from tests.scoring.brute_force import brute_force_field
 
-pytestmark = pytest.mark.filterwarnings("ignore:the model put only")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:the model put only", "ignore:in . of .* ended early"
+)
 
 Team = enum.Enum("Team", {"PAYMENTS": "payments", "CARDS": "cards"})
 
@@ -52,6 +63,16 @@ def test_a_model_its_schema_and_its_properties_give_the_same_fields():
         fields_for(schema["properties"])
     del schema["properties"]["team"]
     assert fields_for(schema["properties"]).labels == dict([*LABELS.items()][1:])
+
+
+def test_types_in_a_mapping_and_other_aliases():
+    fields = {"a b": bool, "c": Team | None, "d": str | None, "e": str, "f": Team}
+    expected = {"a b": [True, False], "c": [*Team, None], "d": [str, None], "f": [*Team]}
+    assert fields_for(fields).labels == expected
+    with pytest.raises(ValueError, match="field 'a b': the type 'number'"):
+        fields_for({"a b": float})
+    aliased = create_model("A", x=(Team, Field(validation_alias=AliasChoices("y", "z"))))
+    assert fields_for(aliased).labels == {"y": [*Team]}
 
 
 def test_keys_and_labels_may_be_named_like_a_schemas_keywords():
@@ -120,9 +141,29 @@ def test_strings_end_in_time_for_the_object_to_be_whole(spare):
         lambda _, scores: torch.eye(400).to(scores)[tiny.tokenizer().encode(" joy")] * 99 + scores
     ]
     out = generate(processor, encode(), first=endless, max_new_tokens=steps)
-    for written in processor.parse(out):
+    with pytest.warns(sk.SemkernelWarning, match="in 3 of 3 sequences a string was ended early"):
+        objects = processor.parse(out)
+    for written in objects:
         assert written["a"].count(" joy") == spare // 2
         assert written["b"].count("joy") >= max(1, spare // 2)
+
+
+@pytest.mark.filterwarnings("error:in . of .* ended early")
+def test_max_new_tokens_is_enough_for_characters_of_several_tokens():
+    processor, inputs = fields_for({"a": {"type": "string", "maxLength": 3}}), encode(TEXTS[:1])
+    say = tiny.scripted(inputs, ['{"a": "😍答😡答'])
+    assert processor.parse(generate(processor, inputs, first=say)) == [{"a": "😍答😡"}]
+
+
+@pytest.mark.filterwarnings("ignore:Using the model-agnostic default")
+@pytest.mark.parametrize(
+    "limit", [{}, {"max_length": 30}, *({"max_new_tokens": n} for n in range(9, 18))], ids=str
+)
+def test_a_string_ends_within_any_limit_whatever_it_has_begun(limit):
+    processor, inputs = fields_for({"a": str}), encode(TEXTS[:2])
+    say = tiny.scripted(inputs, ['{"a": "' + "😍" * 9, '{"a": "' + "\\u00e9" * 9])
+    out = tiny.model().generate(**inputs, logits_processor=[*say, processor], **limit)
+    assert [json.loads(text) for text in tiny.answers(out, inputs)] == processor.parse(out)
 
 
 LENGTHS = st.tuples(st.integers(0, 4), st.integers(0, 6)).map(lambda x: (x[0], sum(x)))
@@ -182,13 +223,18 @@ class Checked(BaseModel):
     [
         (int, "field 'x': an integer needs a minimum and a maximum"),
         (Annotated[int, Field(ge=0, le=10**30)], "field 'x': .* at most 128 values"),
-        (Annotated[int, Field(ge=2, le=1)], "field 'x': labels must number"),
+        (Annotated[int, Field(ge=2, le=1)], "field 'x': it allows no value"),
         (float, "field 'x': the type 'number'"),
         (list[Team], "field 'x': the type 'array'"),
         (Ticket, "field 'x': the type 'object'"),
         (datetime.date, "field 'x': 'format'"),
         (Annotated[str, Field(pattern="a+")], "field 'x': 'pattern'"),
         (str | bool, "field 'x': a free string can be joined only with null"),
+        (Literal[Team.CARDS, Team.PAYMENTS], "field 'x': the model rejects"),
+        (
+            Annotated[bool, Field(validation_alias=AliasPath("x", 0))],
+            "field 'x': the model rejects",
+        ),
         (object, "field 'x': it has no type"),
         (Annotated[str, AfterValidator(str.upper)] | None, "the validator upper"),
     ],
@@ -220,6 +266,9 @@ def test_checks_that_a_schema_does_not_show():
         ({"enum": ["a", "bb"], "maxLength": 1}, "'maxLength' is not supported"),
         ({"type": "string", "minLength": 2, "maxLength": 1}, "no string has"),
         ({"type": "string", "not": {"const": "a"}}, "'not' is not supported"),
+        ({"type": "string", "oneOf": [{"const": "a"}, {"const": 1}]}, ["a"]),
+        ({"type": "boolean", "nullable": True}, [True, False, None]),
+        ({"type": "integer", "minimum": 1, "maximum": 3, "exclusiveMinimum": True}, "draft 4"),
         (True, "must be a mapping"),
     ],
     ids=str,

@@ -5,13 +5,16 @@ import copy
 import gc
 import inspect
 import pickle
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import transformers
 
 import semkernel as sk
+from semkernel.models.forward import with_cache
 from tests.generation import tiny
 from tests.generation.test_fields import PLAIN, fields_for
 from tests.generation.test_monitor import check as check_trace
@@ -141,6 +144,48 @@ def test_a_compiled_generate_keeps_one_graph_and_shows_its_raw_logits():
     assert_same(processor.label_probs(out), again)
 
 
+@pytest.mark.slow
+def test_threads_that_share_a_compiled_generate_see_their_own_passes():
+    (model, build), both_have_run = fresh(WORDS), threading.Barrier(2, timeout=60)
+    config = transformers.CompileConfig(fullgraph=True, backend="eager", mode=None)
+    config._compile_all_devices = True
+    monitor = build(sk.SemanticMonitor)
+
+    def run(text, first):
+        cache = transformers.StaticCache(model.config, max_cache_len=20)
+        inputs = encode([text])
+        say = tiny.scripted(inputs, [" joy joy joy"])
+        options = {"compile_config": config, "max_new_tokens": 3, **with_cache(model, cache)}
+        out = model.generate(**inputs, logits_processor=[*say, *first, monitor], **options)
+        check_trace(monitor.trace(out), out, inputs, [text])
+
+    run(TEXTS[0], [])
+    in_step = [lambda _, scores: both_have_run.wait() * 0 + scores]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(run, TEXTS[:2], [in_step] * 2))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["forward", "module"])
+def test_our_own_passes_are_not_compiled(how):
+    counts = []
+    for with_processor in False, True:
+        (model, build), graphs = fresh(), []
+        torch.compiler.reset()
+        options = {"fullgraph": True, "backend": lambda x, _, to=graphs: to.append(x) or x}
+        if how == "forward":
+            model.forward = torch.compile(model.forward, **options)
+        else:
+            model.compile(**options)
+        processors = [build(prune=0)] if with_processor else []
+        model.generate(
+            **encode(), logits_processor=processors, max_new_tokens=2, cache_implementation="static"
+        )
+        counts.append(len(graphs))
+    assert counts[0] == counts[1] > 0
+    assert_same(processors[0].label_probs(), tiny.expected())
+
+
 def test_a_model_that_drafts_for_itself():
     inputs, options = encode(TEXTS[:1]), {"assistant_early_exit": 1, "max_new_tokens": 20}
     try:
@@ -193,3 +238,13 @@ def test_a_generate_that_was_bound_earlier_still_gives_the_raw_probabilities():
     processor = build(prune=0)
     bound(**encode(), logits_processor=[processor], max_new_tokens=3, repetition_penalty=3.0)
     assert_same(processor.label_probs(), tiny.expected())
+    with pytest.raises(ValueError, match="padded on the right"):
+        bound(**encode(side="right"), logits_processor=[processor], max_new_tokens=1)
+
+
+def test_a_copy_of_a_processor_serves_the_same_model_unless_that_is_copied_too():
+    model, build = fresh()
+    processor, options = build(prune=0), {"num_beams": 2, "max_new_tokens": 1}
+    for its_model, other in (model, copy.deepcopy(processor)), copy.deepcopy((model, processor)):
+        its_model.generate(**encode(), logits_processor=[other], **options)
+        assert_same(other.label_probs(), tiny.expected())

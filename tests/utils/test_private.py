@@ -61,6 +61,11 @@ def test_a_modules_insides():
     with module.register_forward_pre_hook(lambda *_: None):
         assert private_torch.has_pre_hooks(module)
     assert not private_torch.has_pre_hooks(module)
+    other = torch.nn.Identity()
+    assert not private_torch.is_compiled_in_place(other)
+    other.forward = torch.compile(other.forward)
+    module.compile()
+    assert all(map(private_torch.is_compiled_in_place, (module, other)))
     assert parameters(module._apply) == ["fn", "recurse"]
     assert parameters(module._load_from_state_dict)[:2] == ["state_dict", "prefix"]
 

@@ -50,6 +50,13 @@ def uncompiled(model: Any) -> Any:
     return getattr(model, "_orig_mod", model)
 
 
+def is_compiled_in_place(model: torch.nn.Module) -> bool:
+    """Whether by `model.compile()`, or by `model.forward = torch.compile(model.forward)`."""
+    return model._compiled_call_impl is not None or hasattr(
+        model.forward, "_torchdynamo_orig_callable"
+    )
+
+
 def has_pre_hooks(module: torch.nn.Module) -> bool:
     return bool(module._forward_pre_hooks)
 
