@@ -1,6 +1,7 @@
 """What the logits processors share."""
 
 import copy
+import math
 from typing import Any, Self
 
 from torch import Tensor
@@ -49,10 +50,12 @@ class RecordingProcessor(WatchingProcessor):
 class SteeringProcessor(RecordingProcessor):
     """A processor that makes `generate` write an answer, and stop."""
 
-    def __init__(self, labels: Any, guide: Guide, vocab: int, answer_steps: int) -> None:
+    def __init__(
+        self, labels: Any, guide: Guide, vocab: int, answer_steps: int, n_answers: float
+    ) -> None:
         super().__init__(labels, guide.recorder, vocab)
         self.max_new_tokens: int = answer_steps + (guide.phrase.most_steps if guide.phrase else 0)
-        self._guide = guide
+        self._guide, self._n_answers = guide, math.inf if guide.phrase else n_answers
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """Steer one step. `generate` calls this.
@@ -80,4 +83,9 @@ class SteeringProcessor(RecordingProcessor):
             raise ValueError(
                 "two processors would each make generate write their own answer; for several "
                 "labels, give one SemanticFieldsProcessor a field for each"
+            )
+        if call.mode == "beam_sample" and (call.config.num_return_sequences or 1) > self._n_answers:
+            raise ValueError(
+                f"sampled beams never repeat a sequence, and there are only {self._n_answers} "
+                "answers; ask for fewer with num_return_sequences, or sample without beams"
             )

@@ -1,6 +1,7 @@
 """Several labels and free strings from one generation, as a JSON object."""
 
 import json
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -111,7 +112,8 @@ class SemanticFieldsProcessor(SteeringProcessor):
             label_steps.append(LabelStep(scorer, prune))
         guide = Guide(model, tokenizer, answer.start, label_steps, eos_token_ids, phrase)
         labels = {key: spellings.values for key, spellings in answer.spellings.items()}
-        processor = cls(labels, guide, vocab, answer.max_new_tokens)
+        n_answers = math.inf if answer.has_strings else math.prod(map(len, labels.values()))
+        processor = cls(labels, guide, vocab, answer.max_new_tokens, n_answers)
         processor._pydantic_model = fields if is_pydantic_model(fields) else None
         return processor
 

@@ -149,10 +149,10 @@ class Guide:
     ) -> Tensor:
         """Never writes into `scores`, which is also what `output_logits` returns."""
         is_drawn, eos = bool(call and call.config.do_sample), self.eos_token_ids[0]
-        thinking, in_strings, offers = [], {}, {}
+        is_thinking, in_strings, offers = False, {}, {}
         for row, state in enumerate(states):
             if isinstance(state, Thinking):
-                thinking.append(row)
+                is_thinking = True
             elif isinstance(state, InString):
                 in_strings[row] = state
             elif isinstance(state, Writing):
@@ -161,19 +161,18 @@ class Guide:
                 offers[row] = {state.token if isinstance(state, Concluding) else eos: 0.0}
         offers |= {row: {token: 0.0} for row, token in pauses.items()}
 
-        if not (thinking or in_strings):
+        if not (is_thinking or in_strings):
             steered = torch.full_like(scores, -math.inf)
         else:
             if call and call.keeps_rows and {*self.eos_token_ids} <= {*call.prompts.eos_token_ids}:
                 # `generate` pads the rows that have ended, whatever their scores.
                 offers = {row: each for row, each in offers.items() if states[row] is not End.DONE}
-            must_answer = bool(thinking and self.phrase and self.phrase.budget is not None)
+            must_answer = bool(is_thinking and self.phrase and self.phrase.budget is not None)
             if not (offers or in_strings or must_answer):
                 return scores
             steered = scores.clone()
             if self._reasoning and must_answer:
-                for row in self._reasoning.redirect_stops(states, thinking, steered):
-                    states[row] = states[row]._replace(would_stop=True)  # type: ignore[attr-defined]
+                self._reasoning.redirect_stops(states, steered)
             for row, state in in_strings.items():
                 state.field.grammar.restrict(state, steered[row])
             if offers:

@@ -146,6 +146,7 @@ class JsonObject:
                 needed += max(map(len, spellings.written))
             state, needed = fixed(scaffolds[key], state), needed + len(scaffolds[key])
         self.start, self.max_new_tokens = state, needed + wanted
+        self.has_strings = grammar is not None
 
 
 def _checked(value: Any) -> Value:

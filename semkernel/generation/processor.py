@@ -113,7 +113,9 @@ class SemanticLogitsProcessor(SteeringProcessor):
         label_steps = [LabelStep(scorer, prune, skips_a_space=True)]
         guide = Guide(model, tokenizer, Undecided(0, styles), label_steps, eos_token_ids, phrase)
         longest = max(len(way.tokens) for ways in styles for way in ways)
-        return cls(list(spellings.labels.values), guide, len(embeddings), longest)
+        return cls(
+            list(spellings.labels.values), guide, len(embeddings), longest, len(spellings.names)
+        )
 
     def results(self, output: Any = None, inputs: Inputs | None = None) -> list[LabelResult]:
         """Each sequence's likeliest label, and the probabilities by label.

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from semkernel._utils.tensors import columns_of
 from semkernel.generation.phrase import Phrase
 from semkernel.generation.states import End, State
 
@@ -22,24 +22,20 @@ class Reasoning:
     def after_phrase(self, n_pauses: int) -> State:
         return Pausing(self, n_pauses) if n_pauses else self.answer
 
-    def redirect_stops(self, states: Sequence[State], rows: list[int], scores: Tensor) -> list[int]:
-        """Moves the probability of stopping to the phrase's next token, in these rows of `scores`.
+    def redirect_stops(self, states: list[State], scores: Tensor) -> None:
+        """Moves a thinking row's probability of stopping to the phrase's next token, in place.
 
-        A model that would stop has finished its thoughts. Returns the rows in which that is the
-        token's main reason: they must write the rest too, or `Em` may become `Emily`.
+        A model that would stop has finished its thoughts. Where that is the token's main reason,
+        the row's state is marked to write the rest too, or `Em` may become `Emily`.
         """
-        onward = [x.onward if isinstance(x, Thinking) else 0 for x in states]
-        tokens = torch.tensor(onward, device=scores.device)[:, None]
-        stops = tokens.new_tensor([x for x in self.eos_token_ids if x < scores.shape[1]])
-        stop, anyway = (
-            columns_of(scores, stops).logsumexp(-1, keepdim=True),
-            scores.gather(1, tokens),
-        )
-        at = tokens.new_tensor(rows)[:, None]
-        scores[at, tokens[rows]] = anyway.logaddexp(stop)[rows]
-        scores[at, stops] = -math.inf
-        would_stop = (stop > anyway)[:, 0].tolist()
-        return [row for row in rows if would_stop[row]]
+        thinking = {row: x for row, x in enumerate(states) if isinstance(x, Thinking)}
+        places = [[row, state.onward] for row, state in thinking.items()]
+        rows, onward = torch.tensor(places, device=scores.device).split(1, dim=1)
+        stops = rows.new_tensor([x for x in self.eos_token_ids if x < scores.shape[1]])
+        stop, anyway = scores[rows, stops].logsumexp(-1, keepdim=True), scores[rows, onward]
+        scores[rows, onward], scores[rows, stops] = anyway.logaddexp(stop), -math.inf
+        for row in compress(thinking, (stop > anyway)[:, 0].tolist()):
+            states[row] = thinking[row]._replace(would_stop=True)
 
 
 class Thinking(NamedTuple):

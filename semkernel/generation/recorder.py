@@ -74,10 +74,8 @@ class Recorder:
             history = History(call, call.prompts, input_ids, scores)
             self._join_a_pipelines_batches(history, call)
         else:
-            history, own.unread = (
-                History(None, self._guess(input_ids, scores), input_ids, scores),
-                None,
-            )
+            history = History(None, self._guess(input_ids, scores), input_ids, scores)
+            own.unread = None
         if call:
             call.on_exit.append(functools.partial(self._end, history))
         own.scope, own.history, self._latest = call, history, history

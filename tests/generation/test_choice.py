@@ -71,6 +71,19 @@ def test_a_drawn_labels_scores_add_up_to_its_log_probability():
     assert_same(steps.nan_to_num(0, 0, 0).sum(1).exp(), expected[written(out, inputs)])
 
 
+@pytest.mark.parametrize("labels", [("joy",), ("joy", "card lost")], ids=len)
+def test_more_sequences_than_labels_still_give_labels(labels):
+    processor, options = tiny.processor(labels), {"num_beams": 5, "num_return_sequences": 5}
+    out = generate(processor, encode(), **options)
+    assert {text.strip() for text in tiny.answers(out, encode())} == set(labels)
+    assert_same(processor.label_probs(), tiny.expected(labels).repeat_interleave(5, 0))
+    with pytest.raises(ValueError, match=f"only {len(labels)} answers"):
+        generate(processor, encode(), do_sample=True, **options)
+    options["num_return_sequences"] = len(labels)
+    out = generate(processor, encode(), do_sample=True, **options)
+    assert {text.strip() for text in tiny.answers(out, encode())} == set(labels)
+
+
 SEQUENCES = st.lists(st.integers(1, 3), min_size=1, max_size=3).map(lambda tokens: (*tokens, 0))
 
 
