@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 
-@dataclass(frozen=True)
-class LabelResult:
+class LabelResult(NamedTuple):
     """One sequence's probabilities for one set of labels. The processors' `results` give these.
 
     Attributes:

@@ -26,9 +26,10 @@ Extend = Callable[[Sequence[Request]], Tensor]  # gives the next logits for each
 DEFAULT_PRUNE = 1e-3  # with 77 labels it moves no probability by 0.005: see the classifier's tests
 # A pruned branch is credited with this share of its probability, so that no label is left at 0.
 _PRUNED_CREDIT = 0.1
-# For guessing: the tokens that cost little more than a few, the guesses for each branch that is
-# wanted, the probability of a token not yet seen, and how far the threshold may still sink.
-_FULL_PASS, _GUESSES_EACH, _USUAL_STEP, _NEAR = 64, 8, 0.5, 0.02
+_FULL_PASS = 64  # tokens, which cost little more than a few
+_GUESSES_EACH = 8  # for each branch that is wanted
+_USUAL_STEP = 0.5  # the probability that is guessed for a token
+_NEAR = 0.02  # how far the threshold may still sink
 
 _Place = tuple[int, Node]  # a row, and a branch's node
 
@@ -73,13 +74,8 @@ def path_scores(
     for those that may be wanted next, which saves passes and changes no result.
     """
     started = list(map(_start, groups))
-    _follow(
-        [search for searches, _ in started for search in searches],
-        extend,
-        prune,
-        at_once,
-        may_guess,
-    )
+    every_search = [search for searches, _ in started for search in searches]
+    _follow(every_search, extend, prune, at_once, may_guess)
     scores = []
     for group, (searches, shift) in zip(groups, started, strict=True):
         found = torch.tensor([search.result() for search in searches], dtype=torch.float64)
