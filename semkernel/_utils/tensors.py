@@ -1,27 +1,11 @@
 """Small things done to tensors at several layers."""
 
 from collections.abc import Hashable, Iterator
-from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 _BLOCK_ELEMENTS = 1 << 22  # 32 MB in float64
-
-Tensors = TypeVar("Tensors", bound=tuple[Any, ...])
-
-
-class PerDevice(Generic[Tensors]):
-    """A named tuple of constant tensors, uploaded once to each device that asks for it."""
-
-    def __init__(self, host: Tensors) -> None:
-        self.host = host
-        self._copies: dict[torch.device, Tensors] = {}
-
-    def on(self, device: torch.device) -> Tensors:
-        if device not in self._copies:
-            self._copies[device] = type(self.host)(*(each.to(device) for each in self.host))
-        return self._copies[device]
 
 
 def widest_float(device: torch.device) -> torch.dtype:

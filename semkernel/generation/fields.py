@@ -97,10 +97,8 @@ class SemanticFieldsProcessor(SteeringProcessor):
             raise ValueError("fields must hold at least one key")
         recipe, prune = Recipe.resolve(method, k, tau), checked_prune(prune)
         embeddings = output_embeddings(model)
-        eos_token_ids, vocab = (
-            resolve_eos_token_ids(eos_token_id, model, tokenizer),
-            len(embeddings),
-        )
+        vocab = len(embeddings)
+        eos_token_ids = resolve_eos_token_ids(eos_token_id, model, tokenizer)
         phrase = phrase_of(after, budget, tokenizer, vocab, eos_token_ids)
         answer = JsonObject(tokenizer, described, vocab, eos_token_ids)
 
@@ -210,9 +208,8 @@ class SemanticFieldsProcessor(SteeringProcessor):
         guide = self._guide
         report = reports.of_generation(guide, output, inputs)
         reports.warn_of_missing(guide, report.is_cut, "a label, and get NaN", self.max_new_tokens)
-        for key, scores in (
-            zip(self.labels, report.scores, strict=True) if warns_of_low_mass else ()
-        ):
-            warn_of_low_mass(scores[:, -1].tolist(), stacklevel=4, of=f"field {key!r} of ")
+        if warns_of_low_mass:
+            for key, scores in zip(self.labels, report.scores, strict=True):
+                warn_of_low_mass(scores[:, -1].tolist(), stacklevel=4, of=f"field {key!r} of ")
         pairs = zip(report.scores, guide.label_steps, strict=True)
         return report._replace(scores=[x.to(step.scorer.own.device) for x, step in pairs])

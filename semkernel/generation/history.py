@@ -63,12 +63,14 @@ class History:
         self._eos_token_ids = prompts.eos_token_ids if prompts else []
         self._pad_token_id = prompts.pad_token_id if call and prompts else None
 
-        ids = _on_host(input_ids)
+        hashes = _hashes(input_ids)
         if call and prompts and prompts.values is not None:
-            self._numbers = np.arange(len(ids), dtype=np.uint64) * len(prompts.values) // len(ids)
+            self._numbers = (
+                np.arange(len(hashes), dtype=np.uint64) * len(prompts.values) // len(hashes)
+            )
         else:
-            self._numbers = _numbers_by_scores(_terms(ids).sum(1), scores)
-        self._keys = _terms(ids).sum(1) + self._numbers
+            self._numbers = _numbers_by_scores(hashes, scores)
+        self._keys = hashes + self._numbers
         self.first_step = Step(self._keys.tolist(), [], [])
 
     def advance(self, input_ids: Tensor) -> Step | None:
@@ -77,7 +79,7 @@ class History:
         if self.has_ended or n_rows != len(self._keys) or length < self.start:
             return None
         if length == self.start:  # assisted decoding comes back to the first step
-            keys = _terms(_on_host(input_ids)).sum(1) + self._numbers
+            keys = _hashes(input_ids) + self._numbers
             if not (self.call and keys.tolist() == self.first_step.keys):
                 return None
             self._keys, self.sequences = keys, input_ids
@@ -85,7 +87,7 @@ class History:
         if self.call and self.call.keeps_rows and length == self.sequences.shape[1] + 1:
             parents = self._keys  # so that a late step costs what an early one does
         else:
-            parents = _terms(_on_host(input_ids[:, :-1])).sum(1) + self._numbers
+            parents = _hashes(input_ids[:, :-1]) + self._numbers
         tokens = _on_host(input_ids[:, -1])
         keys = parents + (tokens + 1) * _weights(length)[-1]
         step = Step(keys.tolist(), parents.tolist(), tokens.tolist())
@@ -149,6 +151,10 @@ def unpacked(rows: Sequence[bytes | None], width: int) -> Tensor:
 
 def _on_host(ids: Tensor) -> np.ndarray:
     return ids.numpy(force=True).astype(np.uint64)
+
+
+def _hashes(ids: Tensor) -> np.ndarray:
+    return _terms(_on_host(ids)).sum(1)
 
 
 def _terms(ids: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import json
 import math
 import operator
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import EnumType
 from typing import Any
 
@@ -161,15 +161,16 @@ def _options(given: Any, root: Mapping[str, Any]) -> Iterator[Any]:
         if others := stated - {*understood}:
             raise ValueError(f"{min(others)!r} is not supported here")
 
+    def of_its_type(values: Iterable[Any]) -> Iterator[Any]:
+        return (x for x in values if "type" not in stated or _has_type(x, kinds))
+
     if union := stated & {"anyOf", "oneOf"}:
         check_only("type", min(union))
         for each in schema[min(union)]:
-            found = _options(each, root)
-            yield from (x for x in found if "type" not in stated or _has_type(x, kinds))
+            yield from of_its_type(_options(each, root))
     elif listed := stated & {"const", "enum"}:
         check_only("type", min(listed))
-        values = [schema["const"]] if "const" in listed else schema["enum"]
-        yield from (x for x in values if "type" not in stated or _has_type(x, kinds))
+        yield from of_its_type([schema["const"]] if "const" in listed else schema["enum"])
     elif "type" not in stated:
         raise ValueError("it has no type")
     else:

@@ -1,4 +1,4 @@
-"""The step at which a label begins. Every probability that a processor gives is computed here."""
+"""The step at which a label begins, where both steering processors get their probabilities."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from torch import Tensor
 from semkernel._utils.tensors import columns_of
 from semkernel.generation.states import Undecided, Writing
 from semkernel.scoring.paths import Extend, FirstTokens, path_scores
-from semkernel.scoring.scorer import Scorer
+from semkernel.scoring.scorer import LabelScores, Scorer
 
 _LOGITS_AT_ONCE = 1 << 23  # of continuations: 32 MB
 
@@ -19,7 +19,7 @@ class LabelStep:
     """Scores one field's labels, and sets rows on their way to one.
 
     Attributes:
-        width: the columns of a row's scores: each label's probability, and then the label mass.
+        width: the columns of a row's scores, which `as_table` lays out.
     """
 
     def __init__(self, scorer: Scorer, prune: float, skips_a_space: bool = False) -> None:
@@ -37,8 +37,7 @@ class LabelStep:
         at_once = max(1, _LOGITS_AT_ONCE // logits.shape[1])
         prune = self._prune if extend else math.inf
         [paths] = path_scores([firsts], extend or _never, prune, at_once, may_guess)
-        scored = scorer.score_reading(reading, paths.float())
-        return torch.column_stack([scored.scores.softmax(-1), scored.label_mass]).cpu()
+        return as_table(scorer.score_reading(reading, paths.float()))
 
     def first_log_probs(self, logits: Tensor) -> Tensor:
         """`[B, any]`: of the tokens with which the labels' spellings begin."""
@@ -70,6 +69,11 @@ class LabelStep:
             pairs = zip((bare > spaced).tolist(), last_tokens, strict=True)
             styles = [int(is_bare or is_space(tokenizer, last)) for is_bare, last in pairs]
         return [Writing(state.styles[style], p) for style, p in zip(styles, probs, strict=True)]
+
+
+def as_table(scored: LabelScores) -> Tensor:
+    """`[B, L + 1]` on the CPU: each label's probability, and then the label mass."""
+    return torch.column_stack([scored.scores.softmax(-1), scored.label_mass]).cpu()
 
 
 def is_space(tokenizer: Any, token: int) -> bool:

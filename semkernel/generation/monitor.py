@@ -10,6 +10,7 @@ from torch import Tensor
 from semkernel.errors import SemkernelWarning
 from semkernel.generation.base import RecordingProcessor
 from semkernel.generation.history import packed, unpacked
+from semkernel.generation.label_step import as_table
 from semkernel.generation.prompts import Inputs, Prompts, as_ids
 from semkernel.generation.recorder import Recorder, checked_sequences
 from semkernel.models.output_head import output_embeddings
@@ -121,8 +122,7 @@ class SemanticMonitor(RecordingProcessor):
             )
         reading = scorer.read(scorer.within_reach(raw.logits if raw else scores.detach()))
         no_paths = reading.own.new_full((len(scores), len(self.labels)), -math.inf)
-        scored = scorer.score_reading(reading, no_paths)
-        table = torch.column_stack([scored.scores.softmax(-1), scored.label_mass])
+        table = as_table(scorer.score_reading(reading, no_paths))
         history.rows.update(zip(step.keys, packed(table), strict=True))
         return scores
 

@@ -50,9 +50,11 @@ class SecondPass:
                 return self._step.score(self._run.first().logits, self._run.extend)
 
         def extend(requests: Sequence[Request]) -> Tensor:
+            nonlocal is_checked
             with eagerly(self._model), evaluating(self._model):
                 if is_checked:
                     self._check(logits)
+                    is_checked = False  # once is enough, and it may run every prompt again
                 return self._run.extend(requests)
 
         return self._step.score(logits, extend)

@@ -98,9 +98,6 @@ class Watch:
         handle = model.register_forward_hook(_Hook(self._thread), with_kwargs=True)
         weakref.finalize(self, _detach, weakref.ref(self._generate), handle)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return watch, (self._model,)
-
     @property
     def is_attached(self) -> bool:
         return vars(self._model).get("generate") is self._generate
@@ -139,7 +136,7 @@ class _Scope:
     """What one thread has seen within one call of `generate`, or outside all."""
 
     def __init__(self, call: Call | None = None, is_drafting: bool = False) -> None:
-        self.call, self.is_drafting, self.is_generating = call, is_drafting, call is not None
+        self.call, self.is_drafting = call, is_drafting
         # By their logits, so that a pass is forgotten as soon as its caller lets those go.
         self._passes = WeakIdKeyDictionary()
         self.compiled: tuple[Any, ...] | None = None  # a pass that is yet to be noted
@@ -172,7 +169,7 @@ class _Hook:
         scope = self._thread.scope
         if not torch.compiler.is_compiling():
             scope.note(args, kwargs, output)
-        elif scope.is_generating:
+        elif scope.call is not None:
             scope.compiled = args, kwargs, output  # all that a graph can do without a break
 
     def __reduce__(self) -> tuple[Any, ...]:
