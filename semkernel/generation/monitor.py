@@ -11,6 +11,7 @@ from semkernel.errors import SemkernelWarning
 from semkernel.generation.base import RecordingProcessor
 from semkernel.generation.history import packed, unpacked
 from semkernel.generation.label_step import as_table
+from semkernel.generation.padding import mixes_regimes
 from semkernel.generation.prompts import Inputs, Prompts, as_ids
 from semkernel.generation.recorder import Recorder, checked_sequences
 from semkernel.models.output_head import output_embeddings
@@ -119,6 +120,11 @@ class SemanticMonitor(RecordingProcessor):
                 "scores that earlier logits processors have left",
                 SemkernelWarning,
                 stacklevel=2,
+            )
+        if not step.parents and mixes_regimes(self._recorder.model, history.prompts, 0):
+            raise ValueError(
+                "the longest prompt changes this model's rotary frequencies for the whole batch, "
+                "and so the others' traces; batch those past original_max_position_embeddings apart"
             )
         reading = scorer.read(scorer.within_reach(raw.logits if raw else scores.detach()))
         no_paths = reading.own.new_full((len(scores), len(self.labels)), -math.inf)

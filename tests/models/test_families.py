@@ -103,6 +103,16 @@ def test_looking_ahead_leaves_the_rest_of_the_generation_as_it_was(family):
     torch.testing.assert_close(out.logits, plain.logits, atol=0, rtol=0)
 
 
+def test_the_monitor_refuses_a_batch_that_changes_the_frequencies():
+    model, tokenizer = model_of("phi3"), tiny.tokenizer()
+    monitor = sk.SemanticMonitor.from_model(model, tokenizer, tiny.WORDS)
+    options = {"logits_processor": [monitor], "max_new_tokens": 1}
+    model.generate(**tokenizer(TEXTS[::2], padding=True, return_tensors="pt"), **options)
+    assert monitor.trace().probs.isfinite().all()
+    with pytest.raises(ValueError, match="rotary frequencies"):
+        model.generate(**tokenizer(TEXTS, padding=True, return_tensors="pt"), **options)
+
+
 @pytest.mark.parametrize("family", ["gemma3", "qwen2_5_vl"])
 def test_a_prompt_with_an_image(family):
     is_gemma, tokenizer = family == "gemma3", tiny.tokenizer()
