@@ -14,11 +14,12 @@ from torch import Tensor
 from semkernel.calibration import PriorCorrection
 from semkernel.engine import chat as chat_template
 from semkernel.engine import legibility, open_prompt
-from semkernel.engine.core import Engine, Progress
+from semkernel.engine.core import Engine
 from semkernel.engine.correction import Correction
 from semkernel.engine.predictions import Note, Predictions, warn_of_notes
 from semkernel.engine.prompt import Prompt
 from semkernel.engine.question import Question
+from semkernel.engine.reading import Progress
 from semkernel.engine.records import Record, as_row, as_text, index_of, rows_of
 from semkernel.engine.shortlist import MOST_LISTED, Shortlist
 from semkernel.engine.system_one import Answer, Questions, TypedQuestion, Worded, checked_questions
@@ -288,6 +289,8 @@ class Judge:
         if len(texts) > MOST_LISTED:
             listing = functools.partial(_listing, question.listed[0][0], typed)
             shortlist = Shortlist(list(map(str, typed.options)), listing, None)
+            scorer = engine.scorer(spellings.verbatim(), _LISTED_ONLY)
+            question = replace(question, listed=[[shortlist.prompt]], scorer=scorer)
         return replace(
             question,
             open_prompt=prompt,

@@ -17,7 +17,6 @@ from semkernel.engine.open_prompt import OpenVote
 from semkernel.engine.question import Question
 from semkernel.evaluation.methods import GRID_K, GRID_TAU, Candidates, Cell
 from semkernel.models.source import Prefill
-from semkernel.scoring.paths import DEFAULT_PRUNE
 from semkernel.scoring.recipe import Recipe
 from semkernel.scoring.tempered import TemperedVote
 from semkernel.scoring.vote_table import vote_table
@@ -31,8 +30,7 @@ _ON_THE_WHOLE_LIST = {
 
 
 def classifier_for(model: Any, task: Task, folder: Path, **options: Any) -> sk.Classifier:
-    prune = _PRUNE_FOR_MANY if len(task.labels) > _MANY_LABELS else DEFAULT_PRUNE
-    return cache.classifier(model, task.labels, folder, prune=prune, **options)
+    return cache.classifier(model, task.labels, folder, **options)
 
 
 def score(model: Any, task: Task, folder: Path) -> Candidates:
@@ -40,7 +38,10 @@ def score(model: Any, task: Task, folder: Path) -> Candidates:
     classifier, texts = classifier_for(model, task, folder), [each.text for each in task.report]
     engine, question = classifier.engine, classifier.question
     grid = {Cell(k, tau): Recipe(k, tau) for k in GRID_K for tau in GRID_TAU}
-    listed = engine.compare(texts, question, [*_ON_THE_WHOLE_LIST.values(), *grid.values()]).probs
+    whole = (
+        replace(question, prune=_PRUNE_FOR_MANY) if len(task.labels) > _MANY_LABELS else question
+    )
+    listed = engine.compare(texts, whole, [*_ON_THE_WHOLE_LIST.values(), *grid.values()]).probs
     probs = dict(zip(_ON_THE_WHOLE_LIST, listed, strict=False))
 
     def asked(question: Question) -> Floats:
@@ -51,7 +52,11 @@ def score(model: Any, task: Task, folder: Path) -> Candidates:
     with_encoder = classifier_for(model, task, folder, encoder=ENCODER)
     probs["auto, encoder"] = with_encoder.classify(texts, warn=False).probs
     # A shortlist is the neighbours' work too, so without them every label is listed.
-    own_only = replace(question, open_vote=votes["own tokens"], shortlist=None)
+    own_only = replace(question, open_vote=votes["own tokens"])
+    if question.shortlist:
+        prompts, spellings = question.as_given
+        scorer = engine.scorer(spellings, classifier.recipe)
+        own_only = replace(own_only, listed=prompts, scorer=scorer, shortlist=None)
     probs["auto, no neighbours"] = asked(own_only)
     ids = [question.open_prompt.encode(text).ids for text in texts]
     batches = engine.source.evidence(Prefill(ids, [question.no_spellings] * len(ids)))
@@ -70,7 +75,7 @@ def score(model: Any, task: Task, folder: Path) -> Candidates:
 def _votes_by_table(classifier: sk.Classifier) -> dict[str, OpenVote]:
     """Gives the open prompt's vote with the whole table, and with each part of it."""
     recipe, responses = classifier.recipe, classifier.definition.responses
-    spellings, source = classifier.question.scorer.spellings, classifier.engine.source
+    spellings, source = classifier.question.as_given.spellings, classifier.engine.source
     whole, by_responses = (
         vote_table(source.output_embeddings(), spellings, responses, tau, None)
         for tau in (recipe.tau, 2)  # no cosine reaches that

@@ -44,7 +44,7 @@ def _split(examples: list[Example], n_report: int = N_REPORT) -> Task:
     return Task(labels, drawn[:N_FIT], drawn[N_FIT:])
 
 
-def _read(path: Path, with_shares: bool = False) -> list[Example]:
+def read(path: Path, with_shares: bool = False) -> list[Example]:
     with path.open(encoding="utf-8", newline="") as file:
         return [
             Example(row["text"], row["label"], float(row["score"]) if with_shares else None)
@@ -53,7 +53,7 @@ def _read(path: Path, with_shares: bool = False) -> list[Example]:
 
 
 def _mostly_harmless(data: Path) -> Task:
-    examples, rng = _read(data / "hate_offensive/all.csv"), random.Random(0)
+    examples, rng = read(data / "hate_offensive/all.csv"), random.Random(0)
     rng.shuffle(examples)
     harmless = [Example(e.text, "harmless") for e in examples if e.label == "neither"]
     offensive = [Example(e.text, "offensive") for e in examples if e.label != "neither"]
@@ -67,19 +67,19 @@ def _mostly_harmless(data: Path) -> Task:
 
 
 def _clinc150(data: Path) -> Task:
-    examples = _read(data / "clinc150/test.csv")
+    examples = read(data / "clinc150/test.csv")
     task = _split([each for each in examples if each.label != "oos"], _FEW_ROWS)
     task.others = random.Random(0).sample([e.text for e in examples if e.label == "oos"], _FEW_ROWS)
     return task
 
 
 def _goemotions(data: Path) -> Task:
-    task = _split(_read(data / "goemotions/test.csv"))
+    task = _split(read(data / "goemotions/test.csv"))
     return replace(task, report=task.report[:200])
 
 
 def _sampled(file: str, n_report: int = N_REPORT) -> Callable[[Path], Task]:
-    return lambda data: _split(_read(data / file), n_report)
+    return lambda data: _split(read(data / file), n_report)
 
 
 def _hub_goemotions(_: Path) -> Task:
@@ -111,7 +111,7 @@ TASKS: dict[str, Callable[[Path], Task]] = {
     "tweeteval_emotion": _sampled("tweeteval_emotion/test.csv"),
     "ag_news": _sampled("ag_news/test.csv"),
     "sst2": _sampled("sst2/test.csv"),
-    "civil_comments": lambda data: _split(_read(data / "civil_comments_reannotated/all.csv", True)),
+    "civil_comments": lambda data: _split(read(data / "civil_comments_reannotated/all.csv", True)),
     "hate_95_5": _mostly_harmless,
     "stanford_politeness": _sampled("stanford_politeness/all.csv", _FEW_ROWS),
     "financial_phrasebank": _sampled("financial_phrasebank/all.csv", _FEW_ROWS),

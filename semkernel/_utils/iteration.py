@@ -1,7 +1,7 @@
 """What `itertools` lacks, at least in Python 3.11."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -13,6 +13,12 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
         yield chunk
 
 
+def common_length(one: Sequence[int], other: Sequence[int]) -> int:
+    """Counts the first items that two rows have in common."""
+    unlike = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(unlike, min(len(one), len(other)))
+
+
 def common_start(rows: Sequence[Sequence[int]]) -> list[int]:
-    columns = takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False))
-    return [column[0] for column in columns]
+    first, last = min(map(list, rows)), max(map(list, rows))  # no two rows are less alike
+    return first[: common_length(first, last)]

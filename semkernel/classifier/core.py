@@ -19,9 +19,10 @@ from semkernel.classifier.learning import Learner
 from semkernel.classifier.report import FitReport
 from semkernel.classifier.saved import Saved
 from semkernel.engine import legibility
-from semkernel.engine.core import Engine, Progress
+from semkernel.engine.core import Engine
 from semkernel.engine.predictions import Predictions, warn_of_notes
 from semkernel.engine.question import Question
+from semkernel.engine.reading import Progress
 from semkernel.engine.records import Text, Texts, index_of, own_words
 from semkernel.engine.wording import OneOrMore
 from semkernel.errors import InputError, SemkernelWarning

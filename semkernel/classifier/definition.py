@@ -1,7 +1,7 @@
 """A classifier's whole state as data: what it was told, what its model settled, what it learnt."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Self
 
@@ -15,7 +15,7 @@ from semkernel.engine.core import Engine
 from semkernel.engine.correction import Correction
 from semkernel.engine.open_prompt import OpenWording
 from semkernel.engine.prompt import Prompt
-from semkernel.engine.question import Question
+from semkernel.engine.question import AsGiven, Question
 from semkernel.engine.records import BRACES, Form, Layout
 from semkernel.engine.shortlist import LENGTH, MOST_LISTED, Shortlist
 from semkernel.errors import InputError
@@ -65,6 +65,7 @@ class Definition:
     correction: Correction = field(default_factory=Correction)
     fitted_to: Form | None = None
     fitted_columns: list[str] | None = None  # what `{text}` held, whatever `columns` says
+    fitted_as_long: bool | None = None  # which listed prompt all texts then get
     fitted_texts: FittedTexts | None = None  # None until it is fitted
 
     def __post_init__(self) -> None:
@@ -113,10 +114,7 @@ class Definition:
     @property
     def shown_labels(self) -> list[str]:
         """Each label as a prompt has it: its first word, and then any description."""
-        return [
-            f"{words[0]} ({self.descriptions[name]})" if name in self.descriptions else words[0]
-            for name, words in self.labels.words.items()
-        ]
+        return self._shown(self.labels.words)
 
     @property
     def label_texts(self) -> list[list[str]]:
@@ -208,36 +206,70 @@ class Definition:
     def as_question(self, engine: Engine) -> Question:
         """Builds the question of a settled definition."""
         spellings, shown = self._spell(engine), self.shown_labels
-        other = None if self.other is None else self.labels.names.index(self.other)
-        worded = list(zip(self.template, self.answer_start or (), strict=True))
+        worded = zip(self.template, self.answer_start or (), strict=True)
         prompts = [self._prompt(engine, spellings, *each) for each in worded]
-        asked_openly = open_vote = shortlist = None
-        if found := self.open_prompt:
-            asked_openly = self._prompt(engine, spellings, found.template, found.answer_start)
-        if asked_openly and self.responses:
-            open_vote = engine.open_vote(spellings, self.recipe, self.responses, other)
-        if open_vote and len(shown) > MOST_LISTED:
-            slots = self._prompt(engine, spellings, *worded[0], shown[: LENGTH + bool(self.other)])
-            shortlist = Shortlist(shown, functools.partial(_listing, slots, shown), other)
         question = Question(
             labels=self.labels.values,
             listed=[[p.about(x) for p in prompts] for x in shown]
             if self.multi_label
             else [prompts],
             scorer=engine.scorer(spellings, self.recipe, self.responses),
-            open_prompt=asked_openly,
-            open_vote=open_vote,
             open_prior=self.open_prior,
             similarity=engine.similarity(self.label_texts),
-            shortlist=shortlist,
-            other=other,
+            other=None if self.other is None else self.labels.names.index(self.other),
             multi_label=self.multi_label,
             prune=self.prune,
             answers_cut_texts=engine.max_length >= (self.max_length or 0),
         )
-        for prompt in question.prompts(shown.index(max(shown, key=len))):
+        if found := self.open_prompt:
+            prompt = self._prompt(engine, spellings, found.template, found.answer_start)
+            question = replace(question, open_prompt=prompt)
+        if self.open_prompt and self.responses:
+            question = self._with_vote(engine, question, self.open_prompt, self.responses)
+        longest = question.prompts(shown.index(max(shown, key=len)))
+        for prompt in filter(None, [*longest, question.after_text]):
             prompt.check_room("use fewer labels or examples")
         return question
+
+    def _with_vote(
+        self, engine: Engine, question: Question, worded: OpenWording, found: Responses
+    ) -> Question:
+        """Adds the open prompt's vote, and words the listed prompt to go with it."""
+        given, [start, *_] = question.scorer.spellings, self.answer_start or [""]
+        is_shortlisted = len(given.names) > MOST_LISTED
+        spellings = given.in_prose().verbatim() if is_shortlisted else given.in_prose()
+        shown = self._shown(spellings.words)
+        question = replace(
+            question,
+            scorer=engine.scorer(spellings, self.recipe),
+            open_vote=engine.open_vote(given, self.recipe, found, question.other),
+            as_given=AsGiven(question.listed, given),
+        )
+        usual, after_text = self.template[0], None
+        is_all_said = self.question == wording.DEFAULT_QUESTION or "{question}" in worded.template
+        is_all_said &= usual == wording.DEFAULT_TEMPLATE and not self.examples
+        if is_all_said and not engine.source.config.is_encoder_decoder:
+            after_text = worded.template + (
+                worded.shortlisting if is_shortlisted else worded.listing
+            )
+        build = functools.partial(self._prompt, engine, spellings, start=start)
+        if is_shortlisted:
+            slots = build(after_text or usual, shown=shown[: LENGTH + bool(self.other)])
+            shortlist = Shortlist(shown, functools.partial(_listing, slots, shown), question.other)
+            return replace(question, listed=[[shortlist.prompt]], shortlist=shortlist)
+        return replace(
+            question,
+            listed=[[build(usual)]],
+            after_text=build(after_text) if after_text else None,
+            long_text=max(worded.long_text, len("".join(shown).encode())),
+            all_long=self.fitted_as_long,
+        )
+
+    def _shown(self, words: Mapping[str, Sequence[str]]) -> list[str]:
+        return [
+            f"{first} ({self.descriptions[name]})" if name in self.descriptions else first
+            for name, (first, *_) in words.items()
+        ]
 
     def _spell(self, engine: Engine) -> Spellings:
         words = ["no", "yes"] if self.multi_label else self.labels.words
@@ -251,14 +283,15 @@ class Definition:
         start: str,
         shown: Sequence[str] = (),
     ) -> Prompt:
-        examples = tuple((text, self.labels.words[name][0]) for text, name in self.examples)
+        words = self.labels.words if self.multi_label else spellings.words
+        examples = tuple((text, words[name][0]) for text, name in self.examples)
         setting = bool(self.chat), self.lead or "", self.system
         return Prompt(
             wording.Wording(template, start, *setting, self.question or "", examples),
             engine.tokenizer,
             engine.source.config.is_encoder_decoder,
             engine.room_before(spellings),
-            labels=shown or self.shown_labels,
+            labels=shown or self._shown(words),
             added=spellings.added,
             literals=self.literals,
             takes_question="question" in self.layout.if_present,

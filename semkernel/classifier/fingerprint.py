@@ -40,8 +40,7 @@ class Fingerprint:
         first, *others = (each.about(shown[0]).encode("a").ids for each in question.prompts(0))
         parts = first, definition.labels.names, shown, question.scorer.spellings.words, *others
         vector = engine.encoder.embed([_TEST_TEXT])[0, :32].tolist() if engine.encoder else []
-        if question.shortlist:  # a list of all the labels need not even fit
-            question = replace(question, listed=[[question.shortlist.prompt]])
+        question = replace(question, as_given=None)  # a list of all the labels need not even fit
         probs = engine.compare([_TEST_TEXT], question, [Recipe(tau=None)]).probs[0, 0]
         return cls(
             head_shape=[vocab, dim],

@@ -17,9 +17,10 @@ from semkernel.classifier.fitted_texts import FittedTexts
 from semkernel.classifier.fitting import Fit, HeldOut, Rows
 from semkernel.classifier.report import FitReport
 from semkernel.engine import legibility
-from semkernel.engine.core import Engine, Progress, Variants
+from semkernel.engine.core import Engine, Variants
 from semkernel.engine.predictions import warn_of_notes
 from semkernel.engine.question import Question
+from semkernel.engine.reading import Progress
 from semkernel.errors import SemkernelWarning
 from semkernel.scoring.label_mass import warn_of_low_mass
 from semkernel.scoring.recipe import Recipe
@@ -110,7 +111,8 @@ class Learner:
     ) -> tuple[Variants, Ints]:
         """Gives the model's answers, and the rows that have one."""
         fitting.check_enough(texts)
-        question = replace(self.question, answers_cut_texts=True)
+        all_long = self.question.are_long(texts) if self.question.after_text else None
+        question = replace(self.question, answers_cut_texts=True, all_long=all_long)
         found = self.engine.compare(texts, question, recipes, self.progress, with_hidden)
         rows = np.flatnonzero(~np.isnan(found.probs).any((0, 2)))
         scored = [texts[row] for row in rows]
@@ -143,6 +145,7 @@ class Learner:
             fitted_columns=list(self._layout.columns or ()) or None,
             max_length=self.engine.max_length,
             fitted_to=self._layout.fitted_to,
+            fitted_as_long=question.all_long,
             fitted_texts=FittedTexts.of(texts[row] for row in rows),
         )
         if bound or self.definition.error_bound:  # an earlier one's threshold goes with it

@@ -83,7 +83,7 @@ def _from_version_4(content: Content) -> Content:
         "recipe": content["recipe"] | {"temperature": 1.0},
         "correction": taken("chains", "probe", "error_bound") | {"trust": None},
         "fitted_to": "records" if digests and len(columns or ()) > 1 else "either",
-        "fitted_columns": None,
+        **dict.fromkeys(["fitted_columns", "fitted_as_long"]),
         "fitted_texts": vars(FittedTexts.of_plain(digests)) if digests else None,
         "fingerprint": taken("head_shape", "head_sample", "prompt_digest", "test_answer"),
     }

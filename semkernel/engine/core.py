@@ -1,8 +1,7 @@
 """The engine behind `Classifier` and `Judge`."""
 
-from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semkernel._utils.arrays import Floats, checked_count
+from semkernel._utils.arrays import Floats, Ints, checked_count
 from semkernel.engine import legibility
 from semkernel.engine.open_prompt import OpenVote
 from semkernel.engine.predictions import Predictions
-from semkernel.engine.prompt import Prompt
 from semkernel.engine.question import Question
+from semkernel.engine.reading import Distinct, Progress, Reader
 from semkernel.engine.records import own_words
 from semkernel.engine.similarity import Similarity
 from semkernel.engine.tally import Asked, Tally, Uncorrected
@@ -31,8 +30,7 @@ from semkernel.scoring.spellings import Spellings
 from semkernel.scoring.tempered import TemperedScorer, TemperedVote
 from semkernel.scoring.vote_table import Responses, vote_table
 
-Progress = Callable[[float], object]  # told how many more texts are done
-Pairs = Mapping[Question, Sequence[int]]  # each question with its texts' positions, ascending
+Pairs = Mapping[Question, Sequence[int]]  # each question with its texts' positions
 
 _PROMPTS_AT_ONCE = 8192  # bounds the token ids and the hidden states that are held
 
@@ -44,16 +42,6 @@ class Variants(NamedTuple):
     probs: Floats  # [R, N, L], uncorrected; NaN for a text that was not scored
     fullest: Predictions  # under the recipe that asks the most prompts, for its notes
     hidden: Floats | None
-
-
-class _Input(NamedTuple):
-    """A text in a prompt, which the model reads once for all the questions that have it."""
-
-    text: str
-    prompt: Prompt  # as its question has it
-    asked: Asked
-    targets: list[tuple[Tally, int]]  # each with the text's row there
-    share: float  # of the work on its text
 
 
 class Engine:
@@ -116,11 +104,15 @@ class Engine:
         Without `keeps_prefixes`, these prompts leave the model's cache to those of earlier calls.
         """
         blocks, probed = defaultdict(list), {each for each in pairs if each.correction.probe}
-        for block in self._read(texts, pairs, progress, probed, keeps_prefixes):
+        distinct = Distinct(texts)
+        for block in self._read(distinct, pairs, progress, probed, keeps_prefixes):
             for question, found in block.items():
                 probs = question.correction.apply(found.probs, question.multi_label, found.hidden)
                 blocks[question].append(found._replace(probs=probs, hidden=np.empty(0)))
-        return {each: _joined(each, found) for each, found in blocks.items()}
+        rows = {
+            x: np.unique(distinct.places[list(pairs[x])], return_inverse=True)[1] for x in pairs
+        }
+        return {each: _joined(each, found, rows[each]) for each, found in blocks.items()}
 
     def compare(
         self,
@@ -133,30 +125,30 @@ class Engine:
         """Scores a question under several recipes, from one pass over each prompt."""
         tables = {question.scorer.recipe.of_weights(): question.scorer}
         for key in map(Recipe.of_weights, recipes):
-            tables[key] = tables.get(key) or self.scorer(question.scorer.spellings, key)
+            tables[key] = tables.get(key) or self.scorer(question.spellings_for(key), key)
         variants = [question.scored_by(tables[r.of_weights()].with_recipe(r)) for r in recipes]
         fullest = max(variants, key=lambda each: (len(each.prompts()), bool(each.similarity)))
-        pairs = dict.fromkeys(variants, range(len(texts)))
-        blocks = list(self._read(texts, pairs, progress, [fullest] * with_hidden))
-        probs = np.stack([np.concatenate([b[each].probs for b in blocks]) for each in variants])
-        noted = _joined(replace(fullest, min_confidence=0), [block[fullest] for block in blocks])
+        pairs, distinct = dict.fromkeys(variants, range(len(texts))), Distinct(texts)
+        blocks = list(self._read(distinct, pairs, progress, [fullest] * with_hidden))
+        rows, own = distinct.places, [block[fullest] for block in blocks]
+        probs = np.stack([np.concatenate([b[x].probs for b in blocks])[rows] for x in variants])
+        noted = _joined(replace(fullest, min_confidence=0), own, rows)
         if not with_hidden:
             return Variants(variants, probs, noted, None)
-        states = [block[fullest].hidden for block in blocks]
-        width = max(each.shape[1] for each in states)  # a block of empty texts has none
-        hidden = np.concatenate([np.pad(x, ((0, 0), (0, width - x.shape[1]))) for x in states])
-        return Variants(variants, probs, noted, hidden)
+        width = max(each.hidden.shape[1] for each in own)  # a block of empty texts has none
+        states = [np.pad(x.hidden, ((0, 0), (0, width - x.hidden.shape[1]))) for x in own]
+        return Variants(variants, probs, noted, np.concatenate(states)[rows])
 
     def asked(self, text: str, question: Question, label: int | None = None) -> list[Asked]:
         """Lists the prompts that a text gets. For a shortlist, this runs the model."""
         tally = Tally(question, [text], np.zeros(1), self.embedded([text], [question]), False)
-        for inputs in _grouped([text], {tally: [0]}, False) if question.shortlist else ():
-            self._run(inputs, float, inputs[0].prompt.wording)
-        return [tally.asked(prompt, 0) for prompt in question.prompts(label)]
+        if question.shortlist:
+            Reader(self.source, [text], {tally: [0]}, True).read([1], float)
+        return [tally.asked(prompt, [0])[0] for prompt in question.prompts(label)]
 
     def evidence(self, text: str, asked: Asked, prune: float) -> Evidence:
         """Gives the model's log-probabilities after one prompt."""
-        ids, key = [asked.prompt.encode(text).ids], asked.prompt.wording
+        ids, key = [asked.prompt.encode(text).ids], asked.prompt.start
         prefill = Prefill(ids, [asked.spellings], prune, prefix_key=key)
         return next(self.source.evidence(prefill)).evidence.normalised()
 
@@ -168,7 +160,7 @@ class Engine:
 
     def _read(
         self,
-        texts: Sequence[str],
+        distinct: Distinct,
         pairs: Pairs,
         progress: Progress | None,
         with_hidden: Container[Question],
@@ -177,75 +169,26 @@ class Engine:
         """Runs the model, and yields each question's results for a block of texts at a time."""
         report = progress or (lambda done: None)
         size = max(1, _PROMPTS_AT_ONCE // max((len(each.prompts()) for each in pairs), default=1))
-        for start in range(0, len(texts) or 1, size):
-            block, tallies = texts[start : start + size], {}
+        places = {each: np.unique(distinct.places[list(rows)]) for each, rows in pairs.items()}
+        for start in range(0, len(distinct.texts) or 1, size):
+            block, tallies = distinct.texts[start : start + size], {}
             lost = np.array([legibility.lost_share(self.tokenizer, own_words(t)) for t in block])
-            vectors = self.embedded(block, pairs)
-            for question, rows in pairs.items():
-                rows = rows[bisect_left(rows, start) : bisect_left(rows, start + size)]
-                at = [row - start for row in rows]
-                own = [block[row] for row in at], lost[at], vectors[at]
-                tallies[Tally(question, *own, question in with_hidden)] = rows
-            report(sum(not text.strip() for text in block) + sum(lost > legibility.ILLEGIBLE))
-            for second_round in (False, True):
-                for inputs in _grouped(texts, tallies, second_round):
-                    self._run(inputs, report, inputs[0].prompt.wording if keeps_prefixes else None)
+            vectors, copies = self.embedded(block, pairs), distinct.copies[start : start + size]
+            for question, own in places.items():
+                at = (own[slice(*own.searchsorted([start, start + size]))] - start).tolist()
+                given = [block[row] for row in at], lost[at], vectors[at]
+                tallies[Tally(question, *given, question in with_hidden)] = at
+            is_empty = np.array([not text.strip() for text in block], dtype=bool)
+            report(int(copies[is_empty | (lost > legibility.ILLEGIBLE)].sum()))
+            Reader(self.source, block, tallies, keeps_prefixes).read(copies.tolist(), report)
             yield {tally.question: tally.result() for tally in tallies}
 
-    def _run(self, inputs: list[_Input], report: Progress, prefix_key: Hashable) -> None:
-        """Runs one group of inputs, and adds each batch to the tallies that wait for it."""
-        encoded = [each.asked.prompt.encode(each.text) for each in inputs]
-        prefill = Prefill(
-            [each.ids for each in encoded],
-            [each.asked.spellings for each in inputs],
-            inputs[0].targets[0][0].question.prune,
-            any(tally.keeps_hidden for each in inputs for tally, _ in each.targets),
-            prefix_key,
-        )
-        for batch in self.source.evidence(prefill):
-            entries = defaultdict(list)
-            for place, at in enumerate(batch.rows):
-                for tally, row in inputs[at].targets:
-                    entries[tally].append((place, inputs[at].prompt, row, encoded[at].truncated))
-            for tally, own in entries.items():
-                tally.add(batch, own)
-            report(sum(inputs[at].share for at in batch.rows))
 
-
-def _joined(question: Question, blocks: Sequence[Uncorrected]) -> Predictions:
+def _joined(question: Question, blocks: Sequence[Uncorrected], rows: Ints) -> Predictions:
+    """Joins the results for distinct texts, and gives these `rows` of them."""
     columns = list(zip(*blocks, strict=True))[:-1]  # without the hidden states
-    probs, label_mass, empty, truncated, failed, lost = map(np.concatenate, columns)
+    probs, label_mass, empty, truncated, failed, lost = (np.concatenate(x)[rows] for x in columns)
     return Predictions(
         list(question.labels), probs, label_mass, empty, truncated,
         question.multi_label, question.min_confidence, failed, lost=lost,
     )  # fmt: skip
-
-
-def _grouped(
-    texts: Sequence[str], tallies: Mapping[Tally, Sequence[int]], second_round: bool
-) -> list[list[_Input]]:
-    """Groups a round's inputs that begin alike, so that the model computes their prefix once.
-
-    Several questions about one text share that text. Otherwise texts share their prompt's start.
-    """
-    targets: dict[int, dict[Prompt, Any]] = defaultdict(lambda: defaultdict(list))
-    all_prompts: dict[int, set[Prompt]] = defaultdict(set)
-    for tally, positions in tallies.items():
-        prompts, now = tally.question.prompts(), tally.prompts(second_round)
-        for row in np.flatnonzero(tally.is_asked).tolist():
-            all_prompts[positions[row]].update(prompts)
-            for prompt in now:
-                targets[positions[row]][prompt].append((tally, row))
-    groups = defaultdict(list)
-    for position, by_prompt in targets.items():
-        text, share = texts[position], 1 / len(all_prompts[position])
-        inputs = [
-            _Input(text, prompt, own[0][0].asked(prompt, own[0][1]), own, share)
-            for prompt, own in by_prompt.items()
-        ]
-        starts = [each.prompt.wording._replace(answer_start="") for each in inputs]
-        asked = {(start, each.asked.spellings) for start, each in zip(starts, inputs, strict=True)}
-        n_questions = Counter(start for start, _ in asked)
-        for start, each in zip(starts, inputs, strict=True):
-            groups[start, position if n_questions[start] > 1 else None].append(each)
-    return list(groups.values())

@@ -5,8 +5,10 @@ There the model says "baseball" where the label is `sports`, and no list can bia
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from semkernel.engine.pooling import Opinion
@@ -31,10 +33,21 @@ _TELLS_APART = 0.8
 
 @dataclass
 class OpenWording:
-    """The open prompt as it is saved."""
+    """The open prompt as it is saved.
+
+    Attributes:
+        listing: follows `template` to make a listed prompt that begins alike, so that a causal
+            model reads the text once for both.
+        long_text: the bytes from which that is asked. For a shorter text the usual one is about as
+            quick, as its list is in the prefix cache.
+        shortlisting: the same for a shortlist, and for every text, since no cache has its list.
+    """
 
     template: str
     answer_start: str
+    listing: str = "\n\nAnswer with one of these labels: {labels}."
+    long_text: Annotated[int, Field(ge=0)] = 400
+    shortlisting: str = "\n\nLabels: {labels}."
 
     @classmethod
     def about(cls, noun: str) -> "OpenWording":

@@ -76,6 +76,11 @@ class Prompt:
         # A label's first token brings its own space.
         self._pieces = _PLACEHOLDER.split(content.rstrip(" "))
 
+    @property
+    def start(self) -> str:
+        """Its words up to the first place that is filled in."""
+        return str(self._pieces[0])
+
     def about(self, label: str, limit: int | None = None) -> "Prompt":
         """Gives a copy with `{label}` filled in, which is never cut."""
         other = copy.copy(self)

@@ -1,8 +1,10 @@
 """A question: prompts, labels, a rule for the vote and a correction."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,8 +20,25 @@ from semkernel.engine.shortlist import Shortlist
 from semkernel.engine.similarity import Similarity
 from semkernel.scoring.evidence import Evidence
 from semkernel.scoring.paths import DEFAULT_PRUNE
+from semkernel.scoring.recipe import Recipe
 from semkernel.scoring.scorer import Scorer, Voters
 from semkernel.scoring.spellings import Spellings
+
+_OF_THE_OPEN_PROMPT = (
+    "open_prompt",
+    "open_vote",
+    "open_prior",
+    "shortlist",
+    "after_text",
+    "as_given",
+)
+
+
+class AsGiven(NamedTuple):
+    """The prompts that list every label as it was given, with the spellings that follow them."""
+
+    listed: list[list[Prompt]]
+    spellings: Spellings
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +50,11 @@ class Question:
             label, which is answered with no or yes; otherwise there is one list.
         open_prompt: one that lists no labels. Its `open_vote` is pooled with those.
         open_prior: in place of that vote, for a classifier that 0.2 saved.
-        shortlist: its prompt is asked in place of the listed one, once the opinions are known.
+        shortlist: words the listed prompt for each text, once the opinions are known.
+        after_text: the listed prompt for long texts, which begins as the open prompt does.
+        long_text: the bytes from which a text is long.
+        all_long: in place of that. A fit has one wording for all texts, as each has its own bias.
+        as_given: what other methods ask, where `listed` is worded to go with the open prompt.
         other: the place of the label for texts that fit no other.
         listed_bias: `[L]`, taken off the scores after a listed prompt.
         answers_cut_texts: False where the context is shorter than the one that it was fitted with.
@@ -45,6 +68,10 @@ class Question:
     open_prior: list[float] | None = None
     similarity: Similarity | None = None
     shortlist: Shortlist | None = None
+    after_text: Prompt | None = None
+    long_text: int = 0
+    all_long: bool | None = None
+    as_given: AsGiven | None = None
     other: int | None = None
     listed_bias: Tensor | None = None
     multi_label: bool = False
@@ -54,20 +81,35 @@ class Question:
     min_confidence: float = 0.0
     answers_cut_texts: bool = True
 
+    def spellings_for(self, recipe: Recipe) -> Spellings:
+        return (self.scorer if recipe.open_weight else self.as_given or self.scorer).spellings
+
     def scored_by(self, scorer: Scorer) -> "Question":
         """Gives it under another recipe, without the parts that this has no use for."""
         found = replace(self, scorer=scorer)
         if not scorer.recipe.open_weight:
-            found = replace(
-                found, open_prompt=None, open_vote=None, open_prior=None, shortlist=None
-            )
+            unused: dict[str, Any] = dict.fromkeys(_OF_THE_OPEN_PROMPT)
+            found = replace(found, listed=(self.as_given or self).listed, **unused)
         return found if scorer.recipe.is_tempered else replace(found, similarity=None)
 
     def prompts(self, label: int | None = None) -> list[Prompt]:
         """Lists every prompt that is asked; or with `multi_label`, those about one label."""
         chosen = self.listed if label is None else [self.listed[label if self.multi_label else 0]]
-        prompts = [self.shortlist.prompt] if self.shortlist else [p for ps in chosen for p in ps]
-        return [*prompts, self.open_prompt] if self.open_prompt else prompts
+        return [*chain(*chosen), *filter(None, [self.open_prompt])]
+
+    def listed_for(self, text: str, prompt: Prompt) -> Prompt:
+        """Gives a listed prompt in the wording that suits a text."""
+        is_long = self.are_long([text]) if self.all_long is None else self.all_long
+        return self.after_text if self.after_text and is_long else prompt
+
+    def are_long(self, texts: Iterable[str]) -> bool:
+        """Whether they are on average, not counting empty ones."""
+        return sum(len(text.encode()) - self.long_text for text in texts if text) >= 0
+
+    def followed(self) -> Spellings:
+        """Gives what follows a listed prompt. Beside the vote, a label's start is enough."""
+        spellings = self.scorer.spellings
+        return spellings.among(range(len(spellings.names))) if self.open_vote else spellings
 
     @cached_property
     def no_spellings(self) -> Spellings:

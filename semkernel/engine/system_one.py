@@ -189,7 +189,8 @@ def _choices(criteria: Any) -> list[Option]:
         if taken & {name, key}:
             raise InputError(f"the option {name!r} is given twice")
         taken |= {name, key}
-        options.append(Option(key, _one_line(name.replace("_", " ")) or name, _one_line(meaning)))
+        shown = as_prose(name) if name.isupper() else name.replace("_", " ")
+        options.append(Option(key, _one_line(shown) or name, _one_line(meaning)))
     return options
 
 

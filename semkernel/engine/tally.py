@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +49,7 @@ class Tally:
         """`vectors` are the texts' from the encoder, `[N, d]`."""
         self.vectors = vectors if question.similarity else vectors[:, :0]
         self.question, self.keeps_hidden, self._lost = question, keeps_hidden, lost
+        self._texts = texts
         self._empty = np.array([not text.strip() for text in texts], dtype=bool)
         self.is_asked = ~self._empty & (lost <= legibility.ILLEGIBLE)
         self._truncated, self._failed = np.zeros((2, len(texts)), dtype=bool)
@@ -63,20 +63,16 @@ class Tally:
         waits = self.question.shortlist and self.question.shortlist.prompt
         return [each for each in self._number_of if (each is waits) == second_round]
 
-    def asked(self, prompt: Prompt, row: int) -> Asked:
+    def asked(self, prompt: Prompt, rows: list[int]) -> list[Asked]:
+        """Gives a prompt as each of these rows gets it."""
         question, shortlist = self.question, self.question.shortlist
         if prompt is question.open_prompt:
-            return Asked(prompt, question.no_spellings)
+            return [Asked(prompt, question.no_spellings)] * len(rows)
         if not shortlist:
-            return Asked(prompt, question.scorer.spellings)
-        labels = self._shortlists[row]
-        return Asked(shortlist.listing(labels), question.scorer.spellings.among(labels))
-
-    @cached_property
-    def _shortlists(self) -> list[list[int]]:
-        assert self.question.shortlist
-        opinions = self.question.opinions(self._scores, self.vectors)
-        return self.question.shortlist.of(opinions).tolist()
+            followed = question.followed()
+            return [Asked(question.listed_for(self._texts[row], prompt), followed) for row in rows]
+        lists = shortlist.of(question.opinions(self._scores[:, rows], self.vectors[rows])).tolist()
+        return [Asked(shortlist.listing(x), question.scorer.spellings.among(x)) for x in lists]
 
     def add(self, batch: Batch, entries: Sequence[tuple[int, Prompt, int, bool]]) -> None:
         """Scores a batch. An entry is a place in it, the prompt, the text's row, and any cut."""

@@ -15,7 +15,7 @@ from semkernel.errors import InputError, SemkernelWarning
 
 if TYPE_CHECKING:
     from semkernel.classifier.core import Classifier
-    from semkernel.engine.core import Progress
+    from semkernel.engine.reading import Progress
 
 GRID_K = (50, 100, 200, 500, 1000)
 GRID_TAU = (0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95)
@@ -109,8 +109,8 @@ def from_classifier(
     }
     if classifier.question.shortlist and len(definition.labels.names) > _MOST_LABELS_TO_LIST:
         named, grid = {"auto": named["auto"]}, {}
-    elif classifier.question.shortlist:
-        classifier.question.listed[0][0].check_room("to evaluate, use fewer labels or examples")
+    elif as_given := classifier.question.as_given:
+        as_given.listed[0][0].check_room("to evaluate, use fewer labels or examples")
     named |= {"saved": classifier.recipe} if seen else {}
     recipes = list(dict.fromkeys([*named.values(), *grid.values(), *candidates]))
 

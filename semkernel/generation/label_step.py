@@ -26,14 +26,15 @@ class LabelStep:
         """With `skips_a_space`, a prompt that ends in a space is read without it."""
         self.scorer, self._prune, self._skips_a_space = scorer, prune, skips_a_space
         self.width = len(scorer.spellings.names) + 1
-        paths = list(scorer.spellings.paths)
-        self._path_ids = torch.tensor(paths, dtype=torch.int64, device=scorer.own.device)
+        self._firsts = list(scorer.spellings.root.children)
+        self._first_ids = torch.tensor(self._firsts, device=scorer.own.device)
 
     def score(self, logits: Tensor, extend: Extend | None, may_guess: bool = False) -> Tensor:
         """`[B, width]` on the CPU. Without `extend`, spellings of several tokens are estimated."""
         scorer, logits = self.scorer, self.scorer.within_reach(logits)
         reading = scorer.read(logits)
-        firsts = FirstTokens(scorer.spellings, reading.own, columns_of(logits, self._path_ids))
+        followed = [scorer.spellings] * len(logits)
+        firsts = FirstTokens(followed, self._firsts, columns_of(logits, self._first_ids))
         at_once = max(1, _LOGITS_AT_ONCE // logits.shape[1])
         prune = self._prune if extend else math.inf
         [paths] = path_scores([firsts], extend or _never, prune, at_once, may_guess)
@@ -41,8 +42,8 @@ class LabelStep:
 
     def first_log_probs(self, logits: Tensor) -> Tensor:
         """`[B, any]`: of the tokens with which the labels' spellings begin."""
-        tokens = torch.cat([self.scorer.own.all, self._path_ids])
-        return columns_of(self.scorer.within_reach(logits).float().log_softmax(-1), tokens)
+        log_probs = self.scorer.within_reach(logits).float().log_softmax(-1)
+        return columns_of(log_probs, self._first_ids)
 
     def is_stray_space(self, token: int) -> bool:
         """Whether this, as a prompt's last token, is a space that the labels bring themselves.

@@ -43,6 +43,34 @@ class Output(NamedTuple):
         )
 
 
+class _WithoutCudnnAttention:
+    """Turns cuDNN's attention off while any thread is inside, unless it is the only kind allowed.
+
+    It builds a plan for each new shape, which takes longer than a pass, and ours all differ.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._n_inside, self._was_on = threading.Lock(), 0, False
+
+    def __enter__(self) -> None:
+        with self._lock:  # the switch is the whole process's
+            self._n_inside += 1
+            flags = torch.backends.cuda
+            if flags.cudnn_sdp_enabled() and flags.math_sdp_enabled():
+                flags.enable_cudnn_sdp(False)
+                self._was_on = True
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._n_inside -= 1
+            if self._was_on and not self._n_inside:
+                torch.backends.cuda.enable_cudnn_sdp(True)
+                self._was_on = False
+
+
+_WITHOUT_CUDNN = _WithoutCudnnAttention()
+
+
 def call(model: Any, with_hidden: bool, **inputs: Any) -> Output:
     """Runs one forward pass."""
     if not with_hidden:
@@ -75,7 +103,8 @@ def evaluating(model: Any) -> Iterator[None]:
         for attributes, name, _ in changed:
             attributes[name] = _OF_A_FRESH_MODEL[name]
         try:
-            yield
+            with _WITHOUT_CUDNN if model.device.type != "cpu" else contextlib.nullcontext():
+                yield
         finally:
             for attributes, name, value in changed:
                 attributes[name] = value

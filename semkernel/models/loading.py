@@ -16,7 +16,7 @@ from semkernel.errors import InputError
 from semkernel.models import adapters
 from semkernel.models.local import LocalModel
 from semkernel.models.options import ModelOptions
-from semkernel.models.output_head import check_generates
+from semkernel.models.output_head import check_generates, widen_head
 from semkernel.models.source import Source
 
 _DEFAULT_CONTEXT = 2048
@@ -113,6 +113,7 @@ def _load_whole(name: str, device: torch.device, dtype: Any, trust_remote_code: 
             f"{name!r} is not a language model that generates text: its checkpoint lacks "
             f"{min(report['missing_keys'])}"
         )
+    widen_head(model)
     return model.to(device).eval()
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -11,15 +11,17 @@ from torch import Tensor
 
 from semkernel._utils.private.torch import weights_version
 from semkernel.models import adapters, architecture, output_head, routes
+from semkernel.models.batching import Limits, Queue
+from semkernel.models.branching import BranchingRun
 from semkernel.models.forward import evaluating, is_out_of_memory
 from semkernel.models.identity import Identity
-from semkernel.models.packing import PrefixCache, tokens_held
+from semkernel.models.packing import Rows
+from semkernel.models.prefixes import NO_PREFIXES, Prefixes
+from semkernel.models.runs import EncoderDecoderRun
 from semkernel.models.source import Batch, Prefill
 from semkernel.scoring.evidence import Evidence, narrowed
 from semkernel.scoring.paths import FirstTokens, path_scores
 from semkernel.scoring.spellings import Spellings
-
-_TOKENS_PER_ROW = 256  # a batch of longer prompts gets fewer rows
 
 
 class LocalModel:
@@ -31,13 +33,14 @@ class LocalModel:
         self.model, self.is_fixed = model, is_fixed
         self.config, self.max_k = model.config, sys.maxsize
         self.context = architecture.context(model)
-        self.batch_size = batch_size or (16 if model.device.type == "cpu" else 64)
-        self._prefixes: dict[Hashable, PrefixCache] = defaultdict(PrefixCache)
+        self._given_size, self._limits = batch_size, Limits.of(model.device, batch_size)
+        self.batch_size = self._limits.prompts
+        self._prefixes: dict[Hashable, Prefixes] = {}
         self._head: tuple[int, Tensor] | None = None  # with the version of its weights
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles it without the prefixes, which hold the last texts."""
-        return LocalModel, (self.model, self.batch_size, self.is_fixed)
+        return LocalModel, (self.model, self._given_size, self.is_fixed)
 
     def weights_version(self) -> int:
         if self.is_fixed:
@@ -62,43 +65,60 @@ class LocalModel:
         return log_probs
 
     def evidence(self, prefill: Prefill) -> Iterator[Batch]:
-        ids, is_kept = prefill.ids, self.is_fixed and prefill.prefix_key is not None
-        prefix = self._prefixes[prefill.prefix_key] if is_kept else PrefixCache()
-        longest_path = max((each.longest for each in prefill.spellings), default=0)
-        # Longest first, so that a batch too large for memory shows at once.
-        waiting = sorted(range(len(ids)), key=lambda row: -len(ids[row]))
-        shared = routes.shared_length(self.model, ids, longest_path)
+        ids, key = prefill.ids, prefill.prefix_key if self.is_fixed else None
+        if not ids:
+            return
+        longest_path = max(each.longest for each in prefill.spellings)
+        packable = routes.longest_packed(self.model, ids, longest_path)
+        waiting = Queue(ids, prefill.texts or range(len(ids)), packable)
+        known = prefill.held or self._prefixes.get(key, NO_PREFIXES)
         while waiting:
-            held = tokens_held(len(ids[waiting[0]]), shared)
-            size = min(self.batch_size, self.batch_size * _TOKENS_PER_ROW // held)
-            rows = waiting[: max(size, 1)]
+            limits = self._limits
+            if prefill.held:  # its tokens count again, but are not computed again
+                limits = limits._replace(tokens=2 * limits.tokens)
+            groups = waiting.next_batch(limits)
             try:
                 with evaluating(self.model):
-                    batches = self._run(prefill, rows, longest_path, prefix)
+                    batches, held = self._run(prefill, groups, longest_path, known)
+                    known = known if prefill.held or not held else held.first()
             except (RuntimeError, MemoryError) as error:
-                if len(rows) == 1 or not is_out_of_memory(error):
+                if sum(map(len, groups)) == 1 or not is_out_of_memory(error):
                     raise
-                self.batch_size = max(1, self.batch_size // 2)
+                self._limits = self._limits.halved()
                 continue
-            del waiting[: len(rows)]
+            waiting.remove(groups)
+            if key is not None and not prefill.held:
+                self._prefixes[key] = known
+            batches[-1], held = batches[-1]._replace(held=held if prefill.holds else None), None
             yield from batches
 
     def _run(
-        self, prefill: Prefill, rows: list[int], longest_path: int, prefix: PrefixCache
-    ) -> list[Batch]:
-        """Runs some rows together, and gives a `Batch` for each set of labels among them."""
-        groups = defaultdict(list)
-        for row in rows:
-            groups[prefill.spellings[row]].append(row)
-        ids = [prefill.ids[row] for row in chain(*groups.values())]
-        run = routes.start_run(self.model, ids, longest_path, prefix, prefill.with_hidden)
-        first, sizes = run.first(), list(map(len, groups.values()))
+        self, prefill: Prefill, groups: list[Rows], longest_path: int, known: Prefixes
+    ) -> tuple[list[Batch], Prefixes | None]:
+        """Runs some texts' rows together, and gives a `Batch` for each set of labels among them."""
+        parts = by_labels(prefill, chain(*groups))
+        place_of = {row: place for place, row in enumerate(chain(*parts))}
+        ids = [prefill.ids[row] for row in place_of]
+        groups = [[place_of[row] for row in rows] for rows in groups]
+        run = routes.start_run(self.model, ids, longest_path, known, groups, prefill.with_hidden)
+
+        first, sizes = run.first(), list(map(len, parts))
         logits = narrowed(first.logits).split(sizes)
         hidden = [None] * len(sizes) if first.hidden is None else first.hidden.split(sizes)
-        paths = path_scores(list(map(FirstTokens.of, groups, logits)), run.extend, prefill.prune)
-        return [
-            Batch(group, Evidence(x, log_paths.float().to(x.device)), states)
-            for group, x, log_paths, states in zip(
-                groups.values(), logits, paths, hidden, strict=True
-            )
+        followed = [[prefill.spellings[row] for row in rows] for rows in parts]
+        firsts = list(map(FirstTokens.of, followed, logits))
+        is_cheap = isinstance(run, BranchingRun | EncoderDecoderRun)  # to try a further token
+        paths = path_scores(firsts, run.extend, prefill.prune, may_guess=is_cheap)
+        batches = [
+            Batch(rows, Evidence(x, log_paths.float().to(x.device)), states)
+            for rows, x, log_paths, states in zip(parts, logits, paths, hidden, strict=True)
         ]
+        return batches, run.held if isinstance(run, BranchingRun) else None
+
+
+def by_labels(prefill: Prefill, rows: Iterable[int]) -> list[Rows]:
+    """Groups rows that can be scored together: shortlists of the same labels, or open prompts."""
+    found = defaultdict(list)
+    for row in rows:
+        found[prefill.spellings[row].labels, bool(prefill.spellings[row].root.children)].append(row)
+    return list(found.values())

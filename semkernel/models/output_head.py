@@ -1,4 +1,4 @@
-"""Reading a model's output embeddings, however its head is stored."""
+"""A model's output head: reading its embeddings however it is stored, and its precision."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,11 +6,36 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from semkernel._utils.tensors import row_blocks
 from semkernel.errors import InputError
+from semkernel.models.forward import is_out_of_memory
 
 _ROWS_AT_ONCE = 256
+_WIDENED_AT_ONCE = {True: 1 << 19, False: 1 << 25}  # elements: a CPU's cache; few launches on a GPU
 _TASKS = ("Classification", "QuestionAnswering", "MultipleChoice", "RewardModel", "Retrieval")
 _NOT_GENERATIVE = (*_TASKS, "MaskedLM", "PreTraining")
+
+
+class Float32Head(torch.nn.Linear):
+    """A head of a half type that gives float32 logits. In bfloat16, those near 20 are 0.125 apart.
+
+    The weights are widened a block at a time, so there is no second copy of them.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        blocks = row_blocks(self.weight, self.in_features, _WIDENED_AT_ONCE[self.weight.is_cpu])
+        wide = input.float()
+        logits = torch.cat([wide @ block.float().T for block in blocks], -1)
+        return logits if self.bias is None else logits + self.bias
+
+
+def widen_head(model: Any) -> None:
+    """Gives a model in a half type a `Float32Head`, on the same weights."""
+    head = model.get_output_embeddings()
+    if head is not None and is_plain_linear(head) and head.weight.element_size() < 4:
+        wide = Float32Head(head.in_features, head.out_features, device="meta")
+        wide.weight, wide.bias = head.weight, head.bias
+        model.set_output_embeddings(wide)
 
 
 @torch.no_grad()
@@ -46,7 +71,7 @@ def input_device(model: Any) -> torch.device:
 
 def is_plain_linear(head: torch.nn.Module) -> bool:
     return (
-        type(head) is torch.nn.Linear
+        type(head) in (torch.nn.Linear, Float32Head)
         and type(head.weight) is torch.nn.Parameter
         and head.weight.is_floating_point()
         and head.weight.shape == (head.out_features, head.in_features)
@@ -55,26 +80,42 @@ def is_plain_linear(head: torch.nn.Module) -> bool:
 
 
 def _measure(head: Any, model: Any) -> Tensor:
-    """Pass the identity through a head that is wrapped by LoRA, offloaded or quantised."""
+    """Passes the identity through a head that is wrapped by LoRA, offloaded or quantised."""
+    weight = getattr(head, "weight", None)
+    is_offloaded = isinstance(weight, Tensor) and weight.is_meta
+    device = (
+        weight.device if isinstance(weight, Tensor) and not is_offloaded else input_device(model)
+    )
     try:
-        weight = getattr(head, "weight", None)
-        on_device = isinstance(weight, Tensor) and not weight.is_meta
-        device = head.weight.device if on_device else input_device(model)
         basis = torch.eye(head.in_features, dtype=model.dtype, device=device)
         bias = head(torch.zeros_like(basis[:1]))
-        matrix = torch.cat([head(rows) - bias for rows in basis.split(_ROWS_AT_ONCE)])
-        sample = torch.linspace(-1, 1, len(basis), device=device).to(basis.dtype)[None]
-        expected = (sample.to(matrix) @ matrix).float()
-        error = ((head(sample) - bias).float() - expected).norm() / expected.norm()
+        if type(bias) is not Tensor:
+            raise InputError("the output head is sharded across devices; gather it first")
+        # A head is offloaded because the GPU has no room for it.
+        matrix = _empty_matrix(bias, len(basis), "cpu" if is_offloaded else bias.device)
+        blocks = zip(basis.split(_ROWS_AT_ONCE), matrix.split(_ROWS_AT_ONCE, 1), strict=True)
+        for rows, columns in blocks:
+            columns.copy_((head(rows) - bias).T)
+        sample = torch.linspace(-1, 1, len(basis), device=device).to(basis.dtype)
+        expected = (matrix @ sample.to(matrix)).float()
+        error = ((head(sample[None]) - bias)[0].to(expected) - expected).norm() / expected.norm()
     except (AttributeError, RuntimeError, TypeError) as cause:
+        if is_out_of_memory(cause):
+            raise
         raise InputError(
             f"cannot read the output head, a {type(head).__name__}: {cause}"
         ) from cause
-    if type(matrix) is not Tensor:
-        raise InputError("the output head is sharded across devices; gather it first")
     if not error < 0.05:  # room for a quantised head, which also rounds its input
         raise InputError(
             f"the output head, a {type(head).__name__}, is not a linear map; "
             "if it has dropout, call model.eval()"
         )
-    return matrix.T.contiguous()
+    return matrix
+
+
+def _empty_matrix(logits: Tensor, dim: int, device: torch.device | str) -> Tensor:
+    """Allocates `[V, d]`, and on the CPU if that device is full."""
+    try:
+        return logits.new_empty(logits.shape[1], dim, device=device)
+    except torch.OutOfMemoryError:
+        return logits.new_empty(logits.shape[1], dim, device="cpu")

@@ -7,6 +7,7 @@ reads these from the config.
 
 import weakref
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, Literal
 
 import torch
@@ -22,10 +23,12 @@ from semkernel.models.architecture import (
     position_offset,
     rope_regime,
 )
+from semkernel.models.branching import LONGEST_MASKED, BranchingRun
 from semkernel.models.forward import Output, accepts, agree, evaluating, is_out_of_memory, unwrapped
 from semkernel.models.lookahead import ForkedLookAhead, ForwardPass, InPlaceLookAhead, TreeLookAhead
 from semkernel.models.output_head import input_device
-from semkernel.models.packing import LONGEST_MASKED, BranchingRun, PrefixCache
+from semkernel.models.packing import Rows
+from semkernel.models.prefixes import NO_PREFIXES, Prefixes
 from semkernel.models.runs import EncoderDecoderRun, PlainRun, Run, SplitRun
 from semkernel.scoring.paths import Request
 
@@ -42,39 +45,38 @@ def start_run(
     model: Any,
     prompts: Sequence[list[int]],
     longest_path: int,
-    prefix: PrefixCache | None = None,
+    known: Prefixes = NO_PREFIXES,
+    groups: Sequence[Rows] | None = None,
     with_hidden: bool = False,
 ) -> Run:
+    """Reads some prompts. `known` and `groups` are as for `BranchingRun`."""
     if model.config.is_encoder_decoder:
         return start_run_after(model, *_for_a_decoder(model, prompts), with_hidden)
-    packable, shared = packable_length(model) - longest_path, len(common_start(prompts))
-    if min(map(len, prompts)) > packable or not is_proven(model, "packed"):
+    packable = longest_packed(model, prompts, longest_path)
+    if min(map(len, prompts)) > packable:
         return start_run_after(model, prompts, (), with_hidden)
+    # A mask leaves out what has a pass of its own: the start of all, or of a lone text's prompts.
+    longest = min(packable, len(common_start(prompts)) + LONGEST_MASKED)
+    if max(map(len, prompts)) <= longest:
+        return BranchingRun(model, prompts, known, groups, with_hidden)
 
-    plain, packed, alone = [], [], []
-    for row, prompt in enumerate(prompts):
-        if len(prompt) > packable:
-            plain.append(row)
-        elif len(prompt) - shared > LONGEST_MASKED:
-            alone.append([row])
-        else:
-            packed.append(row)
-    groups, prefix = [rows for rows in (*alone, packed) if rows], prefix or PrefixCache()
-    runs: list[Run] = [
-        BranchingRun(model, [prompts[row] for row in rows], prefix, with_hidden) for rows in groups
+    plain = [row for row, prompt in enumerate(prompts) if len(prompt) > packable]
+    packed = [row for row, prompt in enumerate(prompts) if len(prompt) <= longest]
+    alone = [[row] for row, prompt in enumerate(prompts) if longest < len(prompt) <= packable]
+    parts = [rows for rows in (*alone, packed, plain) if rows]
+    runs = [
+        start_run(model, [prompts[row] for row in rows], longest_path, known, None, with_hidden)
+        for rows in parts
     ]
-    if plain:
-        groups.append(plain)
-        runs.append(start_run_after(model, [prompts[row] for row in plain], (), with_hidden))
-    return runs[0] if len(runs) == 1 else SplitRun(groups, runs)
+    return SplitRun(parts, runs)
 
 
-def shared_length(model: Any, prompts: Sequence[list[int]], longest_path: int) -> int:
-    """How many of the first tokens are computed once for all these prompts."""
-    if len(prompts) < 2 or model.config.is_encoder_decoder:
+def longest_packed(model: Any, prompts: Sequence[list[int]], longest_path: int) -> float:
+    """The most tokens with which a prompt can be packed. It is 0 if none of these can."""
+    if model.config.is_encoder_decoder:
         return 0
-    fits = max(map(len, prompts)) <= packable_length(model) - longest_path
-    return len(common_start(prompts)) if fits and is_proven(model, "packed") else 0
+    longest = packable_length(model) - longest_path
+    return longest if any(len(x) <= longest for x in prompts) and is_proven(model, "packed") else 0
 
 
 def start_run_after(
@@ -119,8 +121,9 @@ def _matches_plain_passes(model: Any, route: Route) -> bool:
         prompts, leads = _for_a_decoder(model, prompts)
     elif route == "packed" and (excess := len(prompts[0]) + 1 - packable_length(model)) > 0:
         prompts = [prompt[int(excess) :] or [10] for prompt in prompts]
+    start = prompts[0][: len(prompts[0]) // 3 + 1]  # so that a cache is gone on from
     starts: dict[Route, Callable[[], Run]] = {
-        "packed": lambda: BranchingRun(model, prompts, PrefixCache()),
+        "packed": lambda: BranchingRun(model, prompts, BranchingRun(model, [start]).held),
         "batched": lambda: PlainRun(model, prompts, leads, batched=True),
         "encoded once": lambda: EncoderDecoderRun(model, prompts, leads),
         "tree": lambda: _FromCache(model, prompts, leads, TreeLookAhead),
@@ -163,5 +166,5 @@ class _FromCache:
 def _for_a_decoder(
     model: Any, prompts: Sequence[list[int]]
 ) -> tuple[list[list[int]], list[Tensor]]:
-    leads = [torch.tensor(prompt, device=input_device(model)) for prompt in prompts]
-    return [[decoder_start(model)]] * len(prompts), leads
+    ids = torch.tensor([*chain(*prompts)], device=input_device(model))
+    return [[decoder_start(model)]] * len(prompts), list(ids.split(list(map(len, prompts))))

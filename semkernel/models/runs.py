@@ -5,6 +5,7 @@ Logits are always the model's own output, so soft-capping and scaling are in the
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -75,10 +76,9 @@ class PlainRun:
 
     def _forward(self, requests: Sequence[Request], with_hidden: bool) -> Output:
         model, device = self._model, input_device(self._model)
-        rows = [
-            torch.tensor([*self._prompts[row], *tokens], dtype=torch.int64, device=device)
-            for row, tokens in requests
-        ]
+        sequences = [[*self._prompts[row], *tokens] for row, tokens in requests]
+        joined = torch.tensor([*chain(*sequences)], dtype=torch.int64, device=device)
+        rows = list(joined.split(list(map(len, sequences))))
         leads = [self._leads[row] for row, _ in requests] if self._leads else []
         inputs: dict[str, Any] = {}
         if model.config.is_encoder_decoder:
@@ -118,26 +118,46 @@ class EncoderDecoderRun:
         self._model, self._mask, self._decoded = model, inputs["attention_mask"], decoded
         self._states = model.get_encoder()(**inputs).last_hidden_state
         self._cross = DynamicCache()
-        self._first = self._forward(_after_each(decoded), self._cross, with_hidden)
+        output = self._forward(_after_each(decoded), self._cross, with_hidden)
+        self._first = output.at(range(len(decoded)), [len(each) - 1 for each in decoded])
 
     def first(self) -> Output:
         return self._first
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
-        parts, (n_rows, length) = [], self._mask.shape
-        for part in chunks(requests, max(n_rows, min(8, _SMALLEST_PASS // length))):
-            rows, cross = [request.row for request in part], DynamicCache()
+        """A request that begins another is answered on the way to that."""
+        answered_by: dict[Request, Request] = {}
+        for request in sorted(requests, key=lambda each: -len(each.tokens)):
+            for n in () if request in answered_by else range(len(request.tokens) + 1):
+                answered_by.setdefault(Request(request.row, request.tokens[:n]), request)
+        on_the_way = defaultdict(list)
+        for index, request in enumerate(requests):
+            on_the_way[answered_by[request]].append(index)
+
+        longest = sorted(on_the_way, key=lambda each: len(each.tokens))  # for less padding
+        places, parts, (n_rows, length) = [], [], self._mask.shape
+        for part in chunks(longest, max(n_rows, min(8, _SMALLEST_PASS // length))):
+            rows, cross = self._rows_of(part), DynamicCache()
             for index, layer in enumerate(layers_of(self._cross)):
-                cross.update(layer.keys[rows], layer.values[rows], index)
-            parts.append(self._forward(part, cross).logits)
-        return torch.cat(parts)
+                keys, values = (x[rows.to(x.device)] for x in layer)
+                cross.update(keys, values, index)
+            places.append([index for each in part for index in on_the_way[each]])
+            sequences = [number for number, each in enumerate(part) for _ in on_the_way[each]]
+            ends = [len(self._sequence(requests[index])) - 1 for index in places[-1]]
+            parts.append(self._forward(part, cross).at(sequences, ends))
+        return in_order(places, parts).logits
+
+    def _rows_of(self, requests: Sequence[Request]) -> Tensor:
+        return torch.tensor([request.row for request in requests], device=self._mask.device)
+
+    def _sequence(self, request: Request) -> list[int]:
+        return [*self._decoded[request.row], *request.tokens]
 
     def _forward(
         self, requests: Sequence[Request], cross: DynamicCache, with_hidden: bool = False
     ) -> Output:
-        rows = [request.row for request in requests]
-        ids = [torch.tensor([*self._decoded[row], *tokens]) for row, tokens in requests]
-        output = call(
+        rows, ids = self._rows_of(requests), [torch.tensor(self._sequence(x)) for x in requests]
+        return call(
             self._model,
             with_hidden,
             encoder_outputs=BaseModelOutput(last_hidden_state=self._states[rows]),
@@ -145,7 +165,6 @@ class EncoderDecoderRun:
             decoder_input_ids=_pad_right(ids).rows.to(self._mask.device),
             **with_cache(self._model, EncoderDecoderCache(DynamicCache(), cross)),
         )
-        return output.at(range(len(ids)), [len(each) - 1 for each in ids])
 
 
 class SplitRun:
@@ -169,7 +188,7 @@ class SplitRun:
 
 def in_order(places: Sequence[list[int]], parts: Sequence[Output]) -> Output:
     """Joins outputs whose rows belong at `places`."""
-    if len(parts) == 1:
+    if len(parts) == 1 and places[0] == sorted(places[0]):
         return parts[0]
     back = torch.tensor([place for each in places for place in each]).argsort()
     hidden = [part.hidden for part in parts if part.hidden is not None]

@@ -19,6 +19,9 @@ class Prefill(NamedTuple):
     prune: float = DEFAULT_PRUNE
     with_hidden: bool = False
     prefix_key: Hashable = None  # if given, their start may be kept for later ones with this key
+    texts: Sequence[int] = ()  # which text each is about, if some are about the same
+    holds: bool = False  # whether further prompts about these texts follow, and want `Batch.held`
+    held: Any = None  # an earlier batch's
 
 
 class Batch(NamedTuple):
@@ -28,6 +31,7 @@ class Batch(NamedTuple):
     evidence: Evidence
     hidden: Tensor | None = None  # [B, d], the last hidden state, if it was asked for
     has_failed: bool = False  # a server gave no answer, and the evidence is NaN
+    held: Any = None  # the prompts read since the last batch with this, if a model keeps them
 
 
 class Source(Protocol):

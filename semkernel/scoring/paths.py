@@ -1,8 +1,8 @@
 """The probability of spellings that take further forward passes."""
 
 import sys
-from collections.abc import Callable, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence, Set
+from itertools import chain, islice
 from typing import NamedTuple
 
 import torch
@@ -48,14 +48,15 @@ class _Branch(NamedTuple):
 class FirstTokens(NamedTuple):
     """The logits that a search starts from, for B rows with the same labels."""
 
-    spellings: Spellings
-    own: Tensor  # [B, any], of the labels' own tokens
-    path_starts: Tensor  # [B, P], of the paths' first tokens
+    spellings: Sequence[Spellings]  # those that each row follows
+    tokens: list[int]  # with which any of them begins
+    logits: Tensor  # [B, tokens]
 
     @classmethod
-    def of(cls, spellings: Spellings, logits: Tensor) -> "FirstTokens":
-        own = [token for tokens in spellings.own_tokens for token in tokens]
-        return cls(spellings, logits[:, own], logits[:, list(spellings.paths)])
+    def of(cls, spellings: Sequence[Spellings], logits: Tensor) -> "FirstTokens":
+        with_paths = [each for each in set(spellings) if each.paths]
+        tokens = sorted({token for each in with_paths for token in each.root.children})
+        return cls(spellings, tokens, logits[:, tokens] if tokens else logits[:, :0])
 
 
 def path_scores(
@@ -79,22 +80,22 @@ def path_scores(
     scores = []
     for group, (searches, shift) in zip(groups, started, strict=True):
         found = torch.tensor([search.result() for search in searches], dtype=torch.float64)
-        scores.append(found.view(-1, len(group.spellings.names)).clamp(min=0).log() + shift)
+        scores.append(found.view(-1, len(group.spellings[0].names)).clamp(min=0).log() + shift)
     return scores
 
 
 def _start(group: FirstTokens) -> tuple[list["_Search"], Tensor]:
     """Begins each row's search, and gives what was taken off its logits."""
-    spellings, own, path_starts = group
-    firsts, n_own = torch.cat([own.cpu().double(), path_starts.cpu().double()], 1), own.shape[1]
+    firsts = group.logits.cpu().double()
     # Only ratios matter below, so the rest of the vocabulary is never read.
     shift = firsts.logsumexp(-1, keepdim=True).nan_to_num(0, 0, 0)
-    relative = (firsts - shift).exp()
-    own_mass = relative[:, :n_own].sum(-1).tolist()
-    searches = [_Search(len(spellings.names), mass) for mass in own_mass]
-    for search, probabilities in zip(searches, relative[:, n_own:].tolist(), strict=True):
-        for node, probability in zip(spellings.paths.values(), probabilities, strict=True):
-            search.reach(node, probability)
+    searches = []
+    for spellings, relative in zip(group.spellings, (firsts - shift).exp().tolist(), strict=True):
+        of_token = dict(zip(group.tokens, relative, strict=True))
+        own_mass = sum(of_token[t] for t in chain(*spellings.own_tokens)) if spellings.paths else 0
+        searches.append(_Search(spellings, own_mass))
+        for token, node in spellings.paths.items():
+            searches[-1].reach(node, of_token[token])
     return searches, shift
 
 
@@ -106,10 +107,8 @@ def _follow(
         (row, branch) for row, search in enumerate(searches) for branch in search.take_likely(prune)
     ]:
         wanted = [(row, node) for row, (node, _) in likely if (row, node) not in steps]
-        # A lone branch is mostly a dead end, and a pass of one token is the cheapest.
-        room = min(_GUESSES_EACH * (len(wanted) - 1), min(at_once, _FULL_PASS) - len(wanted))
-        if may_guess and room > 0:
-            wanted += _guesses(searches, likely, steps.keys() | wanted)[:room]
+        if may_guess:
+            wanted += _guesses(searches, likely, wanted, steps.keys(), min(at_once, _FULL_PASS))
         for places in chunks(wanted, at_once):
             steps |= zip(places, _step_probabilities(extend, places), strict=True)
         for row, (node, probability) in likely:
@@ -126,9 +125,18 @@ def _step_probabilities(extend: Extend, places: Sequence[_Place]) -> list[list[f
 
 
 def _guesses(
-    searches: Sequence["_Search"], likely: list[tuple[int, _Branch]], known: set[_Place]
+    searches: Sequence["_Search"],
+    likely: list[tuple[int, _Branch]],
+    wanted: list[_Place],
+    done: Set[_Place],
+    full_pass: int,
 ) -> list[_Place]:
-    """The branches that may be followed later, the likeliest first."""
+    """The branches that may be followed later, each after its parent."""
+    if all(searches[row].is_verbatim for row, _ in wanted):  # they seldom lead nowhere
+        return [(row, below) for row, node in wanted for below in _undecided_below(node)]
+    # A lone branch is mostly a dead end, and a pass of one token is the cheapest.
+    if (room := min(_GUESSES_EACH * (len(wanted) - 1), full_pass - len(wanted))) <= 0:
+        return []
     level = likely + [
         (row, branch) for row, search in enumerate(searches) for branch in search.open
     ]
@@ -142,7 +150,14 @@ def _guesses(
             if _is_undecided(child)
         ]
     found.sort(key=lambda each: -each[1].probability)
-    return [(row, node) for row, (node, _) in found if (row, node) not in known]
+    known = done | {*wanted}
+    return [(row, node) for row, (node, _) in found if (row, node) not in known][:room]
+
+
+def _undecided_below(node: Node) -> Iterator[Node]:
+    for child in filter(_is_undecided, node.children.values()):
+        yield child
+        yield from _undecided_below(child)
 
 
 def _is_undecided(node: Node) -> bool:
@@ -153,9 +168,9 @@ def _is_undecided(node: Node) -> bool:
 class _Search:
     """One row's breadth-first walk through the trie."""
 
-    def __init__(self, n_labels: int, own_mass: float) -> None:
-        self._own_mass = own_mass
-        self._found = [0.0] * n_labels
+    def __init__(self, spellings: Spellings, own_mass: float) -> None:
+        self._own_mass, self.is_verbatim = own_mass, spellings.is_verbatim
+        self._prune_factor, self._found = spellings.prune_factor, [0.0] * len(spellings.names)
         self.open: list[_Branch] = []
         self.threshold = 0.0
 
@@ -173,7 +188,10 @@ class _Search:
         # Open branches count as if they all led to labels. As they prove not to, the
         # threshold sinks, and branches that were passed over get their turn.
         still_possible = sum(p for node, p in self.open if node.label is None)
-        self.threshold = threshold = prune * (self._own_mass + sum(self._found) + still_possible)
+        if not (self.is_verbatim and self.threshold):  # so that one pass is enough
+            mass = self._own_mass + sum(self._found) + still_possible
+            self.threshold = prune * self._prune_factor * mass
+        threshold = self.threshold
         likely = [branch for branch in self.open if branch.probability > threshold]
         self.open = [branch for branch in self.open if not branch.probability > threshold]
         return likely

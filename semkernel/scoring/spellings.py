@@ -6,6 +6,7 @@ neighbours. Every other spelling is a *path*, worth the product of its tokens' p
 All spellings are held in one trie.
 """
 
+import contextlib
 import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from semkernel.errors import InputError
+from semkernel.scoring.label_texts import as_prose
 from semkernel.scoring.labels import Labels, LabelSet
 from semkernel.scoring.text import TextEncoder, added_label_tokens, checked_fast
 from semkernel.scoring.trie import Node, Tokens
@@ -21,6 +23,7 @@ from semkernel.scoring.trie import Node, Tokens
 _CONTEXTS = (("Answer:", " "), ("Answer:", ""), ("Answer:\n", ""), ("", ""))
 # With fewer, `f` would stand for fear. SmolLM2 has 42 such tokens for the GoEmotions labels.
 _LETTERS_THAT_CARRY_A_WORD = 4
+_PRUNE_FACTOR_BESIDE_VOTE = 10
 
 
 class _Meaning(NamedTuple):
@@ -34,17 +37,25 @@ class Spellings:
     Attributes:
         added: the words that are scored as one token that was added to the tokenizer, such as
             `[GOOD]`. By default these are all that can be.
+        is_verbatim: whether a word has no spellings in another case.
+        prune_factor: what `prune` is multiplied by for these.
     """
 
     def __init__(
-        self, tokenizer: Any, labels: Labels, vocab: int, added: Iterable[str] | None = None
+        self,
+        tokenizer: Any,
+        labels: Labels,
+        vocab: int,
+        added: Iterable[str] | None = None,
+        is_verbatim: bool = False,
     ) -> None:
-        self.labels = LabelSet(labels)
+        self.labels, self.is_verbatim = LabelSet(labels), is_verbatim
         self.words, self.names = self.labels.words, self.labels.names
         self.vocab = vocab
         self.root = Node()
         self.own_tokens: list[list[int]] = [[] for _ in self.names]
         self.tokenizer = tokenizer
+        self.prune_factor = 1
 
         words = chain(*self.words.values()) if added is None else added
         self.added = added_label_tokens(checked_fast(tokenizer), words)
@@ -65,12 +76,37 @@ class Spellings:
                 self.paths[token] = node
 
     def among(self, labels: Iterable[int]) -> "Spellings":
-        """Gives a copy in which only the labels at these places have spellings."""
+        """Gives a copy for a prompt that lists the labels at these places, beside the vote.
+
+        A model that has begun one of them goes on to copy it. So a spelling ends as soon as it
+        leads to one label and has four letters, which saves most further passes. More is pruned,
+        since that prompt gives only a part of the answer.
+        """
         other, kept = copy.copy(self), set(labels)
-        other.root = self.root.among(kept)
+        other.root = self.root.among(kept, self._has_letters_enough)
+        other.prune_factor = _PRUNE_FACTOR_BESIDE_VOTE
         other.own_tokens = [ids if i in kept else [] for i, ids in enumerate(self.own_tokens)]
         other.paths = {t: node for t, node in other.root.children.items() if t in self.paths}
         return other
+
+    def in_prose(self) -> "Spellings":
+        """Writes `ORDER_STATUS` as "order status", where that takes the labels fewer tokens."""
+        # Among other capitals, a short word such as DATE is no acronym.
+        case = str.lower if "".join(chain(*self.words.values())).isupper() else str
+        words = {
+            name: [word if word in self.added else case(as_prose(word)) for word in own]
+            for name, own in self.words.items()
+        }
+        encode = TextEncoder(self.tokenizer, self.added.values()).encode
+        before, after = (encode(", ".join(chain(*each.values()))) for each in (self.words, words))
+        if len(after) < len(before):
+            with contextlib.suppress(InputError):  # two of them may have become alike
+                return Spellings(self.tokenizer, words, self.vocab, self.added)
+        return self
+
+    def verbatim(self) -> "Spellings":
+        """Gives each word in its own case alone, for a shortlist. Its trie is then tiny."""
+        return Spellings(self.tokenizer, self.words, self.vocab, self.added, is_verbatim=True)
 
     def as_given(self, with_space: bool) -> list[Tokens]:
         """Each label's name as tokens. One that the model cannot write gets its first word."""
@@ -120,7 +156,7 @@ class Spellings:
                             "give one of them another word"
                         )
                 variants = word.lower(), word[0].upper() + word[1:], word.title(), word.upper()
-                for variant in dict.fromkeys(variants):
+                for variant in () if self.is_verbatim else dict.fromkeys(variants):
                     is_new = variant != word
                     for tokens in self._sequences(encoder, variant, label) if is_new else ():
                         recased[tokens][label] = variant
@@ -149,6 +185,10 @@ class Spellings:
                 and max(tokens) < self.vocab
             ):
                 yield tuple(tokens)
+
+    def _has_letters_enough(self, tokens: Tokens) -> bool:
+        letters = sum(map(str.isalpha, self.tokenizer.decode(list(tokens))))
+        return letters >= _LETTERS_THAT_CARRY_A_WORD
 
     def _carries(self, tokens: Tokens, word: str) -> bool:
         if len(tokens) == 1:

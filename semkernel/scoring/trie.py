@@ -1,6 +1,7 @@
 """A trie of the labels' spellings, with a token on each edge."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 Tokens = tuple[int, ...]
@@ -27,11 +28,18 @@ class Node:
             node.labels_below.add(label)
         node.label = label
 
-    def among(self, labels: set[int]) -> "Node":
-        """Gives a copy with the spellings of only these labels."""
-        kept = {t: c.among(labels) for t, c in self.children.items() if c.labels_below & labels}
+    def among(self, labels: set[int], is_telling: Callable[[Tokens], bool]) -> "Node":
+        """Gives a copy with only these labels, whose spellings end where they tell which it is."""
+        below = self.labels_below & labels
         label, shorter = (n if n in labels else None for n in (self.label, self.shorter_label))
-        return Node(self.tokens, kept, label, shorter, self.labels_below & labels)
+        if len(below) == 1 and label is None and shorter not in below and is_telling(self.tokens):
+            return Node(self.tokens, {}, min(below), shorter, below)
+        kept = {
+            token: child.among(labels, is_telling)
+            for token, child in self.children.items()
+            if not child.labels_below.isdisjoint(labels)
+        }
+        return Node(self.tokens, kept, label, shorter, below)
 
     def at(self, tokens: Tokens) -> "Node":
         return self.children[tokens[0]].at(tokens[1:]) if tokens else self

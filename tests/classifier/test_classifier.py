@@ -121,7 +121,9 @@ def test_running_out_of_memory_halves_the_batch():
 @pytest.mark.parametrize("name", [SMOL, T5])
 def test_only_the_text_is_cut_and_the_cut_is_reported(name):
     classifier, text = make(name, max_length=100), "I am so glad. " * 500
-    before, after = classifier.prompt("@").split("@")
+    before, after = classifier.prompt("@" * 400 * (name == SMOL) or "@").partition("@")[::2]
+    after = after.lstrip("@")
+    assert "one of these labels" in before + after
     assert classifier.prompt(text).startswith(before + "I am so glad.")
     assert classifier.prompt(text).endswith(after)
     assert 90 < len(ids_of(classifier, text)) <= 100

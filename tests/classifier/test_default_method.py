@@ -52,14 +52,15 @@ def test_it_is_the_method_of_the_manual(labels, kind):
     table = oracle.table_of(said.T, response("..."))
     of_labels = said.sqrt() @ table + 0.0015
     from_others = (of_labels.prod(0) / of_labels.diag()) ** (1 / (len(labels) - 1))
-    for text, found in zip(tiny.TEXTS, clf.predict_proba(tiny.TEXTS), strict=True):
+    texts = [*tiny.TEXTS, "what joy " * 50]
+    for text, found in zip(texts, clf.predict_proba(texts), strict=True):
         votes = response(text).sqrt() @ table + 0.0015
         vote = (votes / (from_others * of_labels.diag()) ** (24 / (24 + len(labels)))) ** 4
         vote /= vote.sum()
         shown = vote.topk(5).indices if len(labels) > 8 else torch.arange(len(labels))
         own, prompt = [labels[i] for i in shown], clf.prompt(text)
         assert ", ".join(own) + "." in prompt.replace(" (what joy)", "")
-        whole = oracle.probs(encode(prompt)).double()[shown]
+        whole = oracle.begun(encode(prompt), shown.tolist(), recased=len(labels) <= 8)
         listed = vote.index_put((shown,), whole / whole.sum() * vote[shown].sum())
         weight = 30 * (len(shown) - 1) ** 2 * ((votes - 0.0015) / of_labels.diag()).max() ** 3
         weight *= ((of_labels.diag() / from_others).log().mean() / 0.8).clamp(max=1) ** 3

@@ -303,4 +303,4 @@ def test_a_named_model_is_asked_about_no_state_once(tiny_folder, monkeypatch):
     monkeypatch.setattr(routes, "start_run", lambda *a: sizes.append(len(a[1])) or start(*a))
     judge.ask_batch([STATE, "joy"], QUESTIONS)
     judge.ask(STATE, QUESTIONS)
-    assert sizes == [4, 5, 3, 6, 6, 6]  # about two choices' options, no state, and three states
+    assert sizes == [4, 5, 3, 12, 6]  # about two choices' options, no state, two states, and one

@@ -1,10 +1,14 @@
+from unittest import mock
+
 import pytest
 import torch
 from transformers import AutoModel, AutoModelForCausalLM, GraniteConfig, LlamaConfig
 
 import semkernel as sk
+from semkernel.models import loading
 from semkernel.models.output_head import output_embeddings
 from tests.conftest import SMOL, load_model
+from tests.models.families import model_of
 from tests.scoring.brute_force import BruteForce
 
 TINY = {
@@ -40,6 +44,47 @@ def test_offloaded_head_with_a_bias():
     accelerate.cpu_offload(model, execution_device="cpu")
     assert model.lm_head.weight.is_meta
     torch.testing.assert_close(output_embeddings(model), expected)
+
+
+def test_a_head_that_has_no_room_on_its_device_is_built_on_the_cpu():
+    def new_empty(self, *size, device):
+        devices.append(device)
+        if device != "cpu":
+            raise torch.OutOfMemoryError
+        return torch.empty(*size)
+
+    import peft
+
+    config = peft.LoraConfig(target_modules=["lm_head"], init_lora_weights=False)
+    model, devices = peft.get_peft_model(tiny_llama(), config).eval(), []
+    with mock.patch.object(torch.Tensor, "new_empty", new_empty):
+        read = output_embeddings(model)
+    assert len(devices) == 2
+    torch.testing.assert_close(read, model.merge_and_unload().lm_head.weight)
+
+
+def test_running_out_of_memory_is_not_blamed_on_the_head():
+    class Full(torch.nn.Linear):
+        def forward(self, x):
+            raise torch.OutOfMemoryError
+
+    model = tiny_llama()
+    model.lm_head = Full(32, 300)
+    with pytest.raises(torch.OutOfMemoryError):
+        output_embeddings(model)
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gpt2", "mamba", "t5", "bart", "gemma3"])
+@torch.no_grad()
+def test_a_named_model_in_a_half_type_gives_float32_logits(family, tmp_path):
+    model_of(family).save_pretrained(tmp_path)
+    model, states = loading.load_model(str(tmp_path), "cpu", "bfloat16", False), []
+    head, ids = model.get_output_embeddings(), torch.tensor([[5, 6, 7]])
+    decoded = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
+    with head.register_forward_pre_hook(lambda _, given: states.append(given[0])):
+        logits = model(input_ids=ids, **decoded).logits
+    torch.testing.assert_close(logits, states[0].float() @ head.weight.float().T)
+    assert output_embeddings(model).data_ptr() == head.weight.data_ptr()
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")

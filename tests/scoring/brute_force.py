@@ -52,7 +52,7 @@ class BruteForce:
     def probs_and_mass(self, prompt, generated=(), with_paths=True):
         p = self._log_probs(prompt, generated, ())[0].exp()
         own = torch.stack([p[ids].sum() for ids in self.own])
-        paths = self._along_paths(prompt, generated) if with_paths else 0
+        paths = self._along_paths(prompt, generated, self.paths) if with_paths else 0
         first = own
         if self.method == "auto":
             said, top = own + paths, p.topk(min(200, len(p)))
@@ -62,6 +62,21 @@ class BruteForce:
         elif self.method == "semantic" and (votes := self._votes(p)).any():
             first = votes
         return ((first + paths) / (first + paths).sum()).float(), (own + paths).sum().float()
+
+    def begun(self, prompt, shown, recased):
+        """For the labels at `shown`, whose spellings end once they tell which it is."""
+        every = _spellings(self.words, as_an_answer(self.tokenizer), recased)
+        spelled = {tokens: label for tokens, (label, _) in every.items() if label in shown}
+
+        def is_telling(start):
+            leads_to = {label for t, label in spelled.items() if t[: len(start)] == start}
+            return len(leads_to) == 1 and sum(map(str.isalpha, self.tokenizer.decode(start))) >= 4
+
+        def shortened(tokens):
+            return next(filter(is_telling, (tokens[:n] for n in range(1, len(tokens)))), tokens)
+
+        paths = {shortened(tokens): label for tokens, label in spelled.items()}
+        return self._along_paths(prompt, (), paths)[shown]
 
     @torch.no_grad()
     def _log_probs(self, prompt, generated, tokens):
@@ -79,13 +94,13 @@ class BruteForce:
         logits = model(**inputs, **options, use_cache=False).logits
         return logits[0, -1 - len(tokens) :].cpu().double().log_softmax(-1)
 
-    def _along_paths(self, prompt, generated):
+    def _along_paths(self, prompt, generated, paths):
         scores = torch.zeros(len(self.own), dtype=torch.float64)
-        for tokens, label in self.paths.items():
+        for tokens, label in paths.items():
             p = self._log_probs(prompt, generated, tokens)[range(len(tokens)), tokens].sum().exp()
             scores[label] += p
-            if shorter := [t for t in self.paths if t != tokens and tokens[: len(t)] == t]:
-                scores[self.paths[max(shorter, key=len)]] -= p
+            if shorter := [t for t in paths if t != tokens and tokens[: len(t)] == t]:
+                scores[paths[max(shorter, key=len)]] -= p
         return scores
 
     def _votes(self, p):
@@ -192,14 +207,14 @@ def brute_force_field(model, tokenizer, prompt, fields, written, key, before=Non
     return oracle.probs_and_mass(prompt, before or scaffold)
 
 
-def _spellings(words_by_label, spell):
+def _spellings(words_by_label, spell, in_other_cases=True):
     """Each sequence of tokens, with its label and word."""
     given, recased = {}, defaultdict(dict)
     for label, words in enumerate(words_by_label):
         for word in words:
             given |= dict.fromkeys(spell(word, label), (label, word))
             for other in word.lower(), word[0].upper() + word[1:], word.title(), word.upper():
-                for tokens in spell(other, label):
+                for tokens in spell(other, label) if in_other_cases else ():
                     recased[tokens][label] = other
     return {tokens: by.popitem() for tokens, by in recased.items() if len(by) == 1} | given
 

@@ -83,7 +83,7 @@ def test_the_shorter_label_loses_the_longer_ones_share():
         row[0, token], row[0, 0] = probability, 1 - probability
         return row.log()
 
-    firsts = FirstTokens.of(spellings, log_probs(spam, 0.5))
+    firsts = FirstTokens.of([spellings], log_probs(spam, 0.5))
     [found] = path_scores([firsts], lambda _: log_probs(link, 0.8), 0)
     assert found[0].exp().tolist() == pytest.approx([0.1, 0.4])
 

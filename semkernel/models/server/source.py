@@ -140,7 +140,7 @@ class ServedModel:
 
         has_parts = _has_parts(spellings)
         log_probs = after(())
-        [log_paths] = path_scores([FirstTokens.of(spellings, log_probs)], extend, prune)
+        [log_paths] = path_scores([FirstTokens.of([spellings], log_probs)], extend, prune)
         own = log_probs[0, list(itertools.chain(*spellings.own_tokens))]
         if max(hidden) > _MOST_HIDDEN * float(own.exp().sum() + log_paths.exp().sum()):
             raise LabelsNotShown(
