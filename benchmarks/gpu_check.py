@@ -36,7 +36,7 @@ class Stage:
     environment: dict[str, str] = field(default_factory=dict)
 
 
-def plan(device: str, benchmark_file: Path) -> list[list[Stage]]:
+def plan(device: str, benchmark_file: Path, rates_file: Path) -> list[list[Stage]]:
     """Groups that follow one another. The stages in a group run side by side."""
     on_gpu = device == "cuda"
     targets = {"SEMKERNEL_TEST_TARGETS": "triton,cuda" if on_gpu else "cpu"}
@@ -61,6 +61,7 @@ def plan(device: str, benchmark_file: Path) -> list[list[Stage]]:
     plain = [f"{suite}/test_{name}.py" for name in names]
     benchmark = ["--suite", "offline" if on_gpu else "tiny", "--passes", "3" if on_gpu else "1"]
     benchmark += ["--device", device, "--output", str(benchmark_file)]
+    rates = ["--output", str(rates_file), *([] if on_gpu else ["--tiny", "--rows=4", "--turns=1"])]
     return [
         [Stage("build", [*PYTHON, "semkernel", "doctor", "--build"], 120)],
         [
@@ -71,8 +72,10 @@ def plan(device: str, benchmark_file: Path) -> list[list[Stage]]:
             tests("CUDA graphs and streams", 1, f"{suite}/test_gpu_manners.py"),
             tests("torch.compile and autograd", 2, f"{suite}/test_torch_manners.py"),
             tests("generate", 4, "tests/generation", "-m", "not hub"),
+            tests("classifier and Judge", 2, "tests/classifier/test_devices.py"),
             *([sanitizer("memcheck"), sanitizer("racecheck")] if on_gpu else []),
         ],
+        [Stage("rows a second", [*PYTHON, "benchmarks.throughput", *rates], 90)],
         [Stage("benchmark", [*PYTHON, "benchmarks.kernel", *benchmark], 240)],
     ]
 
@@ -117,7 +120,7 @@ def run_groups(groups: list[list[Stage]], seconds: float) -> dict[str, dict[str,
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_check", description=__doc__)
     parser.add_argument("--output", type=Path, default=machine.RESULTS / "gpu.json")
-    parser.add_argument("--seconds", type=float, default=460, help="the limit for all stages")
+    parser.add_argument("--seconds", type=float, default=560, help="the limit for all stages")
     parser.add_argument("--dry-run", action="store_true", help="try the logic on the CPU")
     options = parser.parse_args(arguments)
     if not (options.dry_run or torch.cuda.is_available()):
@@ -126,10 +129,9 @@ def main(arguments: list[str] | None = None) -> int:
 
     results: dict[str, Any] = {"machine": machine.describe(device), "device": device}
     with tempfile.TemporaryDirectory() as folder:
-        timings = Path(folder, "benchmark.json")
-        results["stages"] = run_groups(plan(device, timings), options.seconds)
-        if timings.exists():
-            results["benchmark"] = json.loads(timings.read_text())
+        files = {name: Path(folder, f"{name}.json") for name in ("benchmark", "rows a second")}
+        results["stages"] = run_groups(plan(device, *files.values()), options.seconds)
+        results |= {name: json.loads(x.read_text()) for name, x in files.items() if x.exists()}
     machine.save(options.output, results)
     return int(any(s["status"] in ("failed", "timed out") for s in results["stages"].values()))
 

@@ -17,7 +17,7 @@ from triton.backends.compiler import GPUTarget
 import semkernel as sk
 from benchmarks import machine
 from semkernel import backends
-from semkernel.backends import cuda
+from semkernel.backends import cuda, proof
 from semkernel.backends.triton import TritonBackend, launch
 from semkernel.backends.triton.plan import DeviceProperties
 from semkernel.ops import validation
@@ -49,7 +49,7 @@ def pretend_to_have(arch: int, on_launch: Callable[..., None] = lambda *argument
         semkernel_launch=ctypes.CDLL(None).dlerror,
     )
     pretended = {
-        "triton": TritonBackend(DeviceProperties(multiprocessors=132, use_pdl=arch >= 90)),
+        "triton": TritonBackend(DeviceProperties(multiprocessors=132, major=arch // 10)),
         "cuda": cuda.CudaBackend(library, multiprocessors=132, use_pdl=arch >= 90),
     }
     backends.load = lambda name, device: pretended[name]
@@ -69,6 +69,7 @@ def microseconds(backend: str) -> list[float]:
 if __name__ == "__main__":
     pretend_to_have(90)
     validation.can_read = lambda tensor: False  # as on a GPU
+    proof.is_needed = proof._is_proven = lambda *arguments: True
     rows = [[name, *(f"{us:.1f}" for us in microseconds(name))] for name in ("triton", "cuda")]
     print(machine.describe()["hardware"], "in µs at batch 1\n")
     print(machine.markdown_table(["", "prepared", "vote", "fused"], rows))

@@ -5,6 +5,10 @@ class BackendError(RuntimeError):
     """A backend that was asked for by name cannot be built or run on this machine."""
 
 
+class WrongResultError(BackendError):
+    """A backend's result on this machine differs from PyTorch's."""
+
+
 class InputError(ValueError):
     """A mistake in the labels, options, files or model that a classifier or a command was given."""
 

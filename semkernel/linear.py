@@ -1,12 +1,17 @@
 """The output head and the prepared form in one, for the few rows of the head that can matter."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from semkernel._utils.tensors import as_rows, row_blocks, widest_float, with_leading_shape
+from semkernel._utils.tensors import (
+    as_rows,
+    rounds_float32_products,
+    row_blocks,
+    widest_float,
+    with_leading_shape,
+)
 from semkernel.ops import validation
 from semkernel.ops.module import TableModule
 from semkernel.ops.weights import blocks_from_embeddings
@@ -113,7 +118,7 @@ class LinearSemanticSoftmax(TableModule):
             )
         validation.check_typed("weight", weight, torch.float32, hidden.device)
         validation.check_typed("bias", bias, torch.float32, hidden.device)
-        if _rounds_float32_products(hidden.device.type):
+        if rounds_float32_products(hidden.device.type):
             weight, bias = (each.to(widest_float(hidden.device)) for each in (weight, bias))
         parts = [
             self._run(self._logits(rows, weight, bias), with_totals=False).probs
@@ -143,19 +148,6 @@ class LinearSemanticSoftmax(TableModule):
             validation.check_typed(name, saved[name], dtype, device)
         shapes = [saved[name].shape for name in _DTYPES]
         return shapes == [(n_tokens,), (n_tokens, self.weight.shape[1]), (n_tokens,)]
-
-
-@torch.compiler.assume_constant_result
-def _tf32_is_allowed(device_type: str) -> bool:
-    backend: Any = torch.backends.cuda if device_type == "cuda" else torch.backends.mkldnn
-    return backend.matmul.fp32_precision not in ("ieee", "none")
-
-
-def _rounds_float32_products(device_type: str) -> bool:
-    """Autocast and TF32 would, and neither reaches float64."""
-    return _tf32_is_allowed(device_type) or (
-        device_type != "meta" and torch.is_autocast_enabled(device_type)
-    )
 
 
 def _checked_bias(bias: Tensor | None, embeddings: Tensor) -> Tensor:

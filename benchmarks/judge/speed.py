@@ -3,22 +3,15 @@
 import argparse
 import itertools
 import statistics
-import time
-from collections.abc import Callable
 from typing import Any
 
 from jevbench.suites import load_suite
 
 from benchmarks import machine
+from benchmarks.timing import seconds
 from semkernel import Judge
 
 STATE_TOKENS = 500
-
-
-def seconds(work: Callable[..., Any], *arguments: Any) -> float:
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
 
 
 def ratios(judge: Judge, n_cases: int) -> list[list[str]]:

@@ -28,10 +28,11 @@ class Case:
     labels: int = 28
     dtype: str = "float32"
     rows: str = "shared"
+    table: str = "cosines"  # or "dense", as the default method's is, with its temperature of 2
 
     @property
     def name(self) -> str:
-        return f"{self.sweep}={getattr(self, self.sweep)}"
+        return "dense " * (self.table == "dense") + f"{self.sweep} {getattr(self, self.sweep)}"
 
 
 def _vary(base: Case, **values_of: tuple[int | str, ...]) -> list[Case]:
@@ -42,6 +43,7 @@ def _vary(base: Case, **values_of: tuple[int | str, ...]) -> list[Case]:
     ]
 
 
+DENSE = Case(k=200, labels=150, table="dense")
 _OFFLINE = _vary(
     Case(),
     batch=(1, 8, 32, 256, 1024),
@@ -50,12 +52,13 @@ _OFFLINE = _vary(
     labels=(2, 100, 1000),
     dtype=("bfloat16", "float16"),
     rows=HARD_ROWS,
-)
+) + _vary(DENSE, batch=(1, 32, 256), labels=(28,), dtype=("bfloat16",), rows=("random",))
 SUITES = {
     "full": [*_OFFLINE, Case("rows", vocab=49_152, dim=576, rows="real")],
     "offline": _OFFLINE,
-    "headline": _vary(Case(), batch=(1, 32, 256), dtype=("bfloat16",)),
-    "tiny": _vary(Case(batch=2, vocab=2000, dim=32), k=(20,), rows=("shared", "constant")),
+    "headline": [*_vary(Case(), batch=(1, 32, 256), dtype=("bfloat16",)), DENSE],
+    "tiny": _vary(Case(batch=2, vocab=2000, dim=32), k=(20,), rows=("constant",))
+    + _vary(replace(DENSE, batch=2, vocab=2000, dim=32), k=(20,)),
 }
 
 

@@ -1,5 +1,6 @@
 """What is timed: our public calls, the PyTorch that they replace, and one plain read."""
 
+import copy
 import functools
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -24,9 +25,16 @@ def naive(logits: Tensor, embeddings: Tensor, label_ids: Tensor, k: int) -> Tens
     return votes / votes.sum(-1, keepdim=True)
 
 
-def best_pytorch(logits: Tensor, table: Tensor, k: int) -> Tensor:
+def naive_with_table(logits: Tensor, table: Tensor, k: int, temperature: float) -> Tensor:
+    p, tokens = (logits / temperature).softmax(-1, dtype=torch.float32).topk(k)
+    votes = (p[..., None] * table[tokens]).sum(1)
+    return votes / votes.sum(-1, keepdim=True)
+
+
+def best_pytorch(logits: Tensor, table: Tensor, k: int, temperature: float) -> Tensor:
     top, tokens = logits.topk(k, sorted=False)
-    votes = (top.softmax(-1, dtype=torch.float32)[:, None] @ table[tokens])[:, 0]
+    p = (top if temperature == 1 else top / temperature).softmax(-1, dtype=torch.float32)
+    votes = embedding_bag(tokens, table, per_sample_weights=p, mode="sum")
     return votes / votes.sum(-1, keepdim=True)
 
 
@@ -45,39 +53,48 @@ def modes(name: str, device: str) -> tuple[str, ...]:
     return ("graph", "eager") if device == "cuda" and name != "unique" else ("eager",)
 
 
+def forms(case: Case) -> tuple[str, ...]:
+    return FORMS[:2] if case.table == "dense" else FORMS
+
+
 def names(case: Case, device: str, compile_all: bool) -> list[str]:
-    found = ["naive", "unique", "best PyTorch", "topk", "sum", "amax"]
+    found = ["naive", "best PyTorch", "topk", "sum", "amax", *["unique"] * (case.table != "dense")]
     if compile_all or case.sweep == "batch":  # each shape takes a compilation of its own
         found.append("compiled")
     if device == "cuda" and find_spec("flashinfer"):
         found.append("FlashInfer topk")
     if device == "cuda" and case.sweep == "batch":  # it follows the way that it is called
-        found += ["prepared auto", "fused auto"]
-    return found + [f"{form} {backend}" for backend in BACKENDS[device] for form in FORMS]
+        found += [f"{form} auto" for form in forms(case) if form != "vote"]
+    return found + [f"{form} {backend}" for backend in BACKENDS[device] for form in forms(case)]
 
 
 def build(case: Case, inputs: Inputs) -> dict[str, Contender]:
     embeddings, ids, k = inputs.embeddings, inputs.label_ids, case.k
-    labels = normalize(embeddings[ids].float(), dim=-1)
-    blocks = embeddings.split(8192)
-    table = torch.cat([(normalize(x.float(), dim=-1) @ labels.T - TAU).relu() for x in blocks])
+    if case.table == "dense":
+        table, temperature = torch.rand(case.vocab, case.labels, device=ids.device) ** 5, 2.0
+        plain = functools.partial(naive_with_table, table=table, k=k, temperature=temperature)
+        prepare = functools.partial(sk.SemanticSoftmax.from_weights, table, temperature=temperature)
+    else:
+        labels, blocks = normalize(embeddings[ids].float(), dim=-1), embeddings.split(8192)
+        table = torch.cat([(normalize(x.float(), dim=-1) @ labels.T - TAU).relu() for x in blocks])
+        plain, temperature = functools.partial(naive, embeddings=embeddings, label_ids=ids, k=k), 1
+        prepare = functools.partial(sk.SemanticSoftmax, embeddings, ids, tau=TAU)
     torch.compiler.reset()
-    compiled = torch.compile(naive, dynamic=False, fullgraph=True)
     contenders: dict[str, Contender] = {
-        "naive": lambda z: naive(z, embeddings, ids, k),
-        "compiled": lambda z: compiled(z, embeddings, ids, k),
+        "naive": plain,
+        "compiled": torch.compile(plain, dynamic=False, fullgraph=True),
         "unique": lambda z: with_unique(z, embeddings, ids, k),
-        "best PyTorch": lambda z: best_pytorch(z, table, k),
+        "best PyTorch": lambda z: best_pytorch(z, table, k, temperature),
         "topk": lambda z: z.topk(k, sorted=False),
         "FlashInfer topk": lambda z: __import__("flashinfer").top_k(z, k),
         # Half types are read as float32, or the floor would pay for converting them.
-        "sum": lambda z: z.view(torch.float32).sum(),
-        "amax": lambda z: z.view(torch.float32).amax(),
+        "sum": lambda z: _as_float32(z).sum(),
+        "amax": lambda z: _as_float32(z).amax(),
     }
-    for backend in (*BACKENDS["cuda"], "auto") if embeddings.is_cuda else BACKENDS["cpu"]:
-        prepared = sk.SemanticSoftmax(embeddings, ids, k=k, tau=TAU, backend=backend)
-        contenders[f"prepared {backend}"] = prepared
-        contenders[f"vote {backend}"] = prepared.vote
+    prepared = prepare(k=k)
+    for backend in *BACKENDS[ids.device.type], "auto", "torch":
+        module = contenders[f"prepared {backend}"] = copy.copy(prepared)
+        module.backend, contenders[f"vote {backend}"] = backend, module.vote
         contenders[f"fused {backend}"] = functools.partial(
             sk.semantic_softmax,
             output_embeddings=embeddings,
@@ -89,15 +106,18 @@ def build(case: Case, inputs: Inputs) -> dict[str, Contender]:
     return contenders
 
 
-def check_agreement(case: Case, inputs: Inputs, contenders: dict[str, Contender]) -> None:
-    logits = inputs.pool[0]
-    expected = sk.semantic_softmax(
-        logits, inputs.embeddings, inputs.label_ids, k=case.k, tau=TAU, backend="torch"
-    )
+def _as_float32(logits: Tensor) -> Tensor:
+    return logits.view(-1)[: logits.numel() // 2 * 2].view(torch.float32)
+
+
+def check_agreement(
+    logits: Tensor, case: Case, built: dict[str, Contender], names: list[str]
+) -> None:
+    expected, contenders = built["prepared torch"](logits), {name: built[name] for name in names}
     # The baselines break ties as they like, and give NaN where nobody votes.
     top = logits.topk(case.k + 1).values
-    settled = (top[:, -2] > top[:, -1]) & contenders["best PyTorch"](logits).isfinite().all(-1)
-    assert settled.any() or case.rows == "constant"
+    settled = (top[:, -2] > top[:, -1]) & built["best PyTorch"](logits).isfinite().all(-1)
+    assert settled.any() or case.rows == "constant" or logits.element_size() < 4  # which tie
     for name, contender in contenders.items():
         if name in ("naive", "compiled", "unique", "best PyTorch"):
             probs, wanted = contender(logits)[settled], expected[settled]

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from benchmarks.kernel.cases import Case
 from benchmarks.machine import markdown_table
 
 _SWEEPS = ("batch", "vocab", "k", "labels")
@@ -25,7 +26,7 @@ def plot(results: dict[str, Any], path: Path) -> None:
     from matplotlib.figure import Figure
 
     mode = _modes(results)[0]
-    cases = _in_mode(results, mode)
+    cases = [c for c in _in_mode(results, mode) if c["case"].get("table") != "dense"]
     default = [c for c in cases if (c["case"]["sweep"], c["case"]["batch"]) == ("batch", 256)]
     figure = Figure(figsize=(13, 3.6), layout="constrained")
     panels = figure.subplots(1, len(_SWEEPS))
@@ -68,7 +69,7 @@ def _contenders(cases: list[dict[str, Any]]) -> list[str]:
 def _table(cases: list[dict[str, Any]], cell: Any) -> str:
     names = _contenders(cases)
     rows = [
-        [f"{case['case']['sweep']} {case['case'][case['case']['sweep']]}"]
+        [Case(**{key: x for key, x in case["case"].items() if hasattr(Case, key)}).name]
         + [cell(case, name) if name in _times(case) else "" for name in names]
         for case in cases
     ]

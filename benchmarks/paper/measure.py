@@ -62,7 +62,7 @@ def score(model: Any, task: Task, folder: Path) -> Candidates:
     batches = engine.source.evidence(Prefill(ids, [question.no_spellings] * len(ids)))
     log_probs = torch.cat([each.evidence.normalised().logits for each in batches])
     for name, vote in votes.items():
-        weighted = vote.opinion(vote.vote.of_log_probs(log_probs)).weighted
+        weighted = vote.opinion(vote.vote.of_logits(log_probs)).weighted
         probs[f"the vote alone, {name}"] = (weighted / weighted.sum(1, keepdim=True)).numpy()
 
     # A text that the model cannot read gets even probabilities, from every method.

@@ -54,6 +54,7 @@ class CosineTable {
     });
   }
 
+  void prefetch_tiles(int32_t) const {}  // they were written a moment ago
   float log_peak(int32_t row) const { return log_peaks_[row]; }
   const float* tile(int32_t row, int64_t tile) const {
     return weights_ + row * stride_ + tile * kLabelTile;

@@ -16,6 +16,15 @@ class SparseTable {
     __builtin_prefetch(problem_.tile_index + token * n_tiles_);
   }
 
+  // A dense table is larger than the cache, and the votes would wait for each tile in turn.
+  void prefetch_tiles(int32_t token) {
+    for (int64_t index = 0; index < std::min(n_tiles_, kTilesAhead); ++index) {
+      const float* weights = tile(token, index);
+      __builtin_prefetch(weights, 0, 2);
+      __builtin_prefetch(weights + kLabelTile / 2, 0, 2);
+    }
+  }
+
   float log_peak(int32_t token) const { return problem_.log_peak[token]; }
 
   const float* tile(int32_t token, int64_t tile) {
@@ -30,6 +39,8 @@ class SparseTable {
   bool is_damaged = false;
 
  private:
+  static constexpr int64_t kTilesAhead = 8;  // a longer run is the hardware prefetcher's
+
   const Problem& problem_;
   int64_t n_tiles_;
 };

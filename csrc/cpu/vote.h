@@ -28,7 +28,8 @@ class Accumulator {
       : problem_(problem), votes_(ceil_div(problem.n_labels, kLabelTile) * kLabelTile) {}
 
   // Adds the votes of `n` tokens. The i-th has row `row_of(i)` of the table, and a logit that is
-  // `gap_of(i)` above the largest. `Table` has `log_peak(row)` and `tile(row, tile)`.
+  // `gap_of(i)` above the largest. `Table` has `log_peak(row)`, `tile(row, tile)` and
+  // `prefetch_tiles(row)`.
   template <typename Table, typename RowOf, typename GapOf>
   void add(Table& table, int64_t n, RowOf row_of, GapOf gap_of) {
     int32_t rows[kBatch];
@@ -42,6 +43,7 @@ class Accumulator {
         if (log_peak == -kInf) continue;
         const double gap = gap_of(i);
         if (gap < -problem_.reach) continue;
+        table.prefetch_tiles(row);
         rows[n_voters] = row;
         best = std::max(best, scores[n_voters++] = gap * problem_.inverse_temperature + log_peak);
       }

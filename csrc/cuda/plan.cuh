@@ -10,9 +10,10 @@
 
 namespace semkernel {
 
-// Selection is compiled for two sizes of shared memory: 4 KB, which never limits occupancy, and
-// 38 KB, the most that a power of two can take without opting in to more.
-constexpr int kSmallK = 128;
+// Selection is compiled for two sizes of shared memory: 7 KB, which never limits occupancy and
+// holds the default method's k of 200, and 38 KB, the most that a power of two can take without
+// opting in to more.
+constexpr int kSmallK = 256;
 constexpr int kMaxK = 2048;
 constexpr int kScanThreads = 256;    // its warps are independent, so this hardly matters
 constexpr int kSelectThreads = 256;  // 16 logits each cover the kept groups at the default sizes

@@ -1,6 +1,7 @@
 """Small things done to tensors at several layers."""
 
 from collections.abc import Hashable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +11,26 @@ _BLOCK_ELEMENTS = 1 << 22  # 32 MB in float64
 
 def widest_float(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
+
+
+@torch.compiler.assume_constant_result
+def _tf32_is_allowed(device_type: str) -> bool:
+    backend: Any = torch.backends.cuda if device_type == "cuda" else torch.backends.mkldnn
+    return backend.matmul.fp32_precision not in ("ieee", "none")
+
+
+def rounds_float32_products(device_type: str) -> bool:
+    """Autocast and TF32 would, and neither reaches float64."""
+    return _tf32_is_allowed(device_type) or (
+        device_type != "meta" and torch.is_autocast_enabled(device_type)
+    )
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    signs = ("out of memory", "can't allocate memory")
+    return isinstance(error, (torch.OutOfMemoryError, MemoryError)) or any(
+        sign in str(error).lower() for sign in signs
+    )
 
 
 def unit_stride(matrix: Tensor) -> Tensor:

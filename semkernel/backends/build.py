@@ -19,6 +19,7 @@ from pathlib import Path
 
 import torch
 
+from semkernel._utils.waiting import explained
 from semkernel.errors import BackendError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -52,16 +53,8 @@ def load_library(name: str, flags: Sequence[str], cuda_flags: Sequence[str] = ()
             return library
 
 
-def is_cached_or_untried(name: str, flags: Sequence[str]) -> bool:
-    """For a library that is optional: a build that fails should cost its half minute only once."""
-    cached = _cached_path(name, flags)
-    try:
-        if not cached.exists():
-            cached.parent.mkdir(parents=True, exist_ok=True)
-            cached.with_suffix(".tried").touch(exist_ok=False)
-    except OSError:
-        return False
-    return True
+def is_cached(name: str, flags: Sequence[str]) -> bool:
+    return os.path.exists(_cached_path(name, flags))
 
 
 def sources(name: str) -> list[Path]:
@@ -85,7 +78,8 @@ def _compile(name: str, flags: Sequence[str], cuda_flags: Sequence[str], folder:
     if cuda_flags and cpp_extension.CUDA_HOME is None:
         raise BackendError("nvcc was not found; install the CUDA toolkit or set CUDA_HOME")
     try:
-        with _ninja_on_path():
+        notice = f"semkernel: building the {name} kernel, once. That takes about half a minute."
+        with _ninja_on_path(), explained(notice):
             cpp_extension.load(
                 f"semkernel_{name}",
                 [str(path) for path in sources(name)],

@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 
 from semkernel import backends
-from semkernel.backends import cuda, sharing
-from semkernel.backends.base import Launcher, Operands, Result, Shape, allocator_of
+from semkernel.backends import cuda, proof, sharing
+from semkernel.backends.base import Backend, Launcher, Operands, Result, Shape, allocator_of
 from semkernel.errors import BackendError, InputError, SemkernelWarning
 
-_PREFERENCE = {"cuda": ("triton", "cuda"), "cpu": ("cpu",)}
 # Called eagerly on an H200 at commit fc6f5d8, the CUDA backend was the faster up to about here: for
 # the logits, and for the fused form's product, which is that of batch 32 at the default sizes.
 _LAUNCH_BOUND_BYTES = 64 << 20
@@ -38,12 +37,24 @@ def choose(name: str, shape: Shape) -> Route:
         return _NoRows(shape)
     if name != "auto":
         return _Named(name, shape)
-    # ROCm calls its devices "cuda" too, but neither GPU backend is for them.
-    is_rocm = shape.device.type == "cuda" and torch.version.hip
-    preference = () if is_rocm else _PREFERENCE.get(shape.device.type, ())
-    if "cuda" in preference and _is_launch_bound(shape):
+    preference = _preference(shape.device)
+    if preference == ("triton", "cuda") and _is_launch_bound(shape):
         return _ByCallingMode(shape)
     return _Fallbacks(preference, shape)
+
+
+def _preference(device: torch.device) -> tuple[str, ...]:
+    # ROCm calls its devices "cuda" too, but neither GPU backend is for them.
+    if device.type != "cuda" or torch.version.hip:
+        return ("cpu",) if device.type == "cpu" else ()
+    # Before Ampere, as on a T4, Triton's products of half types spill up to 2 KB a thread.
+    is_old = torch.cuda.get_device_capability(device) < (8, 0)
+    return ("cuda", "triton") if is_old else ("triton", "cuda")
+
+
+def _launcher(name: str, backend: Backend, shape: Shape) -> Launcher:
+    launcher = backend.launcher(shape)
+    return proof.after_proof(launcher, shape) if proof.is_needed(name, shape) else launcher
 
 
 def _is_launch_bound(shape: Shape) -> bool:
@@ -69,11 +80,11 @@ class _Named:
         backend = backends.load(name, shape.device)
         if reason := backend.unsupported_reason(shape):
             raise InputError(f"backend={name!r} {reason}")
-        self.backend, self.launch = name, backend.launcher(shape)
+        self.backend, self.launch = name, _launcher(name, backend, shape)
 
 
 class _Fallbacks:
-    """The first backend that works. Only one that cannot be built or compiled is given up."""
+    """The first backend that works. Only one that cannot be built, or is wrong, is given up."""
 
     def __init__(self, preference: tuple[str, ...], shape: Shape) -> None:
         self._preference, self._shape = preference, shape
@@ -81,8 +92,10 @@ class _Fallbacks:
 
     def launch(self, logits: Tensor, operands: Operands) -> Result:
         try:
-            return self._launch(logits, operands)
-        except BackendError as error:  # Triton compiles at the first launch
+            # Having failed for another shape, it is no longer trusted for this one.
+            if not _failed or (self.backend, self._shape.device) not in _failed:
+                return self._launch(logits, operands)
+        except BackendError as error:  # a GPU's kernels compile and are tried at the first launch
             self._give_up_on(self.backend, error)
         self.backend, self._launch = self._first_that_loads()
         return self.launch(logits, operands)
@@ -92,7 +105,7 @@ class _Fallbacks:
             try:
                 backend = backends.load(name, self._shape.device)
                 if not backend.unsupported_reason(self._shape):
-                    return name, backend.launcher(self._shape)
+                    return name, _launcher(name, backend, self._shape)
             except BackendError as error:
                 self._give_up_on(name, error)
         return "torch", backends.load("torch", self._shape.device).launcher(self._shape)
@@ -119,7 +132,7 @@ class _ByCallingMode:
     """
 
     def __init__(self, shape: Shape) -> None:
-        self._shape, self._in_graph = shape, _Fallbacks(_PREFERENCE["cuda"], shape)
+        self._shape, self._in_graph = shape, _Fallbacks(("triton", "cuda"), shape)
         self._eager: _Fallbacks | None = None
 
     @property
@@ -141,8 +154,8 @@ class _ByCallingMode:
 
 @functools.cache
 def _has_cuda(device: torch.device) -> bool:
-    """Without a warning: a machine that lacks nvcc has nothing to mend."""
+    """Whether it is built already. A few microseconds a call would never repay a build."""
     try:
-        return cuda.is_worth_loading(device) and bool(backends.load("cuda", device))
+        return cuda.is_built(device) and bool(backends.load("cuda", device))
     except BackendError:
         return False

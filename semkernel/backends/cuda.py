@@ -9,7 +9,7 @@ import torch
 from semkernel._utils.private.torch import current_stream
 from semkernel.backends import native, sharing
 from semkernel.backends.base import Launcher, Shape
-from semkernel.backends.build import is_cached_or_untried, load_library
+from semkernel.backends.build import is_cached, load_library
 from semkernel.errors import BackendError
 
 MAX_K = 2048  # `kMaxK` in csrc/cuda/plan.cuh
@@ -66,7 +66,8 @@ class CudaBackend:
                 problem, self._multiprocessors, self._use_pdl, scratch.data_ptr(), stream
             )
             if error:
-                raise BackendError(f"a CUDA kernel could not be launched: {error.decode()}")
+                kind = torch.OutOfMemoryError if b"out of memory" in error else BackendError
+                raise kind(f"a CUDA kernel could not be launched: {error.decode()}")
 
         return launch
 
@@ -77,9 +78,8 @@ def library_for(major: int, minor: int) -> ctypes.CDLL:
     return load_library("cuda", (), nvcc_flags(major, minor))
 
 
-def is_worth_loading(device: torch.device) -> bool:
-    """When another backend would do."""
-    return is_cached_or_untried("cuda", nvcc_flags(*torch.cuda.get_device_capability(device)))
+def is_built(device: torch.device) -> bool:
+    return is_cached("cuda", nvcc_flags(*torch.cuda.get_device_capability(device)))
 
 
 def load(device: torch.device) -> CudaBackend:

@@ -1,10 +1,9 @@
 """Which backends work on this machine, and why the others do not."""
 
-import itertools
 import platform
 from collections.abc import Iterator, Sequence
 from importlib import metadata
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,8 +11,8 @@ import semkernel
 from semkernel import backends, reference
 from semkernel.backends import cuda
 from semkernel.backends.cpu import CpuBackend
-from semkernel.errors import BackendError
-from semkernel.head import SemanticSoftmax
+from semkernel.errors import BackendError, WrongResultError
+from semkernel.head import SemanticSoftmax, Vote
 from semkernel.ops import semantic_softmax
 
 TOLERANCE = 1e-4
@@ -37,13 +36,15 @@ def versions() -> dict[str, str]:
 
 
 def examine(backend: str) -> Finding:
-    """Build the backend if need be, and compare both forms with the reference."""
+    """Build the backend if need be, and compare every form with the reference."""
     on_gpu = backend != "cpu" and torch.cuda.is_available()
     if backend in ("triton", "cuda") and not on_gpu:
         return Finding(backend, "unavailable", "torch sees no GPU")
     device = f"cuda:{torch.cuda.current_device()}" if on_gpu else "cpu"
     try:
         error = torch.stack(list(_errors(backend, device))).max().item()
+    except WrongResultError as cause:
+        return Finding(backend, "wrong", str(cause).partition(";")[0])
     except Exception as cause:  # compilers raise many unrelated types
         return Finding(backend, "unavailable", str(cause))
     status = "works" if error <= TOLERANCE else "wrong"
@@ -80,14 +81,27 @@ def _errors(backend: str, device: str) -> Iterator[torch.Tensor]:
         (100, 2000, 200, 40, torch.bfloat16),
         (150, 2000, 200, 40, torch.float32),
     ]
-    for (batch, vocab, k, n_labels, dtype), fused in itertools.product(shapes, (True, False)):
-        logits = torch.randn(batch, vocab, generator=rng).to(device, dtype)
-        embeddings = (torch.randn(vocab, 72, generator=rng) + 1).to(device, dtype)
+    for batch, vocab, k, n_labels, dtype in shapes:
+        logits = torch.randn(batch, vocab, generator=rng).to(dtype)
+        embeddings = (torch.randn(vocab, 72, generator=rng) + 1).to(dtype)
         ids = list(range(n_labels))
-        if fused:
-            probs = semantic_softmax(logits, embeddings, ids, k=k, tau=0.3, backend=backend)
-        else:
-            prepared = SemanticSoftmax(embeddings, ids, k=k, tau=0.3, backend=backend)
-            probs = prepared.vote(logits).probs
-        wide = logits.cpu().double(), embeddings.cpu().double()
-        yield (probs.cpu() - reference.semantic_softmax(*wide, ids, k=k, tau=0.3)).abs().max()
+        options: dict[str, Any] = {"k": k, "temperature": 2.0, "backend": backend}
+        weights = reference.semantic_weights(embeddings.double(), ids, tau=0.3)
+        expected = _vote_of(logits.double() / 2, weights, k)
+        logits, embeddings = logits.to(device), embeddings.to(device)
+        forms = [
+            SemanticSoftmax(embeddings, ids, tau=0.3, **options),
+            SemanticSoftmax.from_weights(weights.to(device), **options),
+        ]
+        for _ in range(2):  # a repeated call is launched in another way
+            fused = semantic_softmax(logits, embeddings, ids, tau=0.3, **options)
+            pairs = [(each, expected.probs) for each in (fused, forms[0](logits))]
+            pairs += [pair for x in forms for pair in zip(x.vote(logits), expected, strict=True)]
+            yield from ((found.cpu() - wanted).abs().max() for found, wanted in pairs)
+
+
+def _vote_of(logits: torch.Tensor, weights: torch.Tensor, k: int) -> Vote:
+    """By the equations, for rows in which somebody votes."""
+    top = logits.argsort(descending=True, stable=True)[:, :k]
+    votes = (logits.softmax(-1).gather(1, top)[:, None] @ weights[top])[:, 0]
+    return Vote(votes / votes.sum(-1, keepdim=True), votes.sum(-1).log(), logits.logsumexp(-1))

@@ -118,16 +118,14 @@ class Question:
 
     def score(self, prompt: Prompt, evidence: Evidence) -> tuple[Tensor, Tensor]:
         """Gives the labels' scores after a prompt, or after the open one their votes; and mass."""
-        if prompt is self.open_prompt:  # once, for both its mass and its votes
-            evidence = evidence.normalised()
-        scores, label_mass, _ = self.scorer.score(evidence)
-        if prompt is not self.open_prompt:
-            bias = 0 if self.listed_bias is None else self.listed_bias
-            return scores.cpu() - bias, label_mass.cpu()
-        if self.open_vote is None:
-            return self.scorer.score(earlier.above_rank(evidence)).scores.cpu(), label_mass.cpu()
-        log_probs = evidence.logits.to(self.open_vote.vote.device)
-        return self.open_vote.vote.of_log_probs(log_probs).cpu(), label_mass.cpu()
+        scores, label_mass, logsumexp = self.scorer.score(evidence)
+        if prompt is self.open_prompt and self.open_vote:
+            scores = self.open_vote.vote.of_logits(evidence.logits, logsumexp)
+        elif prompt is self.open_prompt:
+            scores = self.scorer.score(earlier.above_rank(evidence)).scores
+        both = torch.column_stack([scores, label_mass]).cpu()
+        bias = None if prompt is self.open_prompt else self.listed_bias
+        return both[:, :-1] - (0 if bias is None else bias), both[:, -1]
 
     def voters(self, prompt: Prompt, evidence: Evidence) -> Voters:
         """Lists the tokens behind `score`, for one row of log-probabilities."""

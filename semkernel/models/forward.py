@@ -137,13 +137,6 @@ def agree(logits: Tensor, expected: Tensor, model: Any) -> bool:
     return bool(((found - expected).norm(dim=-1) <= rounding * expected.norm(dim=-1)).all())
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    signs = ("out of memory", "can't allocate memory")
-    return isinstance(error, (torch.OutOfMemoryError, MemoryError)) or any(
-        sign in str(error).lower() for sign in signs
-    )
-
-
 def unwrapped(model: Any) -> Any:
     """Gives the transformers model that is under `torch.compile` or PEFT."""
     model = uncompiled(model)

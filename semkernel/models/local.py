@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from semkernel._utils.private.torch import weights_version
+from semkernel._utils.tensors import is_out_of_memory
 from semkernel.models import adapters, architecture, output_head, routes
 from semkernel.models.batching import Limits, Queue
 from semkernel.models.branching import BranchingRun
-from semkernel.models.forward import evaluating, is_out_of_memory
+from semkernel.models.forward import evaluating
 from semkernel.models.identity import Identity
 from semkernel.models.packing import Rows
 from semkernel.models.prefixes import NO_PREFIXES, Prefixes

@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from semkernel._utils.tensors import row_blocks
+from semkernel._utils.tensors import is_out_of_memory, row_blocks
 from semkernel.errors import InputError
-from semkernel.models.forward import is_out_of_memory
 
 _ROWS_AT_ONCE = 256
 _WIDENED_AT_ONCE = {True: 1 << 19, False: 1 << 25}  # elements: a CPU's cache; few launches on a GPU

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from semkernel._utils.iteration import common_start
 from semkernel._utils.private.torch import uncompiled
+from semkernel._utils.tensors import is_out_of_memory
 from semkernel.models.architecture import (
     decoder_start,
     has_adapters_by_row,
@@ -24,7 +25,7 @@ from semkernel.models.architecture import (
     rope_regime,
 )
 from semkernel.models.branching import LONGEST_MASKED, BranchingRun
-from semkernel.models.forward import Output, accepts, agree, evaluating, is_out_of_memory, unwrapped
+from semkernel.models.forward import Output, accepts, agree, evaluating, unwrapped
 from semkernel.models.lookahead import ForkedLookAhead, ForwardPass, InPlaceLookAhead, TreeLookAhead
 from semkernel.models.output_head import input_device
 from semkernel.models.packing import Rows

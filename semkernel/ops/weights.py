@@ -5,14 +5,18 @@ each compute the same from the embeddings.
 """
 
 import ctypes
+import functools
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
 from semkernel._utils.tensors import (
+    columns_of,
     numbered_blocks,
+    rounds_float32_products,
     row_blocks,
     signature_of,
     unit_stride,
@@ -21,8 +25,11 @@ from semkernel._utils.tensors import (
 from semkernel.backends.base import Lookup, ScaledWeights
 from semkernel.ops import validation
 
-# For each temporary while preparing: 8 MB in float64, so that the table is the largest thing held.
+# For each temporary while preparing: 4 MB, so that the table is the largest thing held.
 _BLOCK_ELEMENTS = 1 << 20
+# Rows of the head that stay in a CPU's cache from their product to their norms. With 256, MKL takes
+# a path that is half as fast.
+_ROWS_IN_CACHE = 1024
 
 
 class CosineWeights(NamedTuple):
@@ -41,6 +48,13 @@ class CosineWeights(NamedTuple):
         validation.check_embeddings(self.embeddings)
         validation.check_label_matrix(label_ids, self.embeddings.device)
         validation.checked_tau(self.tau)
+
+    def check_values(self, label_ids: Tensor) -> None:
+        """This reads all the embeddings, and so would synchronise a GPU."""
+        for tokens, rows in numbered_blocks(self.embeddings, 1, _BLOCK_ELEMENTS):
+            norms = rows.to(widest_float(rows.device)).norm(dim=1)
+            if (outside := tokens[(norms != 0) & ~(norms.log10().abs() <= 15)]).numel():
+                _refuse(self.embeddings, int(outside[0]))
 
     @property
     def vocab(self) -> int:
@@ -94,22 +108,66 @@ def round_to_float32(value: float) -> float:
     return ctypes.c_float(value).value
 
 
+def cosines_with(
+    embeddings: Tensor, targets: Tensor, width: int = 0, centre: Tensor | None = None
+) -> Iterator[tuple[slice, Tensor]]:
+    """Yields every row's cosines `[rows, N]` with N unit vectors, in float32, a block at a time.
+
+    This costs about one product with the head: a row's norm is taken while the row is in the cache,
+    and no normalised copy is made. A zero row gets 0, and one that is not finite gets NaN.
+
+    Args:
+        width: of the caller's own temporaries for a row, if they are wider.
+        centre: is taken off each row that is not zero.
+    """
+    device, n_targets = embeddings.device, len(targets)
+    dtype = widest_float(device) if rounds_float32_products(device.type) else torch.float32
+    columns = (targets if centre is None else torch.cat([targets, centre[None]])).to(dtype).T
+    step, start = _ROWS_IN_CACHE * (1 if embeddings.is_cpu else 8), 0
+    for block in embeddings.split(step * max(1, _BLOCK_ELEMENTS // step // max(width, n_targets))):
+        dots, norms = columns.new_empty(len(block), columns.shape[1]), columns.new_empty(len(block))
+        parts = (each.split(step) for each in (block, dots, norms))
+        for rows, own_dots, own_norms in zip(*parts, strict=True):
+            wide = rows.to(dtype)
+            torch.mm(wide, columns, out=own_dots)
+            torch.linalg.vector_norm(wide, dim=1, out=own_norms)
+        if centre is not None:  # |e - c|² = |e|² - 2 e·c + |c|², and (e - c)·t = e·t - c·t
+            of_centre = columns[:, -1] @ columns
+            squares = (norms**2 - 2 * dots[:, -1] + of_centre[-1]).clamp(min=0)
+            dots, norms = dots[:, :-1] - of_centre[:-1], squares.sqrt() * (norms != 0)
+        yield slice(start, start := start + len(block)), dots.div_(_divisors(norms)).float()
+
+
+def _divisors(norms: Tensor) -> Tensor:
+    """Makes a zero row's quotients 0, and an infinite row's NaN."""
+    return norms.where(norms != 0, torch.inf).where(norms != torch.inf, torch.nan)[:, None]
+
+
 def blocks_from_embeddings(embeddings: Tensor, label_ids: Tensor, tau: float) -> Iterator[Tensor]:
     """The `[V, L]` weights, some rows at a time, for `WeightTable.pack`."""
-    labels, tau = directions(embeddings[label_ids]), round_to_float32(tau)
-    for tokens, rows in numbered_blocks(embeddings, label_ids.numel(), _BLOCK_ELEMENTS):
-        weights = cosine_weights(rows, tokens, labels, label_ids, tau)
-        if weights.sum().isnan():
-            token = int(embeddings.isfinite().all(-1).logical_not().nonzero()[0])
-            raise ValueError(f"output_embeddings must be finite, but row {token} is not")
-        yield weights
+    tokens, places = label_ids.unique(return_inverse=True)  # short labels repeat an id
+    own, tau = tokens.tolist(), round_to_float32(tau)
+    for rows, cosines in cosines_with(embeddings, directions(embeddings[tokens]), places.numel()):
+        if cosines.sum().isnan():
+            _refuse(embeddings, rows.start + int(cosines.isnan().any(1).nonzero()[0]))
+        # Exactly 1, so that rounding cannot take an own token's vote away when tau is near 1.
+        inside = slice(bisect_left(own, rows.start), bisect_left(own, rows.stop))
+        cosines[:, inside][tokens[inside] - rows.start, range(inside.stop - inside.start)] = 1
+        nearest = functools.reduce(torch.maximum, (columns_of(cosines, x) for x in places.T))
+        yield nearest.clamp_(tau, 1).sub_(tau)
+
+
+def _refuse(embeddings: Tensor, token: int) -> NoReturn:
+    rule = "of a norm from 1e-15 to 1e15" if embeddings[token].isfinite().all() else "finite"
+    raise ValueError(f"output_embeddings must be {rule}, but row {token} is not")
 
 
 def blocks_from_weights(weights: Tensor) -> Iterator[Tensor]:
     """The same from a user's own table, checked on the way."""
     for block in row_blocks(weights, weights.shape[1], _BLOCK_ELEMENTS):
-        block = block.to(widest_float(block.device))
-        invalid = ~(block.isfinite() & (block >= 0))
-        if invalid.any():
+        block = block if block.dtype == torch.float64 else block.float()
+        least, most = block.aminmax()
+        if not (least >= 0 and most < torch.inf):
+            invalid = ~(block.isfinite() & (block >= 0))
             raise ValueError(f"weights must be finite and non-negative, got {block[invalid][0]}")
         yield block

@@ -13,7 +13,7 @@ from semkernel._utils.tensors import numbered_blocks, row_blocks
 from semkernel.ops import validation
 from semkernel.ops.weights import cosine_weights, directions
 
-BLOCK_ELEMENTS = 1 << 21  # for each temporary: 16 MB in float64
+_BLOCK_ELEMENTS = 1 << 21  # for each temporary: 16 MB in float64
 
 
 def centred_weights(
@@ -31,7 +31,7 @@ def centred_weights(
     mean = mean_embedding(embeddings)
     labels = directions(embeddings[ids] - mean)
     table = embeddings.new_empty(len(embeddings), len(own_tokens), dtype=torch.float32)
-    for tokens, raw in numbered_blocks(embeddings, ids.numel(), BLOCK_ELEMENTS):
+    for tokens, raw in numbered_blocks(embeddings, ids.numel(), _BLOCK_ELEMENTS):
         rows = (raw - mean) * raw.any(-1, keepdim=True)  # a padded vocabulary's stay zero
         weights = cosine_weights(rows, tokens, labels, ids, tau)
         shrink = _shrink(weights, tau) if counts_once else 1
@@ -41,7 +41,7 @@ def centred_weights(
 
 
 def mean_embedding(embeddings: Tensor) -> Tensor:
-    blocks = row_blocks(embeddings, embeddings.shape[1], BLOCK_ELEMENTS)
+    blocks = row_blocks(embeddings, embeddings.shape[1], _BLOCK_ELEMENTS)
     return torch.stack([block.float().sum(0) for block in blocks]).sum(0) / len(embeddings)
 
 

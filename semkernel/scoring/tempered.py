@@ -3,6 +3,7 @@
 In a plain sum one likely token would outweigh all the others, and the vote would change nothing.
 """
 
+import copy
 import math
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from semkernel._utils.iteration import chunks
 from semkernel.backends.pytorch import top_tokens
 from semkernel.head import SemanticSoftmax
-from semkernel.scoring.evidence import Evidence, logsumexp_of
+from semkernel.scoring.evidence import Evidence, finite_or_nan
 from semkernel.scoring.recipe import Recipe
 from semkernel.scoring.scorer import LabelScores, Reading, Scorer, Voters
 from semkernel.scoring.spellings import Spellings
@@ -34,6 +35,12 @@ class TemperedVote:
         self.kernel = SemanticSoftmax.from_weights(
             table, k=self.k, temperature=self.temperature, backend=backend
         )
+        self._untempered = copy.copy(self.kernel)
+        self._untempered.k, self._untempered.temperature = 1, 1.0
+
+    def logsumexp_of(self, logits: Tensor) -> Tensor:
+        """Gives `[B]` from one more read by the kernel, where torch's makes two copies of a row."""
+        return finite_or_nan(self._untempered.vote(logits).logsumexp)
 
     def count(self, logits: Tensor, logsumexp: Tensor) -> tuple[Tensor, Tensor]:
         """Gives the labels' shares of the votes `[B, L]`, and the log of their total `[B]`."""
@@ -41,9 +48,11 @@ class TemperedVote:
         total = log_total + tempered_logsumexp - logsumexp / self.temperature
         return shares, total
 
-    def of_log_probs(self, log_probs: Tensor) -> Tensor:
-        """Gives the votes `[B, L]`."""
-        shares, total = self.count(log_probs, log_probs.new_zeros(len(log_probs)))
+    def of_logits(self, logits: Tensor, logsumexp: Tensor | None = None) -> Tensor:
+        """Gives the votes `[B, L]`. Without their `logsumexp`, they are log-probabilities."""
+        logits = logits.to(self.device)
+        shift = logits.new_zeros(len(logits)) if logsumexp is None else logsumexp
+        shares, total = self.count(logits, shift)
         return shares * total.exp()[:, None]
 
     def of_responses(self, responses: list[Response]) -> Tensor:
@@ -55,7 +64,7 @@ class TemperedVote:
                 (len(some), self._vocab), -math.inf, dtype=torch.float32, device="cpu"
             )
             log_probs[:, tokens] = as_matrix(some, tokens).log()
-            found.append(self.of_log_probs(log_probs.to(self.device)).nan_to_num(0).cpu())
+            found.append(self.of_logits(log_probs).nan_to_num(0).cpu())
         return torch.cat(found)
 
     def voters(self, log_probs: Tensor) -> Voters:
@@ -88,7 +97,7 @@ class TemperedScorer(Scorer):
     def read(self, logits: Tensor, is_normalised: bool = False) -> Reading:
         logits = logits.to(self.own.device)
         own = self.own.totals(logits)
-        logsumexp = own.new_zeros(len(own)) if is_normalised else logsumexp_of(logits)
+        logsumexp = own.new_zeros(len(own)) if is_normalised else self.vote.logsumexp_of(logits)
         return Reading(own, *self.vote.count(logits, logsumexp), logsumexp)
 
     def score_reading(

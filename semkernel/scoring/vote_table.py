@@ -14,9 +14,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from semkernel._utils.tensors import numbered_blocks
 from semkernel.errors import InputError
-from semkernel.scoring.centred import BLOCK_ELEMENTS, mean_embedding
+from semkernel.ops.weights import cosines_with
+from semkernel.scoring.centred import mean_embedding
 from semkernel.scoring.label_texts import as_prose
 from semkernel.scoring.spellings import Spellings
 from semkernel.scoring.text import TextEncoder
@@ -101,11 +101,9 @@ def _resemblance(embeddings: Tensor, words: list[list[set[int]]], tau: float) ->
     if not mean.isfinite().all():
         raise InputError("the model's output embeddings are not all finite")
     targets = torch.nn.functional.normalize(embeddings[tokens] - mean)
-    for rows, raw in numbered_blocks(embeddings, max(mix.shape), BLOCK_ELEMENTS):
-        centred = (raw - mean) * raw.any(-1, keepdim=True)  # a padded vocabulary's stay zero
-        cosines = torch.nn.functional.normalize(centred) @ targets.T
-        by_word = cosines.where(cosines > tau, 0) ** _COSINE_POWER @ mix
-        table[rows] = table[rows].scatter_reduce(1, owners.expand_as(by_word), by_word, "amax")
+    for rows, cosines in cosines_with(embeddings, targets, max(mix.shape), mean):
+        by_word = torch.threshold(cosines, tau, 0).pow_(_COSINE_POWER) @ mix
+        table[rows].scatter_reduce_(1, owners.expand_as(by_word), by_word.float(), "amax")
     return table
 
 

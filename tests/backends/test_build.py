@@ -55,9 +55,10 @@ def test_two_builds_at_once_after_a_killed_one(tmp_path, quick_build):
     victim.communicate()
 
     rivals = [start(quick_build), start(quick_build)]
-    assert [finish(process)[0] for process in rivals] == ["cpu", "cpu"]
+    for backend, errors in map(finish, rivals):
+        assert (backend, errors.count("building the cpu kernel")) == ("cpu", 1)
     assert len(list(tmp_path.glob("cache/semkernel/*.so"))) == 1
-    assert finish(start(quick_build, CXX="no-such-compiler"))[0] == "cpu"  # from the cache
+    assert finish(start(quick_build, CXX="no-such-compiler")) == ("cpu", "")  # from the cache
 
 
 def test_an_unwritable_cache_and_an_environment_that_is_not_activated(tmp_path, quick_build):

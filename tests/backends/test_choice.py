@@ -7,7 +7,7 @@ import torch
 
 import semkernel as sk
 from semkernel import backends
-from semkernel.backends import choice
+from semkernel.backends import choice, cuda, proof
 from semkernel.backends.base import Shape
 from semkernel.ops import dispatch
 
@@ -16,9 +16,10 @@ SMALL, LARGE = 1, 1024  # rows
 
 
 @pytest.fixture
-def stage(monkeypatch, tmp_path):
+def stage(monkeypatch):
     """Backends that only note their launches."""
     stage = SimpleNamespace(unbuildable=set(), raises={}, launched=[], capturing=False)
+    stage.capability, stage.is_built = (9, 0), True
 
     def load(name, device):
         if name in stage.unbuildable:
@@ -35,8 +36,9 @@ def stage(monkeypatch, tmp_path):
     monkeypatch.setattr(backends, "load", load)
     monkeypatch.setattr(choice, "_failed", set())
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: stage.capturing)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
-    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: stage.capability)
+    monkeypatch.setattr(cuda, "is_cached", lambda *_: stage.is_built)
+    monkeypatch.setattr(proof, "is_needed", lambda *_: False)
     yield stage
     choice._has_cuda.cache_clear()
 
@@ -68,12 +70,26 @@ def test_a_large_product_is_no_small_call(stage, n_labels, expected):
     assert choice.choose("auto", shape).launch(None, None) == expected
 
 
-def test_without_nvcc_a_small_call_takes_triton_quietly(stage):
-    stage.unbuildable.add("cuda")
-    assert answerer(batch=SMALL) == "triton"
-    stage.unbuildable.clear()
-    choice._has_cuda.cache_clear()  # as in the next process, which does not wait for a build again
-    assert answerer(batch=SMALL) == "triton"
+def test_a_small_call_builds_nothing_and_takes_triton_quietly(stage):
+    stage.is_built = False
+    assert [answerer(batch=SMALL), stage.launched] == ["triton", ["triton"] * 2]
+
+
+@pytest.mark.parametrize("batch", [SMALL, LARGE])
+def test_a_t4_takes_cuda(stage, batch):
+    stage.capability, stage.is_built = (7, 5), False
+    assert [answerer(batch=batch), stage.launched] == ["cuda", ["cuda"]]
+
+
+@pytest.mark.parametrize(
+    ("message", "kind"), [(b"out of memory", torch.OutOfMemoryError), (b"bad", sk.BackendError)]
+)
+def test_a_cuda_launch_that_lacks_memory_is_no_failure_of_the_backend(message, kind):
+    library = SimpleNamespace(semkernel_scratch_bytes=lambda *_: 1)
+    library.semkernel_launch = lambda *_: message
+    shape = Shape(torch.device("cpu"), 1, 100, 50, 3, 1, torch.float32)
+    with pytest.raises(kind):
+        cuda.CudaBackend(library, 1, False).launch_on_stream(shape)(b"", 0)
 
 
 @pytest.mark.parametrize("batch", [SMALL, LARGE])

@@ -15,7 +15,11 @@ from tests.conftest import digest_of, require, require_program
 
 STATIC_SHARED_BYTES = 48 << 10  # on every GPU
 # For sm_80 code this is the smallest of the GPUs that run it, sm_86.
-DYNAMIC_SHARED_BYTES = {80: 99 << 10, 90: 227 << 10}
+DYNAMIC_SHARED_BYTES = {75: 64 << 10, 80: 99 << 10, 90: 227 << 10, 100: 227 << 10, 120: 99 << 10}
+# Between them these have every kernel, and each kind of product.
+SOME_CASES = [
+    f"default-{x}" for x in ("dense", "fused-f32", "fused-bf16-many-rows", "prepared-f16")
+]
 
 
 def compile_cuda(arch, folder):
@@ -36,7 +40,7 @@ def compile_cuda(arch, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arch", [75, 80, 90, 100])
+@pytest.mark.parametrize("arch", [75, 80, 90, 100, 120])
 def test_nvcc(arch, tmp_path):
     require_program("nvcc")
     report, ptx = compile_cuda(arch, tmp_path)
@@ -55,30 +59,54 @@ def test_nvcc(arch, tmp_path):
 def without_the_interpreter(version, module, *arguments):
     require(find_spec("triton"), "Triton")
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
-    if version == "3.6":
-        require("SEMKERNEL_TEST_TRITON_36" in os.environ, "Triton 3.6 in SEMKERNEL_TEST_TRITON_36")
-        environment["PYTHONPATH"] = os.environ["SEMKERNEL_TEST_TRITON_36"]
+    if version != "installed":
+        require(
+            "SEMKERNEL_TEST_TRITONS" in os.environ, "the other Tritons that scripts/test installs"
+        )
+        environment["PYTHONPATH"] = f"{os.environ['SEMKERNEL_TEST_TRITONS']}/triton-{version}"
     command = [sys.executable, "-m", f"tests.backends.{module}", *arguments]
-    return subprocess.check_output(command, env=environment)
+    return subprocess.check_output(command, env=environment, stderr=subprocess.PIPE)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", ["installed", "3.6"])
+@pytest.mark.parametrize("version", ["installed", "3.6", "3.8"])
 def test_a_direct_launch_passes_what_tritons_own_would(version):
     assert without_the_interpreter(version, "triton_launch") == b"the same\n"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arch", [80, 90])
-@pytest.mark.parametrize("version", ["installed", "3.6"])
-def test_triton(version, arch):
-    report = json.loads(without_the_interpreter(version, "triton_compile", str(arch)))
+def test_the_compiled_ir_stays_in_bounds_and_gives_pytorchs_results():
+    for case, found in json.loads(without_the_interpreter("3.8", "triton_semantics")).items():
+        assert found["error"] < 1e-4, case
+        assert found["launches"] >= 2, case
+        assert found["shared buffers"] in ([], ["partials"]), case  # a counter orders those
+
+
+@pytest.mark.slow
+def test_that_finds_a_scratch_buffer_that_is_one_element_short():
+    with pytest.raises(subprocess.CalledProcessError) as caught:
+        without_the_interpreter("3.8", "triton_semantics", "--short-scratch")
+    assert b"past the end of the tensor passed as `maxima`" in caught.value.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("version", "arch", "cases"),
+    [
+        *((version, 90, []) for version in ("installed", "3.6")),
+        ("installed", 80, []),
+        *(("3.8", arch, SOME_CASES) for arch in (75, 90, 100, 120)),
+    ],
+)
+def test_triton(version, arch, cases):
+    report = json.loads(without_the_interpreter(version, "triton_compile", str(arch), *cases))
     assert version == "installed" or report["triton"].startswith(version)
 
     for case, kernels in report["cases"].items():
         for name, kernel in kernels.items():
             assert kernel["shared_bytes"] <= DYNAMIC_SHARED_BYTES[arch], (case, name)
-            assert kernel["spilled_bytes"] == 0 or not case.startswith("default"), (case, name)
+            may_spill = arch == 75 or not case.startswith("default")  # a T4 takes the CUDA backend
+            assert kernel["spilled_bytes"] == 0 or may_spill, (case, name)
             assert not kernel["narrow_strides"], (case, name)  # `logits[:, -1]` may pass 2^31
             if name in ("scan_kernel", "dots_kernel") and case != "smallest":
                 assert kernel["wide_loads"], (case, name)
@@ -94,7 +122,7 @@ def test_batch_sizes_share_a_few_compiled_kernels():
         repr((launch.settings | {"n_parts": None, "stored_tiles": None}, launch.options))
         for batch in range(1, 2049)
         for launch in make_plan(
-            shape(batch, 151_936, 50, 28, BF16, 2048), DeviceProperties(132, True)
+            shape(batch, 151_936, 50, 28, BF16, 2048), DeviceProperties(132, 9)
         ).launches
     }
     assert len(variants) <= 10 + 5  # the second set is for shared weights

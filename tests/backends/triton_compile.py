@@ -37,10 +37,12 @@ CASES = {
     "default-fused-f32": shape(1024, 151_936, 50, 28, F32, dim=2048),
     "default-fused-bf16": shape(1, 151_936, 50, 28, BF16, dim=2048),
     "default-fused-f16": shape(32, 151_936, 50, 28, F16, dim=2048),
+    "default-fused-bf16-many-rows": shape(256, 151_936, 50, 28, BF16, dim=2048),
     "default-fused-f32-few-rows": shape(16, 151_936, 50, 28, F32, dim=2048),
     "default-fused-many-labels": shape(256, 151_936, 50, 1000, F32, dim=2048),
     "default-fused-large-k": shape(256, 151_936, 200, 28, BF16, dim=2048),
     "default-dense-few-labels": dense(256, 28, F32),
+    "default-dense": dense(256, 150, F32),
     "default-dense-many-labels": dense(1, 1024, BF16),
     "smallest": shape(1, 101, 1, 1, F16, dim=3),
     "largest": shape(256, 262_144, 1024, 1024, BF16, dim=8192),
@@ -50,7 +52,7 @@ CASES = {
 
 
 def compile_case(case, arch):
-    plan = make_plan(case, DeviceProperties(multiprocessors=132, use_pdl=arch >= 90))
+    plan = make_plan(case, DeviceProperties(multiprocessors=132, major=arch // 10))
     dtypes = {name: dtype for name, (_, dtype) in plan.scratch.items()}
     dtypes |= {"logits": case.logits_dtype, "label_ids": torch.int64, "probs": F32}
     dtypes |= {"totals": F32} if case.with_totals else {}

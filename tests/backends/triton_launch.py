@@ -6,8 +6,11 @@ python -m tests.backends.triton_launch
 import functools
 import itertools
 import math
+from unittest import mock
 
+import pytest
 import torch
+import triton
 
 import semkernel as sk
 from benchmarks.host import pretend_to_have
@@ -44,11 +47,23 @@ def check(call, *given):
     assert {tensor.data_ptr() for tensor in outputs} <= set(starts)
 
 
+def check_that_it_loads_after_running_out_of_memory(logits, prepared):
+    full = RuntimeError("Triton Error [CUDA]: out of memory")
+    with (
+        mock.patch.object(triton.runtime.driver.active.utils, "load_binary", side_effect=full),
+        pytest.raises(torch.OutOfMemoryError),
+    ):
+        prepared.vote(logits)
+    check(lambda: prepared.vote(logits), logits, *prepared.buffers())
+    assert all(each[4] is not None for each in launches)
+
+
 if __name__ == "__main__":
     pretend_to_have(90, lambda *arguments: launches.append(arguments))
     embeddings, ids = torch.randn(128, 16), torch.arange(3)
     logits = torch.randn(2, 9, 128)
     prepared = sk.SemanticSoftmax(embeddings, ids, k=5, backend="triton")
+    check_that_it_loads_after_running_out_of_memory(logits[0].half(), prepared)
     for rows in (logits[:, 0], logits.flatten(1)[:, 1:129]):  # the second is not aligned
         check(lambda rows=rows: prepared.vote(rows), rows, *prepared.buffers())
 

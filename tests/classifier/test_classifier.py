@@ -1,5 +1,6 @@
 import copy
 import json
+import re
 import warnings
 
 import numpy as np
@@ -121,11 +122,10 @@ def test_running_out_of_memory_halves_the_batch():
 @pytest.mark.parametrize("name", [SMOL, T5])
 def test_only_the_text_is_cut_and_the_cut_is_reported(name):
     classifier, text = make(name, max_length=100), "I am so glad. " * 500
-    before, after = classifier.prompt("@" * 400 * (name == SMOL) or "@").partition("@")[::2]
-    after = after.lstrip("@")
-    assert "one of these labels" in before + after
-    assert classifier.prompt(text).startswith(before + "I am so glad.")
-    assert classifier.prompt(text).endswith(after)
+    before, kept, after = re.split(r"(I am so glad\.(?: I am so glad\.)*)", classifier.prompt(text))
+    assert "Answer with one of these labels: joy" in before + after
+    assert after.endswith("Label:") or name == T5
+    assert text.startswith(kept)
     assert 90 < len(ids_of(classifier, text)) <= 100
     assert classifier.classify([text, "Hi"]).notes == [["truncated"], []]
     with pytest.warns(sk.SemkernelWarning, match="1 of 1 texts were cut"):

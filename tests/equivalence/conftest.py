@@ -16,7 +16,7 @@ import torch
 
 import semkernel as sk
 from semkernel import backends
-from semkernel.backends import cpu, sharing
+from semkernel.backends import cpu, proof, sharing
 from semkernel.ops import dispatch
 from tests import arm, emulator
 from tests.backends import triton_interpreter
@@ -72,6 +72,7 @@ class Operator:
 
         spying = SimpleNamespace(unsupported_reason=backend.unsupported_reason, launcher=launcher)
         substitute(monkeypatch, self.target.backend, spying)
+        monkeypatch.setattr(proof, "is_needed", lambda *_: False)
         return seen
 
     def check(self, logits, embeddings, ids, **options):

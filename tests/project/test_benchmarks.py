@@ -2,13 +2,14 @@
 
 import copy
 import json
+import re
 import sys
 
 import pytest
 import torch
 
 import semkernel as sk
-from benchmarks import gpu_check
+from benchmarks import gpu_check, machine, ratio
 from benchmarks.gpu_check import Stage
 from benchmarks.kernel import cases, contenders
 from benchmarks.paper import cache
@@ -24,6 +25,7 @@ def test_gpu_check_runs_its_stages_and_writes_one_file(tmp_path):
     assert results["device"] == "cpu"
     assert {stage["status"] for stage in results["stages"].values()} == {"passed"}
     assert {"naive", "prepared cpu", "fused cpu"} <= results["benchmark"]["cases"][0]["us"].keys()
+    assert {"generate", "Classifier", "Judge, two questions"} <= results["rows a second"].keys()
 
 
 def test_a_failing_stage_does_not_stop_the_others():
@@ -41,9 +43,17 @@ def test_a_contender_that_disagrees_is_not_timed(name):
     case = cases.SUITES["tiny"][0]
     inputs = cases.make_inputs(case, "cpu")
     built = contenders.build(case, inputs)
-    entered = {"best PyTorch": built["best PyTorch"], name: lambda z: built[name](z * 1.1)}
+    skewed = built | {name: lambda z: built[name](z * 1.1)}
     with pytest.raises(AssertionError, match=f"{name} disagrees"):
-        contenders.check_agreement(case, inputs, entered)
+        contenders.check_agreement(inputs.pool[0], case, skewed, [name])
+
+
+@pytest.mark.parametrize("options", [["--dtype=bfloat16"], ["--dense"]], ids=str)
+def test_one_shapes_ratio_is_printed_and_no_result_is_touched(options, capsys):
+    before = {path: path.stat().st_mtime_ns for path in machine.RESULTS.iterdir()}
+    ratio.main(["--batch=3", "--vocab=1001", "--dim=8", "--seconds=0", *options])
+    assert re.search(r"vocab 1001.*\d+× faster than plain PyTorch", capsys.readouterr().out, re.S)
+    assert before == {path: path.stat().st_mtime_ns for path in machine.RESULTS.iterdir()}
 
 
 def test_the_unpadded_bert_has_the_models_loss_and_gradients(tmp_path):

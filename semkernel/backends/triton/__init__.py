@@ -45,11 +45,11 @@ class TritonBackend(NamedTuple):
 
 def load(device: torch.device) -> TritonBackend:
     if INTERPRETED and device.type in ("cpu", "cuda"):
-        return TritonBackend(DeviceProperties(multiprocessors=1, use_pdl=False, interpreted=True))
+        return TritonBackend(DeviceProperties(multiprocessors=1, major=0, interpreted=True))
     if device.type != "cuda" or torch.version.hip:
         raise ValueError(
             "backend='triton' needs an NVIDIA GPU, or TRITON_INTERPRET=1 for the CPU; "
             f"got tensors on device {device}" + (" under ROCm" if torch.version.hip else "")
         )
     gpu = torch.cuda.get_device_properties(device)
-    return TritonBackend(DeviceProperties(gpu.multi_processor_count, use_pdl=gpu.major >= 9))
+    return TritonBackend(DeviceProperties(gpu.multi_processor_count, gpu.major))

@@ -16,6 +16,8 @@ import triton
 from torch import Tensor
 
 from semkernel._utils.private.torch import current_stream
+from semkernel._utils.tensors import is_out_of_memory
+from semkernel._utils.waiting import explained
 from semkernel.backends.base import Operands, Result, Shape, allocator_of
 from semkernel.backends.triton.plan import Launch, Plan
 from semkernel.errors import BackendError
@@ -78,10 +80,13 @@ class CompiledLauncher:
     ) -> tuple[tuple[Any, ...], list[_Step]]:
         given = _values_by_name(self._plan, logits, operands, result)
         try:
-            kernels = _through_triton(self._plan, given)
+            with explained("semkernel: Triton is compiling kernels, which it caches."):
+                kernels = _through_triton(self._plan, given)
         except (torch.OutOfMemoryError, torch.AcceleratorError, MemoryError):
             raise  # not this backend's fault, and the next would fare no better
         except Exception as error:  # Triton's compiler raises many unrelated types
+            if is_out_of_memory(error):  # the driver's, while it loads a kernel
+                raise torch.OutOfMemoryError(str(error)) from error
             raise BackendError(f"Triton could not compile a kernel: {error}") from error
 
         # Where a table is scratch, its buffers come later in the list, and so win.

@@ -35,8 +35,13 @@ Buffers = dict[str, Buffer]  # by the kernels' name for each; allocated for each
 
 class DeviceProperties(NamedTuple):
     multiprocessors: int
-    use_pdl: bool  # programmatic dependent launch: Hopper and later
+    major: int  # of the compute capability: 8 is Ampere, 9 Hopper and 10 Blackwell
     interpreted: bool = False
+
+    @property
+    def use_pdl(self) -> bool:
+        """Whether it has programmatic dependent launch."""
+        return self.major >= 9
 
 
 class VoteBlocks(NamedTuple):
@@ -193,7 +198,9 @@ class _Planner:
         blocks = _vote_blocks(shape, self.gpu, n_tasks, multiplies)
         # Tuned: three stages of software pipelining.
         options = {"num_warps": blocks.warps, "num_stages": 3}
-        if multiplies and blocks.tokens == 16:
+        if not multiplies:
+            options["maxnreg"] = 128  # as for `select_kernel`
+        elif blocks.tokens > 1:
             options["maxnreg"] = 255  # the most that a thread can have
         # Four programs for each multiprocessor, so that one's loads hide behind another's work.
         parts_to_fill_gpu = cdiv(4 * self.gpu.multiprocessors, n_tasks)
@@ -241,4 +248,5 @@ def _vote_blocks(shape: Shape, gpu: DeviceProperties, n_tasks: int, fused: bool)
     tokens = 64 if crowded or not fused else 16
     if shape.embeddings_dtype == torch.float32:  # three TF32 products leave few registers
         return VoteBlocks(tokens, columns=16 if crowded else 32, warps=4)
-    return VoteBlocks(tokens, columns=64, warps=4)
+    # With 64 by 64, Blackwell's products spill.
+    return VoteBlocks(tokens, columns=32 if tokens == 64 and gpu.major >= 10 else 64, warps=4)
