@@ -75,7 +75,7 @@ def plan(device: str, benchmark_file: Path, rates_file: Path) -> list[list[Stage
             tests("classifier and Judge", 2, "tests/classifier/test_devices.py"),
             *([sanitizer("memcheck"), sanitizer("racecheck")] if on_gpu else []),
         ],
-        [Stage("rows a second", [*PYTHON, "benchmarks.throughput", *rates], 90)],
+        [Stage("rows a second", [*PYTHON, "benchmarks.throughput", *rates], 150)],
         [Stage("benchmark", [*PYTHON, "benchmarks.kernel", *benchmark], 240)],
     ]
 

@@ -69,7 +69,7 @@ def microseconds(backend: str) -> list[float]:
 if __name__ == "__main__":
     pretend_to_have(90)
     validation.can_read = lambda tensor: False  # as on a GPU
-    proof.is_needed = proof._is_proven = lambda *arguments: True
+    proof.is_needed = proof._passes_trial = lambda *arguments: True
     rows = [[name, *(f"{us:.1f}" for us in microseconds(name))] for name in ("triton", "cuda")]
     print(machine.describe()["hardware"], "in µs at batch 1\n")
     print(machine.markdown_table(["", "prepared", "vote", "fused"], rows))

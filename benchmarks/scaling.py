@@ -14,7 +14,6 @@ import transformers
 
 from benchmarks.machine import markdown_table
 from benchmarks.memory import peak_ray_bytes
-from semkernel.engine.wording import DEFAULT_QUESTION
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "messages.csv"
 CLASSIFY = [sys.executable, "-m", "semkernel", "classify", "-l", "joy,anger,fear", "--overwrite"]
@@ -79,7 +78,7 @@ def ray_memory(folder: Path) -> str:
 def ray(folder: Path, n_rows: int = 1536) -> str:
     source = write_rows(folder / "in.csv", n_rows)
     options = ["-o", "out.csv", "-m", "HuggingFaceTB/SmolLM2-135M-Instruct"]
-    options += ["--question", DEFAULT_QUESTION]  # one prompt, as in `benchmarks.classifier`
+    options += ["--answer-start", "Label:"]  # one prompt
     setups = {"one process": [], **{f"Ray, {n}": ["--ray", "--workers", str(n)] for n in (1, 2)}}
     rows = []
     for name, extra in setups.items():

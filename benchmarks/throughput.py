@@ -81,7 +81,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.throughput", description=__doc__)
     parser.add_argument("--model", help="a causal model's name or folder")
     parser.add_argument("--tiny", action="store_true", help="a tiny random model, to try this out")
-    parser.add_argument("--rows", type=int, default=1024, help="in each turn")
+    parser.add_argument("--rows", type=int, default=512, help="in each turn")
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--output", type=Path, help="a JSON file")
     options = parser.parse_args()

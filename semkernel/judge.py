@@ -333,7 +333,7 @@ def _bias(no_state: Predictions) -> Tensor:
     """Gives what the model favours when there is no state."""
     if no_state.failed[0]:
         raise ServerError(f"no answer about the state {_NO_STATE!r}; try debias=False")
-    return _PRIOR_WEIGHT * torch.tensor(np.fmax(no_state.probs[0], _LOWEST_PRIOR)).log().float()
+    return _PRIOR_WEIGHT * torch.from_numpy(np.fmax(no_state.probs[0], _LOWEST_PRIOR)).log().float()
 
 
 def _as_state(given: Any) -> str:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from semkernel import backends
 from semkernel.backends import cuda, proof, sharing
-from semkernel.backends.base import Backend, Launcher, Operands, Result, Shape, allocator_of
+from semkernel.backends.base import Launcher, Operands, Result, Shape, allocator_of
 from semkernel.errors import BackendError, InputError, SemkernelWarning
 
 # Called eagerly on an H200 at commit fc6f5d8, the CUDA backend was the faster up to about here: for
@@ -52,11 +52,6 @@ def _preference(device: torch.device) -> tuple[str, ...]:
     return ("cuda", "triton") if is_old else ("triton", "cuda")
 
 
-def _launcher(name: str, backend: Backend, shape: Shape) -> Launcher:
-    launcher = backend.launcher(shape)
-    return proof.after_proof(launcher, shape) if proof.is_needed(name, shape) else launcher
-
-
 def _is_launch_bound(shape: Shape) -> bool:
     return (
         shape.batch * shape.vocab * shape.logits_dtype.itemsize <= _LAUNCH_BOUND_BYTES
@@ -80,7 +75,7 @@ class _Named:
         backend = backends.load(name, shape.device)
         if reason := backend.unsupported_reason(shape):
             raise InputError(f"backend={name!r} {reason}")
-        self.backend, self.launch = name, _launcher(name, backend, shape)
+        self.backend, self.launch = name, proof.launcher(name, backend, shape)
 
 
 class _Fallbacks:
@@ -105,7 +100,7 @@ class _Fallbacks:
             try:
                 backend = backends.load(name, self._shape.device)
                 if not backend.unsupported_reason(self._shape):
-                    return name, _launcher(name, backend, self._shape)
+                    return name, proof.launcher(name, backend, self._shape)
             except BackendError as error:
                 self._give_up_on(name, error)
         return "torch", backends.load("torch", self._shape.device).launcher(self._shape)

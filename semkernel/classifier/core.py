@@ -12,6 +12,7 @@ import numpy as np
 from semkernel._utils.arrays import Floats, checked_count
 from semkernel.calibration.error_bound import DEFAULT_CONFIDENCE_LEVEL, ErrorBound
 from semkernel.classifier import choosing, explanation, opening, saved
+from semkernel.classifier.building import question_of, with_responses
 from semkernel.classifier.definition import Definition
 from semkernel.classifier.explanation import Explanation
 from semkernel.classifier.fingerprint import Fingerprint
@@ -63,7 +64,7 @@ class Classifier:
         min_confidence: below this, `predict` gives None.
         max_length: the most tokens in a prompt; by default the model's context.
         device, dtype: for a model given by name; by default a GPU in bfloat16, else float32.
-        batch_size: prompts in a forward pass, or requests under way to a server.
+        batch_size: the most prompts in a forward pass, or requests under way to a server.
         trust_remote_code: allow a model to run code of its own.
         server: the URL of an OpenAI-compatible server that runs `model`.
         server_model: the server's name for it, if that is another.
@@ -136,8 +137,8 @@ class Classifier:
         if recipe.k and recipe.k > engine.source.max_k:  # so that a fit keeps to what it saw
             definition.recipe = replace(definition.recipe, k=engine.source.max_k)
         definition.check_legible(engine)
-        definition = definition.settled(engine).with_responses(engine)
-        self._begin(definition, definition.as_question(engine))
+        definition = with_responses(definition.settled(engine), engine)
+        self._begin(definition, question_of(definition, engine))
 
     @property
     def classes_(self) -> Any:
@@ -451,8 +452,8 @@ class Classifier:
         if self.engine.source.weights_version() == self._weights_version:
             return self.definition, self.question
         definition = replace(self.definition, recipe=self._unfitted_recipe)
-        definition = definition.with_responses(self.engine)
-        return definition, definition.as_question(self.engine)
+        definition = with_responses(definition, self.engine)
+        return definition, question_of(definition, self.engine)
 
     def _current(self) -> Question:
         """Gives the question. An unfitted one follows the model, and a fitted one refuses to."""

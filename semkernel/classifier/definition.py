@@ -1,6 +1,5 @@
 """A classifier's whole state as data: what it was told, what its model settled, what it learnt."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Self
@@ -10,17 +9,13 @@ from pydantic import Field
 from semkernel._utils.splits import group_of
 from semkernel.calibration import ErrorBound
 from semkernel.classifier.fitted_texts import FittedTexts
-from semkernel.engine import chat, legibility, open_prompt, wording
+from semkernel.engine import chat, legibility, wording
 from semkernel.engine.core import Engine
 from semkernel.engine.correction import Correction
 from semkernel.engine.open_prompt import OpenWording
-from semkernel.engine.prompt import Prompt
-from semkernel.engine.question import AsGiven, Question
 from semkernel.engine.records import BRACES, Form, Layout
-from semkernel.engine.shortlist import LENGTH, MOST_LISTED, Shortlist
 from semkernel.errors import InputError
-from semkernel.models import responses
-from semkernel.scoring.label_texts import UNRELATED, texts_of
+from semkernel.scoring.label_texts import texts_of
 from semkernel.scoring.labels import LabelSet
 from semkernel.scoring.paths import checked_prune
 from semkernel.scoring.recipe import Method, Recipe
@@ -114,7 +109,7 @@ class Definition:
     @property
     def shown_labels(self) -> list[str]:
         """Each label as a prompt has it: its first word, and then any description."""
-        return self._shown(self.labels.words)
+        return self.shown(self.labels.words)
 
     @property
     def label_texts(self) -> list[list[str]]:
@@ -176,126 +171,19 @@ class Definition:
             chat=is_chat,
             lead=lead,
             answer_start=self.answer_start or starts,
-            added_tokens=list(self._spell(engine).added),
+            added_tokens=list(self.spell(engine).added),
         )
 
-    def with_responses(self, engine: Engine) -> Self:
-        """Lets the model choose the open prompt, and asks it about the labels' texts."""
-        if not self.recipe.is_tempered:
-            return self
-        spellings = self._spell(engine)
-        if not self.recipe.open_weight:
-            texts = None if self.multi_label else self.label_texts
-            found = responses.for_any_prompt(engine.source, spellings, texts)
-            return replace(self, responses=found)
-        build = functools.partial(self._prompt, engine, spellings)
-        if self.question == wording.DEFAULT_QUESTION:
-            worded = open_prompt.choose(engine.source, spellings, build)
-        else:
-            request, start = open_prompt.request_for(spellings)
-            worded = OpenWording(f"{{question}} {request}\n\nText: {{text}}", start)
-        prompt, unrelated = (
-            build(worded.template, worded.answer_start),
-            UNRELATED * bool(self.other),
-        )
-        found = responses.ask(
-            engine.source, spellings, lambda t: prompt.encode(t).ids, self.label_texts, unrelated
-        )
-        return replace(self, open_prompt=worded, responses=found)
-
-    def as_question(self, engine: Engine) -> Question:
-        """Builds the question of a settled definition."""
-        spellings, shown = self._spell(engine), self.shown_labels
-        worded = zip(self.template, self.answer_start or (), strict=True)
-        prompts = [self._prompt(engine, spellings, *each) for each in worded]
-        question = Question(
-            labels=self.labels.values,
-            listed=[[p.about(x) for p in prompts] for x in shown]
-            if self.multi_label
-            else [prompts],
-            scorer=engine.scorer(spellings, self.recipe, self.responses),
-            open_prior=self.open_prior,
-            similarity=engine.similarity(self.label_texts),
-            other=None if self.other is None else self.labels.names.index(self.other),
-            multi_label=self.multi_label,
-            prune=self.prune,
-            answers_cut_texts=engine.max_length >= (self.max_length or 0),
-        )
-        if found := self.open_prompt:
-            prompt = self._prompt(engine, spellings, found.template, found.answer_start)
-            question = replace(question, open_prompt=prompt)
-        if self.open_prompt and self.responses:
-            question = self._with_vote(engine, question, self.open_prompt, self.responses)
-        longest = question.prompts(shown.index(max(shown, key=len)))
-        for prompt in filter(None, [*longest, question.after_text]):
-            prompt.check_room("use fewer labels or examples")
-        return question
-
-    def _with_vote(
-        self, engine: Engine, question: Question, worded: OpenWording, found: Responses
-    ) -> Question:
-        """Adds the open prompt's vote, and words the listed prompt to go with it."""
-        given, [start, *_] = question.scorer.spellings, self.answer_start or [""]
-        is_shortlisted = len(given.names) > MOST_LISTED
-        spellings = given.in_prose().verbatim() if is_shortlisted else given.in_prose()
-        shown = self._shown(spellings.words)
-        question = replace(
-            question,
-            scorer=engine.scorer(spellings, self.recipe),
-            open_vote=engine.open_vote(given, self.recipe, found, question.other),
-            as_given=AsGiven(question.listed, given),
-        )
-        usual, after_text = self.template[0], None
-        is_all_said = self.question == wording.DEFAULT_QUESTION or "{question}" in worded.template
-        is_all_said &= usual == wording.DEFAULT_TEMPLATE and not self.examples
-        if is_all_said and not engine.source.config.is_encoder_decoder:
-            after_text = worded.template + (
-                worded.shortlisting if is_shortlisted else worded.listing
-            )
-        build = functools.partial(self._prompt, engine, spellings, start=start)
-        if is_shortlisted:
-            slots = build(after_text or usual, shown=shown[: LENGTH + bool(self.other)])
-            shortlist = Shortlist(shown, functools.partial(_listing, slots, shown), question.other)
-            return replace(question, listed=[[shortlist.prompt]], shortlist=shortlist)
-        return replace(
-            question,
-            listed=[[build(usual)]],
-            after_text=build(after_text) if after_text else None,
-            long_text=max(worded.long_text, len("".join(shown).encode())),
-            all_long=self.fitted_as_long,
-        )
-
-    def _shown(self, words: Mapping[str, Sequence[str]]) -> list[str]:
+    def shown(self, words: Mapping[str, Sequence[str]]) -> list[str]:
+        """Gives `shown_labels` for labels that have these words."""
         return [
             f"{first} ({self.descriptions[name]})" if name in self.descriptions else first
             for name, (first, *_) in words.items()
         ]
 
-    def _spell(self, engine: Engine) -> Spellings:
+    def spell(self, engine: Engine) -> Spellings:
         words = ["no", "yes"] if self.multi_label else self.labels.words
         return engine.spell(words, self.added_tokens)
-
-    def _prompt(
-        self,
-        engine: Engine,
-        spellings: Spellings,
-        template: str,
-        start: str,
-        shown: Sequence[str] = (),
-    ) -> Prompt:
-        words = self.labels.words if self.multi_label else spellings.words
-        examples = tuple((text, words[name][0]) for text, name in self.examples)
-        setting = bool(self.chat), self.lead or "", self.system
-        return Prompt(
-            wording.Wording(template, start, *setting, self.question or "", examples),
-            engine.tokenizer,
-            engine.source.config.is_encoder_decoder,
-            engine.room_before(spellings),
-            labels=shown or self._shown(words),
-            added=spellings.added,
-            literals=self.literals,
-            takes_question="question" in self.layout.if_present,
-        )
 
     def _check_what_was_learnt(self) -> None:
         """Refuses parts that do not go together, as in a damaged file or with other labels."""
@@ -317,7 +205,3 @@ class Definition:
             raise InputError("the open prompt's prior must be positive")
         if self.open_prompt and not (self.open_prior or any(getattr(self.responses, "labels", ()))):
             raise InputError("the open prompt lacks its responses")
-
-
-def _listing(prompt: Prompt, shown: Sequence[str], places: Sequence[int]) -> Prompt:
-    return prompt.listing([shown[place] for place in places])

@@ -191,7 +191,7 @@ def _token_votes(
     """Divides each label's part among its voters. Its paths vote as one more token."""
     paths = evidence.log_paths[0].cpu().double().exp()
     probs = torch.cat([evidence.logits[0].cpu()[voters.tokens].double().exp(), paths])
-    weights = torch.cat([voters.weights, torch.eye(len(labels))])
+    weights = torch.cat([voters.weights, torch.eye(len(labels), device="cpu")])
     amounts = torch.cat([voters.amounts, voters.of_paths.diag()]).nan_to_num()
     tokens = [*map(engine.tokenizer.decode, voters.tokens[:, None].tolist()), *[None] * len(labels)]
     shares = part * amounts / amounts.sum(0)

@@ -35,7 +35,7 @@ class Fingerprint:
 
     @classmethod
     def of(cls, engine: Engine, definition: Definition, question: Question) -> Self:
-        embeddings, steps = engine.source.output_embeddings(), torch.arange(32)
+        embeddings, steps = engine.source.output_embeddings(), torch.arange(32, device="cpu")
         (vocab, dim), shown = embeddings.shape, definition.shown_labels
         first, *others = (each.about(shown[0]).encode("a").ids for each in question.prompts(0))
         parts = first, definition.labels.names, shown, question.scorer.spellings.words, *others

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from semkernel.classifier import saved
+from semkernel.classifier.building import question_of, with_responses
 from semkernel.classifier.definition import Definition
 from semkernel.classifier.fingerprint import Fingerprint
 from semkernel.classifier.saved import Saved
@@ -61,12 +62,12 @@ def opened(
             f"gives {engine.source.max_k}; raise that, as with vLLM's --max-logprobs"
         )
     definition = definition.settled(engine)
-    question = definition.as_question(engine)
+    question = question_of(definition, engine)
     now = Fingerprint.of(engine, definition, question)
     refuse_if(difference := stored.fingerprint.difference(now, stored.model))
     if difference and definition.responses:  # they are another model's, or another prompt's
-        definition = definition.with_responses(engine)
-        question = definition.as_question(engine)
+        definition = with_responses(definition, engine)
+        question = question_of(definition, engine)
     return engine, definition, question
 
 

@@ -32,8 +32,8 @@ def with_open(scores: Tensor, prior: list[float], scorer: Scorer) -> Tensor:
 
     A label without an own token keeps the listed prompt's share, and the others divide the rest.
     """
-    listed, log_prior = averaged(scores[0]), torch.tensor(prior).log()
-    has_own_token = torch.tensor(list(map(bool, scorer.spellings.own_tokens)))
+    listed, log_prior = averaged(scores[0]), scores.new_tensor(prior).log()
+    has_own_token = torch.tensor(list(map(bool, scorer.spellings.own_tokens)), device="cpu")
     weight = scorer.recipe.open_weight * (1 - (2 * listed).exp().sum(-1, keepdim=True)).clamp(min=0)
     bias = log_prior - log_prior[has_own_token].mean()
     parts = torch.stack([listed, scores[-1] - bias + weight.log()])

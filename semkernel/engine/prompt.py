@@ -94,11 +94,15 @@ class Prompt:
         other._values = self._values | {f" label{n}": word for n, word in enumerate(labels)}
         return other
 
+    def room(self) -> int:
+        """Counts the tokens that are left for a text."""
+        return self._limit - len(self._encode("").ids)
+
     def check_room(self, advice: str) -> None:
-        if (length := len(self._encode("").ids)) >= self._limit:
+        if (room := self.room()) <= 0:
             raise InputError(
-                f"the prompt takes {length} tokens before any text, and only {self._limit} fit; "
-                f"{advice}, or a model with a longer context"
+                f"the prompt takes {self._limit - room} tokens before any text, and only "
+                f"{self._limit} fit; {advice}, or a model with a longer context"
             )
 
     def encode(self, text: str) -> Encoded:

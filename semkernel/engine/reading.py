@@ -119,6 +119,7 @@ class Reader:
             if batch.held and ready:
                 self._run(self._inputs(ready, second_round=True), on_done, batch.held)
                 ready.clear()
+            del batch  # before the next pass needs its memory
         return self._inputs(ready, second_round=True)
 
 

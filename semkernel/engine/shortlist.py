@@ -31,7 +31,8 @@ class Shortlist:
         # Ties go by name, so that the labels' order never matters.
         places = sorted({*range(len(shown))} - {other}, key=shown.__getitem__)
         self._by_name = torch.tensor(places, device="cpu")
-        self.prompt = listing(sorted(places, key=lambda i: -len(shown[i]))[:LENGTH] + self._last)
+        longest = sorted(places, key=lambda place: listing([place] * LENGTH + self._last).room())
+        self.prompt = listing(longest[:LENGTH] + self._last)
 
     def of(self, opinions: Sequence[Opinion]) -> Tensor:
         """Gives the places `[N, n]`, likeliest first, as a weak model picks the first."""

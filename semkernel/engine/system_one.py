@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from semkernel.engine.records import as_text
 from semkernel.errors import InputError
-from semkernel.scoring.label_texts import as_prose
+from semkernel.scoring.label_texts import as_listed, as_prose
 from semkernel.scoring.labels import MAX_LABELS, MAX_WORD_LENGTH, fold, name_of, says_nothing
 
 Questions = Mapping[Any, Any]
@@ -189,9 +189,9 @@ def _choices(criteria: Any) -> list[Option]:
         if taken & {name, key}:
             raise InputError(f"the option {name!r} is given twice")
         taken |= {name, key}
-        shown = as_prose(name) if name.isupper() else name.replace("_", " ")
-        options.append(Option(key, _one_line(shown) or name, _one_line(meaning)))
-    return options
+        options.append(Option(key, name, _one_line(meaning)))
+    shown = as_listed([each.name for each in options])
+    return [each._replace(name=_one_line(shown[each.name]) or each.name) for each in options]
 
 
 def _levels(criteria: Any) -> list[Option]:

@@ -69,7 +69,7 @@ class BranchingRun:
         visible = packs.visible(self._device) if len(prompts) > 1 or n_cached else None
         positions, n_logits = packs.positions[:, n_cached:], max(map(len, assigned))
         output = self._forward(packs.ids, positions, visible, n_logits, with_hidden)
-        last = torch.stack([own[-1] for own in packs.slots]).to(output.logits.device)
+        last = torch.stack([own[-1] for own in packs.slots])
         self._first = output.at(last[:, 0], last[:, 1] - packs.positions.shape[1])
         self.held = Prefixes(prompts, packs.slots, layers_of(self._cache))
 

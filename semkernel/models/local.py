@@ -60,7 +60,7 @@ class LocalModel:
         return head[1]
 
     def first_tokens(self, prompts: Sequence[list[int]], spellings: Spellings) -> Tensor:
-        log_probs = torch.empty(len(prompts), spellings.vocab, dtype=torch.float32)
+        log_probs = torch.empty(len(prompts), spellings.vocab, dtype=torch.float32, device="cpu")
         for batch in self.evidence(Prefill(prompts, [spellings.among(())] * len(prompts))):
             log_probs[batch.rows] = batch.evidence.normalised().logits.cpu()
         return log_probs
@@ -92,6 +92,7 @@ class LocalModel:
                 self._prefixes[key] = known
             batches[-1], held = batches[-1]._replace(held=held if prefill.holds else None), None
             yield from batches
+            del batches  # before the next pass needs their memory
 
     def _run(
         self, prefill: Prefill, groups: list[Rows], longest_path: int, known: Prefixes

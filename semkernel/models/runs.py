@@ -92,14 +92,14 @@ class PlainRun:
             inputs["attention_mask"].fill_(1)
 
         # From the end, since an adapter may put tokens of its own in front.
-        lengths = torch.tensor([len(row) for row in rows])
+        lengths = torch.tensor([len(row) for row in rows], device="cpu")
         kept = last = lengths - 1 - lengths.max()
         if accepts(model, "logits_to_keep"):
             positions, kept = last.unique(return_inverse=True)
             inputs["logits_to_keep"] = positions.to(device) if len(positions) > 1 else 1
             kept = kept - len(positions)
         logits, hidden = call(model, with_hidden, use_cache=False, **inputs)
-        each = torch.arange(len(rows))
+        each = torch.arange(len(rows), device="cpu")
         return Output(logits[each, kept], None if hidden is None else hidden[each, last])
 
 
@@ -156,7 +156,10 @@ class EncoderDecoderRun:
     def _forward(
         self, requests: Sequence[Request], cross: DynamicCache, with_hidden: bool = False
     ) -> Output:
-        rows, ids = self._rows_of(requests), [torch.tensor(self._sequence(x)) for x in requests]
+        rows, ids = (
+            self._rows_of(requests),
+            [torch.tensor(self._sequence(x), device="cpu") for x in requests],
+        )
         return call(
             self._model,
             with_hidden,
@@ -190,7 +193,7 @@ def in_order(places: Sequence[list[int]], parts: Sequence[Output]) -> Output:
     """Joins outputs whose rows belong at `places`."""
     if len(parts) == 1 and places[0] == sorted(places[0]):
         return parts[0]
-    back = torch.tensor([place for each in places for place in each]).argsort()
+    back = torch.tensor([*chain(*places)], device="cpu").argsort()
     hidden = [part.hidden for part in parts if part.hidden is not None]
     logits = torch.cat([part.logits for part in parts])
     return Output(logits[back], torch.cat(hidden)[back] if hidden else None)

@@ -1,7 +1,7 @@
 """The texts that say what each label means: its words, its description and its examples."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
 from semkernel.scoring.labels import LabelSet, says_nothing
@@ -34,6 +34,22 @@ def as_prose(word: str) -> str:
     spaced = " ".join(_JOINT.sub(" ", word).split()) or word
     is_code = _JOINT.search(word) or (word.isupper() and len(word) > _LONGEST_ACRONYM)
     return spaced.lower() if is_code else word
+
+
+def as_listed(words: Sequence[str]) -> dict[str, str]:
+    """Maps words such as `IT_SUPPORT` to "IT support", which takes a model far fewer tokens.
+
+    A model reads these as they stand, so unlike `as_prose` it leaves `PayPal` and `Node.js` alone,
+    and capitals too unless some label has several words in them.
+    """
+
+    def rewritten(word: str) -> str:
+        parts = word.replace("_", " ").split()
+        is_code = word.isupper() and (len(parts) > 1 or len(word) > _LONGEST_ACRONYM)
+        return " ".join(x.lower() if is_code and x.isalpha() and len(x) > 2 else x for x in parts)
+
+    are_code = any("_" in word or (word.isupper() and " " in word) for word in words)
+    return {word: (are_code and rewritten(word)) or word for word in words}
 
 
 def texts_of(

@@ -79,7 +79,7 @@ def path_scores(
     _follow(every_search, extend, prune, at_once, may_guess)
     scores = []
     for group, (searches, shift) in zip(groups, started, strict=True):
-        found = torch.tensor([search.result() for search in searches], dtype=torch.float64)
+        found = shift.new_tensor([search.result() for search in searches])
         scores.append(found.view(-1, len(group.spellings[0].names)).clamp(min=0).log() + shift)
     return scores
 

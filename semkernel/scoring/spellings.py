@@ -14,7 +14,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from semkernel.errors import InputError
-from semkernel.scoring.label_texts import as_prose
+from semkernel.scoring.label_texts import as_listed
 from semkernel.scoring.labels import Labels, LabelSet
 from semkernel.scoring.text import TextEncoder, added_label_tokens, checked_fast
 from semkernel.scoring.trie import Node, Tokens
@@ -90,16 +90,10 @@ class Spellings:
         return other
 
     def in_prose(self) -> "Spellings":
-        """Writes `ORDER_STATUS` as "order status", where that takes the labels fewer tokens."""
-        # Among other capitals, a short word such as DATE is no acronym.
-        case = str.lower if "".join(chain(*self.words.values())).isupper() else str
-        words = {
-            name: [word if word in self.added else case(as_prose(word)) for word in own]
-            for name, own in self.words.items()
-        }
-        encode = TextEncoder(self.tokenizer, self.added.values()).encode
-        before, after = (encode(", ".join(chain(*each.values()))) for each in (self.words, words))
-        if len(after) < len(before):
+        """Gives the spellings of "order status" in place of `ORDER_STATUS`'s."""
+        prose = as_listed([word for word in chain(*self.words.values()) if word not in self.added])
+        words = {name: [prose.get(word, word) for word in own] for name, own in self.words.items()}
+        if words != self.words:
             with contextlib.suppress(InputError):  # two of them may have become alike
                 return Spellings(self.tokenizer, words, self.vocab, self.added)
         return self

@@ -96,8 +96,8 @@ def _resemblance(embeddings: Tensor, words: list[list[set[int]]], tau: float) ->
         return table
     mixes = [{token: 1 / n_labels_with[token] for token in word} for word in chain(*words)]
     mix = torch.nn.functional.normalize(as_matrix(mixes, tokens), 1).T.to(table.device)
-    owners = torch.tensor([label for label, each in enumerate(words) for _ in each])
-    owners, mean = owners.to(table.device), mean_embedding(embeddings)
+    owners = torch.tensor([i for i, each in enumerate(words) for _ in each], device=table.device)
+    mean = mean_embedding(embeddings)
     if not mean.isfinite().all():
         raise InputError("the model's output embeddings are not all finite")
     targets = torch.nn.functional.normalize(embeddings[tokens] - mean)

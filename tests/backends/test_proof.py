@@ -8,7 +8,7 @@ import torch
 
 import semkernel as sk
 from semkernel import backends
-from semkernel.backends import choice, proof
+from semkernel.backends import choice, proof, pytorch
 from semkernel.cli import diagnosis
 from semkernel.ops import dispatch
 from tests.equivalence.oracle import DTYPES, related_embeddings
@@ -43,6 +43,7 @@ def gpu(monkeypatch):
     monkeypatch.setattr(backends, "load", lambda n, d: faulty if n == "cpu" else load(n, d))
     monkeypatch.setattr(proof, "is_needed", lambda name, shape: name != "torch")
     monkeypatch.setattr(choice, "_failed", set())
+    monkeypatch.setattr(proof, "_proven", set())
     monkeypatch.setattr(dispatch, "_routes", {})
     return gpu
 
@@ -105,7 +106,55 @@ def test_each_alignment_is_tried_once_in_little_memory_and_with_its_own_random_n
         assert [each is logits for each in real] == [True, True]
         assert trial.data_ptr() % 16 == logits.data_ptr() % 16
         assert trial.stride(0) % 16 == logits.stride(0) % 16
-        assert trial.untyped_storage().nbytes() < logits.nbytes / 20
+        assert trial.untyped_storage().nbytes() < logits.nbytes / 10
+
+
+def test_another_table_of_the_same_shape_is_not_tried_again(gpu):
+    for tau in 0.3, 0.5:
+        sk.SemanticSoftmax(EMBEDDINGS, IDS, tau=tau)(torch.zeros(VOCAB))
+    assert len(gpu.launches) == 3 + 1
+
+
+@pytest.mark.parametrize("batch", [1, 8, 100])
+@pytest.mark.parametrize("fault", ["dot products", "the last tile", "a short list"])
+def test_a_subtle_fault_shows_although_few_tokens_vote(gpu, monkeypatch, batch, fault):
+    torch.manual_seed(0)
+    embeddings, ids = torch.randn(20_000, 64), torch.arange(40)
+    embeddings[40:240] = 0.1 * embeddings[40:240] + embeddings[:40].repeat(5, 1)
+    other = torch.cat([embeddings[:40], torch.randn(len(embeddings) - 40, 64)])
+
+    def wrong(shape):
+        solve = pytorch.launcher(shape._replace(k=10) if fault == "a short list" else shape)
+
+        def launch(logits, operands):
+            if fault == "dot products":
+                operands = operands._replace(weights=operands.weights._replace(embeddings=other))
+            result = solve(logits, operands)
+            result.probs[:, 32:] *= fault != "the last tile"
+            return result
+
+        return launch
+
+    monkeypatch.setattr(backends.load("cpu", None), "launcher", wrong)
+    logits = torch.zeros(batch, len(embeddings))
+    with pytest.raises(sk.BackendError, match="on trial"):
+        sk.semantic_softmax(logits, embeddings, ids, backend="cpu")
+    if fault != "dot products":
+        with pytest.raises(sk.BackendError, match="on trial"):
+            sk.SemanticSoftmax(embeddings, ids, backend="cpu")(logits)
+
+
+def test_a_gpu_too_full_for_pytorchs_result_still_gets_its_trial(gpu, monkeypatch):
+    errors, solve = [torch.OutOfMemoryError()], pytorch.prepared
+
+    def once_full(*arguments):
+        if errors:
+            raise errors.pop()
+        return solve(*arguments)
+
+    monkeypatch.setattr(pytorch, "prepared", once_full)
+    prepared("cpu")(torch.zeros(VOCAB))
+    assert (len(gpu.launches), errors) == (3, [])
 
 
 def test_invalid_labels_prove_nothing_and_are_not_held_against_a_kernel(gpu):

@@ -1,6 +1,7 @@
 """What a row costs, counted in tokens, passes and transfers."""
 
 import contextlib
+import weakref
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import semkernel as sk
+from semkernel.models import routes
 from tests.classifier.test_default_method import INTENTS, MANY, classifier
 from tests.classifier.test_judge import QUESTIONS, choice, random_judge
 from tests.conftest import T5
@@ -108,6 +110,20 @@ def test_running_out_of_memory_for_the_shortlist_loses_no_row():
         np.testing.assert_allclose(clf.predict_proba(texts), expected, atol=1e-4)
 
 
+def test_a_batchs_cache_is_let_go_before_the_next_is_read(monkeypatch):
+    clf, caches, alive = classifier(MANY, batch_size=4), [], []
+    start = routes.start_run
+
+    def noting(*arguments):
+        alive.append(sum(each() is not None for each in caches))
+        caches.append(weakref.ref((run := start(*arguments)).held))
+        return run
+
+    monkeypatch.setattr(routes, "start_run", noting)
+    clf.predict_proba([f"{n} {SHORT}" for n in range(12)])
+    assert alive == [0, 1] * 3  # the open prompts', for the shortlists
+
+
 class Transfers(TorchFunctionMode):
     """Counts the calls that would wait for a GPU."""
 
@@ -128,14 +144,32 @@ def test_transfers_go_by_the_batch_and_not_by_the_row(questions):
     assert counts[1] <= counts[0] + 4
 
 
-@pytest.mark.hub
-def test_labels_written_as_code_are_listed_as_prose_by_the_default_alone():
-    few, text = list(INTENTS)[:3], "will it rain"
-    assert "weather forecast, play music" in sk.Classifier(T5, few).prompt(text)
-    for options in {"method": "constrained"}, {"answer_start": "Label:"}:
-        assert ", ".join(few) in sk.Classifier(T5, few, **options).prompt(text)
-    alike = ["ORDER_STATUS", "ORDER.STATUS", "PLAY_MUSIC"]
-    assert ", ".join(alike) in sk.Classifier(T5, alike).prompt(text)
+@pytest.mark.parametrize(
+    ("labels", "options", "listed"),
+    [
+        (["ORDER_STATUS", "IT_HELP", "REFUND", "FAQ"], {}, "order status, IT help, refund, FAQ"),
+        (["C_SHARP", "ASP.NET", "PowerShell"], {}, "C sharp, ASP.NET, PowerShell"),
+        (["IT", "HR", "SALES"], {}, None),
+        (["ORDER_STATUS", "order status"], {}, None),
+        (["ORDER_STATUS", "REFUND"], {"question": "Say ORDER_STATUS if in doubt."}, None),
+        (["ORDER_STATUS", "REFUND"], {"descriptions": {"REFUND": "no ORDER_STATUS"}}, None),
+        (["ORDER_STATUS", "REFUND"], {"method": "constrained"}, None),
+        (["ORDER_STATUS", "REFUND"], {"answer_start": "Label:"}, None),
+    ],
+)
+def test_labels_written_as_code_are_listed_as_prose_where_that_is_safe(labels, options, listed):
+    assert f"labels: {listed or ', '.join(labels)}" in classifier(labels, **options).prompt("a")
+
+
+def test_a_context_too_short_for_the_list_after_the_text_keeps_it_first():
+    usual = len(tiny.tokenizer().encode(classifier(tiny.WORDS).prompt("a")))
+    clf = classifier(tiny.WORDS, max_length=usual + 12)
+    assert clf.prompt(LONG).index("joy, anger") < clf.prompt(LONG).index(MARK)
+
+
+def test_the_longest_shortlist_is_found_by_its_tokens():
+    labels = [*MANY, "😍😍", "😡😡"]
+    assert "😡😡" in classifier(labels).question.shortlist.prompt.encode("").string
 
 
 @pytest.mark.hub

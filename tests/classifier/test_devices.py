@@ -24,12 +24,12 @@ QUESTIONS = {
 SHORTLISTED = (1, 5)  # a random model's votes all but tie, so rounding changes what these list
 
 
-def answers(folder, **options):
+def answers(model, **options):
     found = [
-        sk.Classifier(folder, labels, method=method, **options).classify(TEXTS)
+        sk.Classifier(model, labels, method=method, **options).classify(TEXTS)
         for labels, method in [(tiny.TANGLED, "auto"), (MANY, "auto"), (MANY, "semantic")]
     ]
-    found += sk.Judge(folder, **options).classify(TEXTS, QUESTIONS).values()
+    found += sk.Judge(model, **options).classify(TEXTS, QUESTIONS).values()
     return [each.probs for each in found]
 
 
@@ -45,3 +45,12 @@ def test_every_type_on_the_device_agrees_with_float32_on_the_cpu(kind, tmp_path)
         np.testing.assert_allclose(rounded[number].sum(1), wanted.sum(1), atol=1e-6)
         if number not in SHORTLISTED:
             np.testing.assert_allclose(rounded[number], wanted, atol=0.05)
+
+
+@pytest.mark.parametrize("kind", ["qwen3", "t5"])
+def test_torchs_default_device_does_not_matter(kind):
+    model, options = tiny.model(kind), {"tokenizer": tiny.tokenizer()}
+    expected = answers(model, **options)
+    with torch.device("meta"):
+        found = answers(model, **options)
+    np.testing.assert_allclose(np.hstack(found), np.hstack(expected), atol=1e-5)
