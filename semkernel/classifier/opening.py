@@ -49,7 +49,7 @@ def opened(
     elif stored.encoder is None:
         raise InputError(f"{name} has no encoder; build a new classifier to add one")
     running = ModelOptions(**{key: options.pop(key) for key in options.keys() & MODEL_OPTIONS})
-    definition = replace(stored, **options)
+    definition: Definition = replace(stored, **options)
     if stored.fitted_texts:
         refuse_if(_other_reading(stored, definition, running))
         definition.max_length = running.max_length
