@@ -67,7 +67,8 @@ def with_their_defaults(labels: list[str]) -> Contenders:
     pipeline = transformers.pipeline("zero-shot-classification", NLI_MODEL)
     return {
         "semkernel": sk.Classifier(DEFAULT_MODEL, labels, encoder=ENCODER).classify,
-        "zero-shot pipeline": lambda texts: pipeline(texts, labels, batch_size=len(labels)),
+        "zero-shot pipeline, batched": lambda x: pipeline(x, labels, batch_size=len(labels)),
+        "zero-shot pipeline, as it comes": lambda texts: pipeline(texts, labels),
     }
 
 

@@ -79,7 +79,7 @@ def test_generate_runs_our_kernel_and_emits_the_likeliest_label(form, method, mo
     generate(SMOL, processor, inputs)  # the first call also finds the backend
     calls.clear()
     out, texts = generate(SMOL, processor, inputs, output_logits=True, return_dict_in_generate=True)
-    assert len(calls) == 1
+    assert len(calls) == 1 + (method == "auto")  # which also reads for the plain logsumexp
     assert processor.backend_in_use() == "cpu"
     probs = processor.label_probs(out, inputs)
     assert texts == [processor.labels[probs.argmax()]]
