@@ -99,8 +99,10 @@ class Question:
 
     def listed_for(self, text: str, prompt: Prompt) -> Prompt:
         """Gives a listed prompt in the wording that suits a text."""
+        if self.after_text is None:
+            return prompt
         is_long = self.are_long([text]) if self.all_long is None else self.all_long
-        return self.after_text if self.after_text and is_long else prompt
+        return self.after_text if is_long else prompt
 
     def are_long(self, texts: Iterable[str]) -> bool:
         """Whether they are on average, not counting empty ones."""

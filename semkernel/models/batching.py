@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import torch
 
-from semkernel._utils.iteration import common_start
 from semkernel.models.branching import LONGEST_MASKED
-from semkernel.models.packing import PACK_TOKENS, Rows, n_tokens
+from semkernel.models.packing import PACK_TOKENS, Rows, n_tokens, stem_of
 
 _TOKENS_PER_PROMPT = 256  # with a `batch_size` of the user's, longer prompts get fewer rows
 
@@ -45,7 +44,7 @@ class Queue:
         for row, prompt in enumerate(prompts):
             groups[texts[row] if len(prompt) <= packable else (row,)].append(row)
         self._groups = sorted(groups.values(), key=self._longest, reverse=True)
-        self._shared = len(common_start([prompt[:-1] for prompt in prompts]))
+        self._shared = len(stem_of(prompts, range(len(prompts))))
 
     def __bool__(self) -> bool:
         return bool(self._groups)

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
-from semkernel._utils.iteration import common_start
 from semkernel.models import packing
 from semkernel.models.forward import Output, additive_mask, call, layers_of, with_cache
 from semkernel.models.output_head import input_device
@@ -51,11 +50,11 @@ class BranchingRun:
 
         groups = groups or [[row] for row in range(len(prompts))]
         parts = [packing.divided(prompts, rows) for rows in groups]
-        common = common_start([prompt[:-1] for prompt in prompts])
+        common = packing.stem_of(prompts, range(len(prompts)))
         assigned = packing.assign(prompts, [rows for own in parts for rows in own], len(common))
         if len(prompts) > 1:
             known = self._with_stems(known, [common], [len(assigned)])
-            stems = [common_start([prompts[row][:-1] for row in rows]) for rows in groups]
+            stems = [packing.stem_of(prompts, rows) for rows in groups]
             known = self._with_stems(known, stems, list(map(len, parts)))
         slots = [known.slots_of(prompt[:-1]) for prompt in prompts]
         if len(prompts) == 1 and len(prompts[0]) - len(slots[0]) > LONGEST_MASKED:

@@ -9,7 +9,7 @@ prompt's earlier tokens. Last tokens go last, so that no others meet the head.
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -83,15 +83,20 @@ def _tree(
     return np.array(kinds), paths
 
 
+def stem_of(prompts: Sequence[list[int]], rows: Iterable[int]) -> list[int]:
+    """Gives the start that some prompts can share. Each keeps its last token to itself."""
+    return common_start([prompts[row][:-1] for row in rows])
+
+
 def n_tokens(prompts: Sequence[list[int]], rows: Rows, shared: int = 0) -> int:
     """Counts some prompts' tokens past the first `shared`, and those of their common start once."""
-    stem = max(shared, len(common_start([prompts[row][:-1] for row in rows])))
+    stem = max(shared, len(stem_of(prompts, rows)))
     return stem - shared + sum(len(prompts[row]) - stem for row in rows)
 
 
 def divided(prompts: Sequence[list[int]], rows: Rows) -> list[Rows]:
     """Divides the prompts about one text, if their ends alone would fill several packs."""
-    stem = len(common_start([prompts[row][:-1] for row in rows]))
+    stem = len(stem_of(prompts, rows))
     n_parts = max(1, n_tokens(prompts, rows, stem) // PACK_TOKENS)
     return list(chunks(rows, math.ceil(len(rows) / n_parts)))
 
