@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from semkernel.judge import Judge
     from semkernel.linear import LinearSemanticSoftmax
     from semkernel.ops import semantic_softmax
+    from semkernel.training.distillation import DistilReport, distil
 
 __version__ = "0.3.0.dev0"
 __all__ = [
     "BackendError",
     "Classifier",
+    "DistilReport",
     "Explanation",
     "FitReport",
     "InputError",
@@ -40,6 +42,7 @@ __all__ = [
     "Trace",
     "Vote",
     "calibration",
+    "distil",
     "metrics",
     "reference",
     "semantic_softmax",
@@ -48,6 +51,7 @@ __all__ = [
 _SUBMODULES = {"calibration", "metrics", "ray", "reference", "sklearn", "training"}
 _HOME_OF = {
     "Classifier": "classifier.core",
+    "DistilReport": "training.distillation",
     "Explanation": "classifier.explanation",
     "FitReport": "classifier.report",
     "Judge": "judge",
@@ -60,6 +64,7 @@ _HOME_OF = {
     "SemanticSoftmax": "head",
     "Trace": "generation.monitor",
     "Vote": "head",
+    "distil": "training.distillation",
     "semantic_softmax": "ops",
 }
 

@@ -21,6 +21,7 @@ from semkernel.engine.records import Texts, own_words
 from semkernel.engine.wording import OneOrMore
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.models import loading
+from semkernel.models.options import ModelOptions
 from semkernel.scoring.labels import Label, Labels, LabelSet, says_nothing
 from semkernel.scoring.recipe import Method, TopK
 
@@ -201,6 +202,8 @@ class _Loaded:
             return options
         name = os.path.expanduser(options["model"])
         how = options["device"], options["dtype"], options["trust_remote_code"]
+        if loading.classes_of(name, ModelOptions(trust_remote_code=how[2])):
+            return options  # a trained classifier is quick to load
         if (key := (os.path.abspath(name), *how)) != self._key:
             self._key = self._model = None  # or two models would be held at once
             self._model, self._key = loading.load_model(name, *how), key

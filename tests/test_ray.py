@@ -26,6 +26,7 @@ from semkernel.cli.ray_driver import connected, label_in_order
 from semkernel.ray import ClassifierStage
 from tests.cli.conftest import cli  # noqa: F401
 from tests.cli.test_classify import PROGRAM
+from tests.models import trained
 from tests.samples import EXAMPLE_FILE, LABELS, TEXTS, answered_file, read_csv, write_csv
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
@@ -283,3 +284,12 @@ def test_a_failure_to_load_is_one_line(ray_cli, tmp_path):
     done = ray_cli(EXAMPLE_FILE, "-m", tmp_path, code=1)
     assert (done.out, "Traceback" in done.err) == ("", False)
     assert done.err.splitlines()[-1].startswith("error: cannot load the model")
+
+
+def test_a_trained_classifier_runs_on_ray_with_its_own_labels(ray_cli, tmp_path):
+    command = ["classify", EXAMPLE_FILE, "-m", trained.saved(tmp_path / "model")]
+    run, stage = ray_cli.func, ClassifierStage(tmp_path / "model")
+    run(*command, "-o", "out.csv", "--ray", "--workers", "1")
+    rows = read_csv(tmp_path / "out.csv")
+    expected = stage({"text": [row["text"] for row in rows]})
+    assert [float(row["p_joy"]) for row in rows] == pytest.approx(expected["p_joy"], abs=1e-4)

@@ -25,7 +25,7 @@ def ratios(judge: Judge, n_cases: int) -> list[list[str]]:
 
     def timed(questions: dict[str, Any], are_new: bool) -> float:
         if are_new:
-            judge._cache.clear()
+            judge._questions._cache.clear()
         return seconds(judge.ask, state(), questions)
 
     for case in cases[:: len(cases) // n_cases][:n_cases]:

@@ -84,7 +84,7 @@ def perform(run: Run, data: Path, cache: Path) -> None:
         trainer.train()
         np.savez(
             Path(folder, "run"),
-            test=tuning.predict_proba(test_texts),
+            test=tuning.classifier().classify(test_texts).probs,
             test_y=test_y,
             temperature=trainer.temperature or 1,
         )

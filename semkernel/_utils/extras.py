@@ -8,6 +8,7 @@ _MODULES = {
     "peft": ["peft"],
     "ray": ["ray", "pyarrow", "pandas"],
     "report": ["matplotlib"],
+    "serve": ["fastapi", "uvicorn"],
     "server": ["httpx2"],
     "train": ["accelerate"],
 }

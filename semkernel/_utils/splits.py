@@ -9,7 +9,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import train_test_split
@@ -72,14 +73,18 @@ def hold_out(groups: Groups, size: int, seed: int, y: Sequence[int] | None = Non
     return Fold(np.array([row for first in kept for row in rows_of[groups[first]]]), np.array(held))
 
 
-def halves(y: Ints, groups: Sequence[str]) -> Halves:
-    """Splits the rows at random, in the same way whatever their order."""
-    rng = np.random.default_rng(0)
+def halves(y: Ints, groups: Sequence[str], is_new: Any = True) -> Halves:
+    """Splits the rows at random, in the same way whatever their order.
+
+    A row that `is_new` rules out, as the model was trained on its text, can only be among `held`.
+    """
+    rng, is_new = np.random.default_rng(0), np.broadcast_to(is_new, len(y))
     shuffled = rng.permutation(
         sorted(range(len(y)), key=lambda row: (groups[row], y[row].tolist()))
     )
     held, fit = np.split(shuffled, [len(y) // 2])
-    copies, seen = Counter(groups), list(dict.fromkeys(groups[row] for row in fit))
+    shuffled, fit = shuffled[is_new[shuffled]], fit[is_new[fit]]
+    copies, seen = Counter(compress(groups, is_new)), list(dict.fromkeys(groups[x] for x in fit))
     if 2 * sum(n > 1 for n in copies.values()) > len(copies):
         # Most texts repeat, so the fit would see nearly all, and leave none to test as new.
         seen = sorted(seen)

@@ -22,6 +22,19 @@ class Answers(NamedTuple):
 
 
 def checked_answers(answers: Iterable[Any], labels: LabelSet, n: int, multi_label: bool) -> Answers:
+    """Reads answers that are enough for a fit."""
+    y, missing = found = read_each_answer(answers, labels, n, multi_label)
+    if n and len(missing) == n:
+        raise InputError("every answer is missing")
+    if not multi_label and len(classes := set(np.delete(y, list(missing)))) == 1:
+        name = labels.names[classes.pop()]
+        raise InputError(f"every answer is {name!r}; a fit needs at least two classes")
+    return found
+
+
+def read_each_answer(
+    answers: Iterable[Any], labels: LabelSet, n: int, multi_label: bool
+) -> Answers:
     if isinstance(answers, (str, bytes, Mapping, set)) or not isinstance(answers, Iterable):
         kind = type(answers).__name__
         raise TypeError(f"answers must be a list with an entry for each text, got a {kind}")
@@ -47,11 +60,6 @@ def checked_answers(answers: Iterable[Any], labels: LabelSet, n: int, multi_labe
             missing.add(row)
         else:
             y[row] = found
-    if n and len(missing) == n:
-        raise InputError("every answer is missing")
-    if not multi_label and len(classes := set(np.delete(y, list(missing)))) == 1:
-        name = labels.names[classes.pop()]
-        raise InputError(f"every answer is {name!r}; a fit needs at least two classes")
     return Answers(y, missing)
 
 

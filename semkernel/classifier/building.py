@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
+from semkernel.classifier import own_labels
 from semkernel.classifier.definition import Definition
 from semkernel.engine import open_prompt, wording
 from semkernel.engine.core import Engine
@@ -40,6 +41,8 @@ def with_responses(known: Definition, engine: Engine) -> Definition:
 
 
 def question_of(known: Definition, engine: Engine) -> Question:
+    if engine.classes:
+        return own_labels.question_of(known, engine, engine.classes)
     spellings, shown = known.spell(engine), known.shown_labels
     build = functools.partial(_prompt, known, engine, spellings)
     prompts = [build(*each) for each in zip(known.template, known.answer_start or (), strict=True)]

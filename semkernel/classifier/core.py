@@ -11,7 +11,7 @@ import numpy as np
 
 from semkernel._utils.arrays import Floats, checked_count
 from semkernel.calibration.error_bound import DEFAULT_CONFIDENCE_LEVEL, ErrorBound
-from semkernel.classifier import choosing, explanation, opening, saved
+from semkernel.classifier import choosing, explanation, opening, own_labels, saved
 from semkernel.classifier.building import question_of, with_responses
 from semkernel.classifier.definition import Definition
 from semkernel.classifier.explanation import Explanation
@@ -24,9 +24,10 @@ from semkernel.engine.core import Engine
 from semkernel.engine.predictions import Predictions, warn_of_notes
 from semkernel.engine.question import Question
 from semkernel.engine.reading import Progress
-from semkernel.engine.records import Text, Texts, index_of, own_words
+from semkernel.engine.records import Text, Texts, index_of, own_words, rows_of
 from semkernel.engine.wording import OneOrMore
 from semkernel.errors import InputError, SemkernelWarning
+from semkernel.models import loading
 from semkernel.models.identity import Identity
 from semkernel.models.options import ModelOptions, lists_model_options
 from semkernel.scoring.label_mass import warn_of_low_mass
@@ -36,16 +37,18 @@ from semkernel.scoring.recipe import Method, Recipe, TopK
 
 
 class Classifier:
-    """Zero-shot classification with a causal or encoder-decoder language model.
+    """Classifies texts: zero-shot with a language model, or with a trained classifier's own labels.
 
-    By default it asks twice: openly, for one word, where the likeliest tokens vote for the labels;
-    and with the labels listed, or of more than eight the likeliest five. Given `template` or
-    `answer_start`, it asks only as it is told to. Threads may share it.
+    A causal or encoder-decoder model is by default asked twice: openly, for one word, where the
+    likeliest tokens vote for the labels; and with the labels listed, or of more than eight the
+    likeliest five. Given `template` or `answer_start`, it is asked only that. A text-classification
+    model reads the text alone, and takes no option about prompts or the vote. Threads may share it.
 
     Args:
         model: a name on the Hub, a folder, or a loaded model.
         labels: L strings, numbers, booleans or enums, which come back as they were given; or a
-            mapping from each to the words that stand for it.
+            mapping from each to the words that stand for it. A text-classification model needs
+            none, and takes only its own.
         other: a further, last label, for texts that fit none of the others.
         descriptions: what some labels mean. They are shown in the prompt, and shape the vote.
         encoder: a sentence encoder's name or folder, for a further opinion.
@@ -75,9 +78,9 @@ class Classifier:
 
     Raises:
         TypeError: an argument has the wrong type.
-        ValueError: an option is out of range, the model cannot be loaded or does not generate
-            text, it has no tokens for a label or for most of some wording, or the prompt leaves no
-            room for a text.
+        ValueError: an option is out of range, the model cannot be loaded or cannot give these
+            labels, it has no tokens for most of some wording, or the prompt leaves no room for a
+            text.
         ServerError: the server cannot be reached, or runs another model.
 
     Example:
@@ -104,7 +107,7 @@ class Classifier:
     def __init__(
         self,
         model: Any,
-        labels: Labels,
+        labels: Labels | None = None,
         *,
         other: Label | None = None,
         descriptions: Mapping[Any, str] | None = None,
@@ -126,14 +129,22 @@ class Classifier:
         examples = list(examples.items() if isinstance(examples, Mapping) else examples)
         recipe = Recipe.resolve(method, k, tau)
         tau = None if tau is None else recipe.tau
-        # Everything that can be checked without the model comes before it loads.
+        # Everything that can be checked without the model's weights comes before they load.
+        running = ModelOptions(**options)
+        if classes := loading.classes_of(model, running):
+            labels, other, multi_label = own_labels.filled_in(classes, labels, other, multi_label)
+        elif labels is None:
+            loading.check_exists(model, running.trust_remote_code)
+            raise InputError("give the labels; only a text-classification model has its own")
         given: Any = (
             labels, other, descriptions, method, tau, question, template, columns, system,
             answer_start, examples, chat, multi_label, min_confidence, prune, recipe,
         )  # fmt: skip
         definition = Definition(*given)
         definition.recipe = Recipe.resolve(method, k, tau, definition.may_ask_openly)
-        self.engine = engine = Engine(model, ModelOptions(**options), recipe.k)
+        if classes:
+            definition = own_labels.settled(definition, classes, running)
+        self.engine = engine = Engine(model, running, recipe.k, classes)
         if recipe.k and recipe.k > engine.source.max_k:  # so that a fit keeps to what it saw
             definition.recipe = replace(definition.recipe, k=engine.source.max_k)
         definition.check_legible(engine)
@@ -222,6 +233,28 @@ class Classifier:
         """
         return self._with_warnings(texts).prediction
 
+    def __call__(self, texts: Text | Texts) -> Any:
+        """Rank the labels, as transformers' zero-shot pipeline does. It warns as `predict` does.
+
+        Args:
+            texts: one string or record; or N of them, or a DataFrame.
+
+        Returns:
+            A dict, or a list of N, of the text as `sequence`, the `labels` from the likeliest
+            down, and their probabilities as `scores`. An empty text gets empty lists.
+
+        Raises:
+            TypeError, ValueError, ServerError: as for `classify`.
+        """
+        is_one = isinstance(texts, str | Mapping)
+        rows = [texts] if is_one else list(rows_of(texts))
+        ranked = self._with_warnings(rows).ranked()
+        found = [
+            {"sequence": text, "labels": list(scores), "scores": list(scores.values())}
+            for text, scores in zip(rows, ranked, strict=True)
+        ]
+        return found[0] if is_one else found
+
     def explain(self, text: Text) -> Explanation:
         """Which tokens voted for which label, after each prompt.
 
@@ -232,8 +265,11 @@ class Classifier:
             An `Explanation`, which prints as a table.
 
         Raises:
-            ValueError: the text is empty, or the model has no tokens for most of it.
+            ValueError: the text is empty, the model has no tokens for most of it, or it is a
+                text-classification model, which has no votes.
         """
+        if self.engine.classes:
+            raise InputError("no tokens vote in a trained classifier, so there is none to explain")
         question = self._current()
         if not (text := question.layout.text(text)):
             raise InputError("the text is empty")

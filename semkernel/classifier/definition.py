@@ -141,6 +141,8 @@ class Definition:
 
     def check_legible(self, engine: Engine) -> None:
         """Refuses wording that the model has no tokens for."""
+        if engine.classes:  # it is shown none
+            return
         wordings = {
             "label": self.shown_labels if self.multi_label else (),
             "description": self.descriptions.values(),
@@ -159,6 +161,9 @@ class Definition:
                 "an encoder needs today's method='auto', no multi_label, and labels that are more "
                 "than codes or yes and no, unless each has a description or an example"
             )
+        max_length = self.max_length if self.fitted_texts else engine.max_length
+        if engine.classes:
+            return replace(self, model=engine.model_name, max_length=max_length)
         is_chat, lead = chat.is_used(self.chat, engine.tokenizer), self.lead
         if lead is None:
             lead = chat.lead_to_answer(engine.tokenizer, self.system) if is_chat else ""
@@ -167,7 +172,7 @@ class Definition:
             self,
             model=engine.model_name,
             encoder=engine.encoder.name if engine.encoder else None,
-            max_length=self.max_length if self.fitted_texts else engine.max_length,
+            max_length=max_length,
             chat=is_chat,
             lead=lead,
             answer_start=self.answer_start or starts,

@@ -15,8 +15,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from semkernel._utils.splits import group_of
+from pydantic import TypeAdapter, ValidationError
 
+from semkernel._utils.schema import first_fault
+from semkernel._utils.splits import group_of
+from semkernel.engine.core import Engine
+from semkernel.errors import InputError
+
+TRAINED_ON_FILE = "trained_on.json"  # in the folder of a model from `train` or `distil`
 _KEY_OF_THIS_PROCESS = secrets.token_bytes(32)  # where none can be kept
 
 
@@ -44,6 +50,18 @@ class FittedTexts:
         # Earlier versions took a text just as it was written.
         forms = ((group_of(text), text) for text in texts)
         return [any(_keyed(key, plain_digest(x)) in digests for x in each) for each in forms]
+
+
+def trained_on(engine: Engine, texts: Sequence[str]) -> set[int]:
+    """Finds the rows that a model from `train` or `distil` knows by heart, as far as it can."""
+    path = Path(engine.model_name or "", TRAINED_ON_FILE).expanduser()
+    if not (engine.classes and engine.model_name and path.exists()):
+        return set()
+    try:
+        known = TypeAdapter(FittedTexts).validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise InputError(f"{path} is damaged: {first_fault(error)}") from None
+    return {row for row, is_known in enumerate(known.among(texts) or ()) if is_known}
 
 
 def plain_digest(text: str) -> str:

@@ -75,20 +75,21 @@ def held_out(rows: Rows, step: Step = float) -> HeldOut:
 
 
 def with_error_bound(
-    rows: Rows, max_error: float, level: float, step: Step = float
+    rows: Rows, max_error: float, level: float, is_new: Any = True, step: Step = float
 ) -> tuple[Fit, HeldOut | None]:
     """Fits on half of the rows, and finds a threshold on the others.
 
     A refit would void the test, so only a bound that is out of reach gets a fit on all rows, and
-    then has no rows held out.
+    then has no rows held out. `is_new` tells which rows the model itself was not trained on.
     """
-    halves = splits.halves(rows.y, rows.groups)
+    is_new = np.broadcast_to(is_new, len(rows.y))
+    halves = splits.halves(rows.y, rows.groups, is_new)
     fit = with_answers(rows.take(halves.fit), step)
     tested = [HeldOut(each, fit.probs(rows.take(each))) for each in (halves.held, halves.new)]
     samples = [grade(probs, rows.y[each]) for each, probs in tested]
     bound, held = error_bound.bound_on_each(samples, max_error, level), None
     if bound.min_confidence is None:
-        fit = with_answers(rows)
+        fit = with_answers(rows.take(np.flatnonzero(is_new)))
     else:
         held = tested[1]
     if bound.answers_needed is not None:  # for both halves

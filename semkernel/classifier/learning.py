@@ -13,7 +13,7 @@ from semkernel.calibration.selection import Step
 from semkernel.classifier import agreement, choosing, fitting, shares
 from semkernel.classifier.answers import check_not_shown, check_same_index, checked_answers
 from semkernel.classifier.definition import Definition
-from semkernel.classifier.fitted_texts import FittedTexts
+from semkernel.classifier.fitted_texts import FittedTexts, trained_on
 from semkernel.classifier.fitting import Fit, HeldOut, Rows
 from semkernel.classifier.report import FitReport
 from semkernel.engine import legibility
@@ -57,8 +57,10 @@ class Learner:
             hidden = None if found.hidden is None else found.hidden[rows]
             correction = shares.without_shares(found.probs[0, rows], hidden)
         else:
-            has_vote, several = self.question.open_vote is not None, definition.multi_label
-            correction = shares.with_shares(found.probs[0, rows], known, several, has_vote)
+            # One prompt's scale differs from model to model, and the vote's hardly does.
+            rescale = not (self.question.open_vote or self.engine.classes)
+            probs = found.probs[0, rows]
+            correction = shares.with_shares(probs, known, definition.multi_label, rescale)
         return self._learnt(Fit(0, correction), found, texts, rows, FitReport(len(rows)))
 
     def from_answers(
@@ -77,7 +79,9 @@ class Learner:
             message = f"{len(missing)} of {len(texts)} rows have no answer, and are left out"
             warnings.warn(message, SemkernelWarning, stacklevel=3)
         check_not_shown(texts, y, missing, labels)
+        memorised = self._memorised(texts, missing)
         left_out = missing | self.definition.examples_among(texts)
+        left_out |= set() if bound else memorised  # a bound also holds for texts that recur
         texts = ["" if row in left_out else text for row, text in enumerate(texts)]
         with_hidden = probe and self.definition.suits_a_probe(self.engine)
         found, scored = self._run(texts, self.recipes, with_hidden)
@@ -89,11 +93,14 @@ class Learner:
         def half_step(share: float) -> None:
             step(share / 2)
 
+        is_new = ~np.isin(scored, list(memorised))
         if bound:
-            fit, held = fitting.with_error_bound(rows, bound[0], bound[1], half_step)
+            fit, held = fitting.with_error_bound(rows, bound[0], bound[1], is_new, half_step)
         else:
             fit, held = fitting.with_answers(rows, half_step), None
-        held = held or fitting.held_out(rows, half_step)
+        if held is None:
+            rows = rows.take(np.flatnonzero(is_new))
+            held = fitting.held_out(rows, half_step)
         before, held_y = rows.variants[0, held.rows], rows.y[held.rows]
         if check and not multi_label:
             own = np.unique(np.take(rows.groups, held.rows), return_index=True)[1]
@@ -102,9 +109,19 @@ class Learner:
 
     def _texts(self, given: Any) -> list[str]:
         """Reads the texts, and keeps their layout for the fitted classifier."""
-        unfitted = self.definition.layout_for_a_fit
+        is_fixed = self.engine.classes and self.engine.classes.form  # by its training
+        unfitted = self.definition.layout if is_fixed else self.definition.layout_for_a_fit
         self._layout, texts = unfitted.learnt_from(unfitted.texts(given))
         return texts
+
+    def _memorised(self, texts: list[str], missing: set[int]) -> set[int]:
+        """Finds the rows that the model was trained on. They tell nothing of new texts."""
+        if found := trained_on(self.engine, texts) - missing:
+            message = f"the model was trained on {len(found):,} of these {len(texts):,} rows"
+            new = [texts[row] for row in set(range(len(texts))) - found - missing]
+            fitting.check_enough(new, f"{message}, so give it others")
+            warnings.warn(f"{message}, so the fit rests on the others", SemkernelWarning, 4)
+        return found
 
     def _run(
         self, texts: list[str], recipes: list[Recipe], with_hidden: bool

@@ -5,7 +5,7 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-from semkernel.classifier import saved
+from semkernel.classifier import own_labels, saved
 from semkernel.classifier.building import question_of, with_responses
 from semkernel.classifier.definition import Definition
 from semkernel.classifier.fingerprint import Fingerprint
@@ -13,6 +13,7 @@ from semkernel.classifier.saved import Saved
 from semkernel.engine.core import Engine
 from semkernel.engine.question import Question
 from semkernel.errors import InputError, SemkernelWarning
+from semkernel.models import loading
 from semkernel.models.options import MODEL_OPTIONS, ModelOptions
 
 _FIXED_BY_A_FILE = {"method", "k", "tau", "other", "multi_label"}  # the rest depends on them
@@ -55,7 +56,14 @@ def opened(
         definition.max_length = running.max_length
         if not strict and definition.columns != stored.columns:
             definition.fitted_columns = None
-    engine = Engine(model, running, definition.recipe.k)
+    if classes := loading.classes_of(model, running):
+        if stored.answer_start:
+            raise InputError(
+                f"{name} was saved with the language model {stored.model!r}, and this one is a "
+                "trained classifier; use it by itself, or fit it anew"
+            )
+        definition = own_labels.settled(definition, classes, running)
+    engine = Engine(model, running, definition.recipe.k, classes)
     if stored.error_bound and engine.source.max_k < (stored.recipe.k or 0):
         refuse_if(
             f"its error bound was found with the top {stored.recipe.k} tokens, and the server "

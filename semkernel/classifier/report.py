@@ -42,15 +42,15 @@ class FitReport:
         if self.held_out_accuracy is None:
             return f"Fitted on {self.n_texts:,} texts without answers, so its accuracy is unknown."
         ranked = sorted(self.counts.items(), key=lambda pair: -pair[1])
-        lines = f"Classes: {_listed([f'{name_of(label)} {n:,}' for label, n in ranked if n])}."
+        lines = f"Classes: {in_brief([f'{name_of(label)} {n:,}' for label, n in ranked if n])}."
         if self.without_example:
-            lines += f" No example of: {_listed([str(name_of(x)) for x in self.without_example])}."
+            lines += f" No example of: {in_brief([str(name_of(x)) for x in self.without_example])}."
         return (
             f"{lines}\nAccuracy on {self.n_held_out:,} held-out rows: "
             f"{self.held_out_accuracy:.1%}, and {self.unfitted_accuracy:.1%} without the fit."
         )
 
 
-def _listed(items: list[str]) -> str:
+def in_brief(items: list[str]) -> str:
     more = f" and {len(items) - _MOST_NAMED:,} more" * (len(items) > _MOST_NAMED)
     return (", ".join(items[:_MOST_NAMED]) or "none") + more

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any, NotRequired
 
@@ -28,7 +27,7 @@ from semkernel.classifier.fingerprint import Fingerprint
 from semkernel.classifier.migrations import MIGRATIONS
 from semkernel.engine.correction import Correction
 from semkernel.errors import InputError
-from semkernel.scoring.labels import LabelSet, NamedNumber, name_of, plain
+from semkernel.scoring.labels import LabelSet, plain, restored, stored_value
 
 FORMAT, VERSION = "semkernel classifier", max(MIGRATIONS)
 MAX_MB = 500  # a probe for 1,024 labels and two prompts of a model 8,192 wide takes 300
@@ -67,14 +66,7 @@ class _SavedCorrection(TypedDict):
 
 
 def _label_set(saved: dict[str, _SavedLabel]) -> LabelSet:
-    words = {}
-    for name, label in saved.items():
-        if name_of(value := label["value"]) != name:
-            if type(value) is not int:
-                raise InputError(f"{name!r} has the value {value!r}")
-            value = NamedNumber.of(value, name)
-        words[value] = label["words"]
-    return LabelSet(words)
+    return LabelSet({restored(name, each["value"]): each["words"] for name, each in saved.items()})
 
 
 def _correction(saved: Any) -> Correction:
@@ -161,16 +153,8 @@ def _checked(content: dict[str, Any]) -> Saved:
 
 def _as_json(value: Any) -> Any:
     if isinstance(value, LabelSet):
-        pairs = zip(value.words.items(), map(_saved_value, value.values), strict=True)
+        pairs = zip(value.words.items(), map(stored_value, value.values), strict=True)
         return {name: {"value": each, "words": words} for (name, words), each in pairs}
     if isinstance(value, Calibrator | Probe):
         return value.to_dict()
     return vars(value) if dataclasses.is_dataclass(value) else plain(value)
-
-
-def _saved_value(label: Any) -> Any:
-    """Gives a label as a number or a boolean if it is one, and else as its name."""
-    number = label.value if isinstance(label, Enum) else label
-    if isinstance(label, (Enum, NamedNumber)) and isinstance(number, int):
-        return int(number)
-    return label if type(label) in (bool, int, float) else name_of(label)

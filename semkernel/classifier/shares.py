@@ -53,7 +53,7 @@ def checked_shares(shares: Any, labels: LabelSet, multi_label: bool) -> Shares |
     return [None if share is None else float(share) for share in shares]
 
 
-def with_shares(probs: Floats, shares: Shares, multi_label: bool, has_vote: bool) -> Correction:
+def with_shares(probs: Floats, shares: Shares, multi_label: bool, rescale: bool) -> Correction:
     """Takes out the bias toward some labels. Those without a share keep their proportions."""
     if multi_label:
         chains: list[Chain] = [
@@ -66,8 +66,7 @@ def with_shares(probs: Floats, shares: Shares, multi_label: bool, has_vote: bool
         mean = probs.mean(0)[unknown].clip(min=1e-12)
         full[unknown] = (1 - np.nansum(full)) * mean / mean.sum()
     given = None if len(set(full)) == 1 else full.tolist()
-    # One prompt's scale differs from model to model, and the vote's hardly does.
-    return Correction([[PriorCorrection(class_shares=given, rescale=not has_vote).fit(probs)]])
+    return Correction([[PriorCorrection(class_shares=given, rescale=rescale).fit(probs)]])
 
 
 def without_shares(probs: Floats, hidden: Floats | None) -> Correction:

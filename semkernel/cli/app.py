@@ -11,7 +11,18 @@ from typing import Annotated
 import typer
 
 import semkernel
-from semkernel.cli import choose, classify, doctor, evaluate, explain, fit, terminal, train
+from semkernel.cli import (
+    choose,
+    classify,
+    distil,
+    doctor,
+    evaluate,
+    explain,
+    fit,
+    serve,
+    terminal,
+    train,
+)
 from semkernel.cli.options import expanded
 from semkernel.errors import USER_ERRORS
 
@@ -31,7 +42,9 @@ for command in (
     choose.choose,
     fit.fit,
     evaluate.evaluate,
+    distil.distil,
     train.train,
+    serve.serve,
     doctor.doctor,
 ):
     app.command()(expanded(command))

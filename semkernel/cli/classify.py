@@ -12,7 +12,7 @@ from typing import Annotated, Any, BinaryIO, NamedTuple
 import typer
 
 import semkernel
-from semkernel._utils import extras
+from semkernel._utils import extras, journal
 from semkernel._utils.atomic import replacing
 from semkernel.cli import labelling, terminal
 from semkernel.cli.inputs import open_table
@@ -21,7 +21,7 @@ from semkernel.cli.labelling import Summary, with_problems
 from semkernel.cli.options import ClassifierOptions, File, FileOptions, KeepFormulas, Overwrite
 from semkernel.cli.setup import Setup, check_output
 from semkernel.errors import InputError
-from semkernel.files import journal, writing
+from semkernel.files import writing
 from semkernel.files.formats import format_of
 from semkernel.files.table import Table, listed
 from semkernel.files.texts import Texts

@@ -90,7 +90,7 @@ def evaluate(
     if left_out := len(rows) - len(scored.rows):
         terminal.say(
             f"{left_out:,} of {table.n_rows:,} rows left out: without probabilities, "
-            "used to fit the classifier, or among its examples"
+            "used to fit or train the classifier, or among its examples"
         )
     title = Path(table.name).name + ("" if columns else f", {setup.model}")
     shown = None if columns else texts

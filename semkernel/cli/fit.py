@@ -1,6 +1,5 @@
 """`semkernel fit`."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +11,7 @@ from semkernel.cli.inputs import match_answers, open_table
 from semkernel.cli.label_options import split_list
 from semkernel.cli.options import AnswerColumn, ClassifierOptions, File, FileOptions, Overwrite
 from semkernel.cli.setup import Setup, check_output
-from semkernel.engine.records import Layout, Record
+from semkernel.engine.records import Layout
 from semkernel.errors import InputError
 from semkernel.files.answers import ANSWER_COLUMNS, read_answers
 from semkernel.files.table import Table, as_text, listed
@@ -65,7 +64,7 @@ def fit(
                 _point_to_answers(table, setup)
             setup.settle_labels()
             texts = list(filter(str.strip, Texts(table, read)))
-        texts = _under_their_column(texts, table, Texts(table, read))
+        texts = Texts(table, read).under_their_column(texts)
     check_output(output, [file, *setup.files], overwrite)
 
     from semkernel.calibration.error_bound import checked_bound
@@ -119,16 +118,6 @@ def _check_random(table: Table) -> None:
 def _layout(setup: Setup, reading: FileOptions) -> Layout:
     """Fitting again reads the columns of the earlier fit, unless others are named."""
     return setup.layout_for_a_fit if reading.text_column else setup.layout
-
-
-def _under_their_column(texts: list[str], table: Table, source: Texts) -> list[str]:
-    """Makes records of a lone column's texts, so that the classifier keeps its name."""
-    if table.format == "txt" or any(isinstance(text, Record) for text in texts):
-        return texts
-    [name] = (table.columns[at] for at in source.columns.values())
-    if re.fullmatch(r"column_\d+", name):  # no name, but a place in a file without a header
-        return texts
-    return [Record.of({name: text}, [name]) for text in texts]
 
 
 def _point_to_answers(table: Table, setup: Setup) -> None:

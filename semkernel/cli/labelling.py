@@ -106,7 +106,8 @@ class Summary:
         parts = [f"{self._n_rows:,} rows" + (f" written to {output}" if output else "")]
         parts += [f"{note}: {count:,}" for note, count in self._notes.items()]
         mean = self._label_mass / max(self._n_scored, 1)
-        terminal.say("; ".join(parts + [f"mean label mass {mean:.2f}"] * bool(self._n_scored)))
+        is_telling = self._n_scored and mean != 1  # a trained classifier has nothing but labels
+        terminal.say("; ".join(parts + [f"mean label mass {mean:.2f}"] * bool(is_telling)))
         if self._notes[Note.ILLEGIBLE]:
             terminal.say(
                 f"The model has no tokens for most of {self._notes[Note.ILLEGIBLE]:,} texts, so "

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import semkernel
+from semkernel._utils.journal import digest_of_file
 from semkernel.cli import terminal
 from semkernel.cli.inputs import open_table
 from semkernel.cli.label_options import given_labels
@@ -19,15 +20,16 @@ from semkernel.engine.system_one import checked_questions
 from semkernel.engine.wording import checked_descriptions, checked_templates, layout_of
 from semkernel.errors import InputError
 from semkernel.files.answers import read_answers
-from semkernel.files.journal import digest_of_file
 from semkernel.files.table import ReadOptions, listed
-from semkernel.models.options import MODEL_OPTIONS
+from semkernel.models.options import MODEL_OPTIONS, ModelOptions
 from semkernel.scoring.label_texts import texts_of
 from semkernel.scoring.labels import LabelSet, is_gap, says_nothing
 
 if TYPE_CHECKING:
     from semkernel.classifier.core import Classifier
     from semkernel.classifier.saved import Saved
+    from semkernel.engine.question_cache import QuestionCache
+    from semkernel.models.classes import Classes
 
 MAX_EXAMPLES = 1000
 
@@ -53,21 +55,27 @@ class Setup:
         self.arguments = task.flags() | given
         if descriptions := self._given_labels.descriptions | task.descriptions:
             self.arguments["descriptions"] = descriptions
-        self._has_defaults = not (self.saved or self.arguments.keys() & {"model", "encoder"})
+        has_model = "model" in self.arguments
+        self._has_defaults = not (self.saved or has_model or "encoder" in self.arguments)
         if self.arguments.get("encoder", "").lower() == "none":
             if self.saved and self.saved.encoder:
                 raise InputError(f"{options.classifier} was saved with an encoder, and needs it")
             del self.arguments["encoder"]
         if self.saved is None:
-            if options.server and "model" not in self.arguments:
+            if options.server and not has_model:
                 raise InputError("--server needs --model, to name the model that it runs")
             self.arguments.setdefault("model", DEFAULT_MODEL)
         merged = (vars(self.saved) if self.saved else {}) | self.arguments
         self.model, self.multi_label = str(merged["model"]), bool(merged.get("multi_label"))
+        self.classes = self.own_classes() if has_model and not self.saved else None
+        if self.classes:
+            self.multi_label |= self.classes.multi_label
+            merged["columns"] = self.classes.columns_for(merged.get("columns"))
         asked = checked_templates(merged.get("template"), merged.get("question"), self.multi_label)
         self.layout = layout_of(
             *asked, merged.get("columns"), self.multi_label, merged.get("literals", ())
         )
+        self.layout = dataclasses.replace(self.layout, fitted_to=self.classes and self.classes.form)
         self.layout_for_a_fit = self.layout
         if self.saved:
             self.layout_for_a_fit = dataclasses.replace(self.layout, fitted_to="either")
@@ -75,7 +83,7 @@ class Setup:
             self.layout = dataclasses.replace(
                 self.layout, columns=columns, fitted_to=self.saved.fitted_to
             )
-        self.has_labels = bool(self._given_labels.words or self.saved)
+        self.has_labels = bool(self._given_labels.words or self.saved or self.classes)
         self.wants_gpus = options.device != "cpu" and options.server is None
 
     def labeller(self) -> Labeller:
@@ -83,22 +91,31 @@ class Setup:
         if self._questions is None:
             self.settle_labels()
             return ByLabels(self.load, self.labels.names)
-        given: dict[str, Any] = {"labels": self._given_labels.words, "classifier": self.saved}
-        given |= self.arguments | {"examples": self._options.examples, "columns": None}
-        taken = {"model", "system", *MODEL_OPTIONS}
-        if others := [name for name, value in given.items() if value and name not in taken]:
-            task = self._options.task
-            raise InputError(f"{task} has questions, and {others[0]} does not go with them")
         typed = checked_questions(self._questions).values()
-        if self._has_defaults and any(each.texts_of_choices() for each in typed):
-            given["encoder"] = self.arguments["encoder"] = DEFAULT_ENCODER
-        options = {name: given[name] for name in taken & given.keys()}
+        has_choices = any(each.texts_of_choices() for each in typed)
+        options = self._for_questions(f"{self._options.task} has questions", has_choices)
         return ByQuestions(functools.partial(self._load_judge, options), self._questions)
+
+    def question_cache(self) -> "QuestionCache":
+        """Loads the model for whatever typed questions may come."""
+        from semkernel.engine.core import Engine
+        from semkernel.engine.question_cache import WITH_VOTE, QuestionCache
+
+        options = self._for_questions("without labels, only typed questions are asked", True)
+        model, system = options.pop("model"), options.pop("system", None)
+        self._begin_loading()
+        return QuestionCache(Engine(model, ModelOptions(**options), WITH_VOTE.k), system=system)
 
     def settle_labels(self, seen: Sequence[str] = ()) -> None:
         """Checks the labels. Those `seen` among a file's answers serve if no option gives any."""
         given, saved = self._given_labels.words, self.saved and self.saved.labels
+        if self.classes:
+            given = given or self.classes.labels.as_mapping()
         if not (given or saved or seen):
+            if not self._has_defaults:
+                from semkernel.models import loading
+
+                loading.check_exists(self.model, self._options.trust_remote_code)
             raise InputError("give the labels, as in --labels joy,anger,fear")
         other: Any = self.arguments.get("other") or (self.saved and self.saved.other)
         own = LabelSet(given or seen) if given or not saved else saved
@@ -116,6 +133,8 @@ class Setup:
                 "question does, list them in --labels"
             )
         self.labels: LabelSet = saved or own
+        if self.classes:
+            self.classes.numbers_of(own)
         self.arguments["labels"] = self.labels.as_mapping()
         described = checked_descriptions(self.arguments.get("descriptions"), self.labels)
         if path := self._options.examples:
@@ -157,6 +176,13 @@ class Setup:
             "encoder files": loading.files_of(found["encoder"]) if found["encoder"] else [],
         }
 
+    def own_classes(self) -> "Classes | None":
+        """Reads the model's own labels, if it is a trained classifier."""
+        from semkernel.models import loading
+
+        trust, server = self._options.trust_remote_code, self._options.server
+        return loading.classes_of(self.model, ModelOptions(trust_remote_code=trust, server=server))
+
     def _examples(self, path: Path) -> list[tuple[str, str]]:
         with open_table(path, options := ReadOptions(layout=self.layout_for_a_fit)) as table:
             if table.n_rows > MAX_EXAMPLES:
@@ -171,6 +197,17 @@ class Setup:
         if left_out := table.n_rows - len(examples):
             terminal.say(f"{left_out:,} of {table.n_rows:,} examples lack a text or an answer")
         return examples
+
+    def _for_questions(self, why: str, has_choices: bool) -> dict[str, Any]:
+        """Gives the options that typed questions take, and refuses the others."""
+        if self._has_defaults and has_choices:
+            self.arguments["encoder"] = DEFAULT_ENCODER
+        given: dict[str, Any] = {"labels": self._given_labels.words, "classifier": self.saved}
+        given |= self.arguments | {"examples": self._options.examples, "columns": None}
+        taken = {"model", "system", *MODEL_OPTIONS}
+        if others := [name for name, value in given.items() if value and name not in taken]:
+            raise InputError(f"{why}, and {others[0]} does not go with them")
+        return {name: given[name] for name in taken & given.keys()}
 
     def _load_judge(self, options: dict[str, Any]) -> Any:
         self._begin_loading()

@@ -68,7 +68,9 @@ def progress(total: int, done: int = 0, unit: str = "rows") -> Iterator[Callable
 
 
 @contextlib.contextmanager
-def progress_of_a_fit(n_rows: int) -> Iterator[tuple[Callable[[float], Any], ...]]:
+def progress_of_a_fit(
+    n_rows: int, what: str = "the fit"
+) -> Iterator[tuple[Callable[[float], Any], ...]]:
     """Shows the rows that the model has read, and then in their place the share that is fitted."""
     with contextlib.ExitStack() as stack:
         bars = [stack.enter_context(progress(n_rows))]
@@ -76,7 +78,7 @@ def progress_of_a_fit(n_rows: int) -> Iterator[tuple[Callable[[float], Any], ...
         def step(share: float) -> None:
             if len(bars) == 1:
                 stack.close()
-                bars.append(stack.enter_context(progress(100, unit="percent of the fit")))
+                bars.append(stack.enter_context(progress(100, unit=f"percent of {what}")))
             bars[1](100 * share)
 
         yield bars[0], step

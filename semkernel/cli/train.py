@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import json
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,23 +12,23 @@ import typer
 from semkernel._utils import extras
 from semkernel._utils.atomic import replacing
 from semkernel._utils.iteration import chunks
+from semkernel._utils.journal import digest_of_file
 from semkernel.cli import terminal
 from semkernel.cli.inputs import match_answers, open_table
 from semkernel.cli.label_options import split_list
 from semkernel.cli.labelling import tell_of_escapes, with_problems
 from semkernel.cli.options import AnswerColumn, File, FileOptions, KeepFormulas
 from semkernel.cli.setup import hide_weight_bars
-from semkernel.engine import legibility
 from semkernel.errors import InputError
 from semkernel.files import writing
 from semkernel.files.answers import read_answers
-from semkernel.files.journal import digest_of_file
 from semkernel.files.table import Table
 from semkernel.files.texts import Texts
 from semkernel.scoring.labels import LabelSet
 
 if TYPE_CHECKING:
-    from semkernel.training.finetuning import FineTuning, Schedule
+    from semkernel.classifier.core import Classifier
+    from semkernel.training.finetuning import Schedule
     from semkernel.training.loss import CalibrationLoss
 
 PREDICTIONS = "test_predictions.csv"
@@ -88,13 +87,14 @@ def train(
     extras.require("train", "training")
     checkpoints = output / "checkpoints"
     _check_folder(output, checkpoints, [file, test], resume, overwrite)
+    read = reading.for_reading()
     with contextlib.ExitStack() as stack:
-        table = stack.enter_context(open_table(file, reading.for_reading()))
-        answered = read_answers(table, reading.for_reading(), label_column)
+        table = stack.enter_context(open_table(file, read))
+        answered = read_answers(table, read, label_column)
         names = split_list(labels) if labels else answered.labels()
         _, texts, y, _ = match_answers(answered, LabelSet(names), table.n_rows)
-        test_table = test and stack.enter_context(open_table(test, reading.for_reading()))
-        test_texts = Texts(test_table, reading.for_reading()) if test_table else None
+        test_table = test and stack.enter_context(open_table(test, read))
+        test_texts = Texts(test_table, read) if test_table else None
 
         from semkernel._utils.splits import group_of
         from semkernel.models.loading import load_config
@@ -131,12 +131,13 @@ def train(
         load_config(model, trust_remote_code)
         hide_weight_bars()
         tuning = finetuning.FineTuning(model, names, schedule, trust_remote_code)
-        _tell_what_is_lost(tuning, texts)
+        for remark in tuning.check_texts(texts, "--model")[1]:
+            terminal.say(f"warning: {remark}")
         last = _last_checkpoint(checkpoints, run, resume)
         saving: dict[str, Any] = {"save_strategy": "epoch", "save_total_limit": 2}
         trainer = tuning.trainer(split, loss, checkpoints, **saving)
-        with terminal.progress(round(epochs * len(split.y))) as advance:
-            trainer.add_callback(_reporting_to(advance, len(split.y)))
+        with terminal.progress(total := round(epochs * len(split.y))) as advance:
+            trainer.add_callback(finetuning.Reporter(lambda share: advance(share * total)))
             trainer.train(resume_from_checkpoint=last)
         if not trainer.is_world_process_zero():
             return
@@ -145,9 +146,9 @@ def train(
         if trainer.temperature is not None:
             n_held = len(split.held_y)
             terminal.say(f"Temperature {trainer.temperature:.2f}, from {n_held:,} held-out rows")
-        tuning.model.save_pretrained(output)
-        tuning.tokenizer.save_pretrained(output)
-        terminal.say(f"Saved the model in {output}")
+        trained = Texts(table, read).under_their_column(split.texts)
+        tuning.save(output, trained, LabelSet(names))
+        terminal.say(f"Saved the model. Use it with: semkernel classify FILE --model {output}")
         if (favourite := tuning.collapsed_to(texts, y)) is not None:
             terminal.say(
                 f"warning: the model has collapsed to one class: it answers {names[favourite]!r} "
@@ -155,7 +156,7 @@ def train(
             )
         if test_table and test_texts:
             path = output / PREDICTIONS
-            _write_predictions(tuning, names, test_table, test_texts, path, not keep_formulas)
+            _write_predictions(tuning.classifier(), test_table, test_texts, path, not keep_formulas)
         shutil.rmtree(checkpoints)
 
 
@@ -189,19 +190,6 @@ def _check_folder(
         raise InputError(f"{output} is not empty; {hint}--overwrite writes over it")
 
 
-def _tell_what_is_lost(tuning: "FineTuning", texts: list[str]) -> None:
-    is_cut, lost = tuning.notes_on(texts)
-    of_all, n_illegible = f"of {len(texts):,} texts", (lost > legibility.ILLEGIBLE).sum()
-    if n_illegible:
-        message = f"the model has no tokens for most of {n_illegible:,} {of_all}"
-        if 2 * n_illegible > len(texts):
-            raise InputError(f"{message}; name a multilingual encoder with --model")
-        terminal.say(f"warning: {message}")
-    if is_cut.any():
-        most = tuning.tokenizer.model_max_length
-        terminal.say(f"{is_cut.sum():,} {of_all} are cut to {most:,} tokens; see --max-length")
-
-
 def _recorded(folder: Path) -> str | None:
     return (folder / "run.json").read_text() if (folder / "run.json").exists() else None
 
@@ -224,36 +212,16 @@ def _last_checkpoint(folder: Path, run: str, resume: bool) -> str | None:
     return None
 
 
-def _reporting_to(advance: Callable[[float], Any], n_rows: int) -> Any:
-    from transformers import TrainerCallback
-
-    class Reporter(TrainerCallback):
-        epoch = 0.0
-
-        def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-            advance((state.epoch - self.epoch) * n_rows)
-            self.epoch = state.epoch
-
-    return Reporter()
-
-
 def _write_predictions(
-    tuning: "FineTuning", names: list[str], table: Table, given: Texts, path: Path, escapes: bool
+    classifier: "Classifier", table: Table, given: Texts, path: Path, escapes: bool
 ) -> None:
-    import numpy as np
+    from semkernel.engine.predictions import result_columns
 
-    from semkernel.engine.predictions import Predictions, result_columns
-
-    records = []
-    for texts in chunks(given, 1024):
-        empty = np.array([not text.strip() for text in texts])
-        is_cut, lost = tuning.notes_on(texts)
-        rows = np.flatnonzero(~empty & (lost <= legibility.ILLEGIBLE))
-        probs, mass = np.full((len(texts), len(names)), np.nan), np.full(len(texts), np.nan)
-        probs[rows], mass[rows] = tuning.predict_proba([texts[row] for row in rows]), 1
-        records += Predictions(names, probs, mass, empty, is_cut, lost=lost).records()
+    records = (
+        each for texts in chunks(given, 1024) for each in classifier.classify(texts).records()
+    )
     with replacing(path) as file:
-        added = result_columns(names, table.columns)
+        added = result_columns(classifier.classes_, table.columns)
         noted = with_problems(given, records)
         tell_of_escapes(writing.write(file, "csv", table, added, noted, escapes_formulas=escapes))
     terminal.say(f"Check its probabilities with: semkernel evaluate {path}")

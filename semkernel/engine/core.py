@@ -19,6 +19,7 @@ from semkernel.engine.records import own_words
 from semkernel.engine.similarity import Similarity
 from semkernel.engine.tally import Asked, Tally, Uncorrected
 from semkernel.models import loading, responses
+from semkernel.models.classes import Classes
 from semkernel.models.encoder import SentenceEncoder
 from semkernel.models.options import ModelOptions
 from semkernel.models.source import Prefill
@@ -47,8 +48,11 @@ class Variants(NamedTuple):
 class Engine:
     """Asks one model, here or on a server, questions about texts. Threads may share it."""
 
-    def __init__(self, model: Any, options: ModelOptions, k: int | None) -> None:
-        """`k` is how many of the top tokens a server is asked for."""
+    def __init__(
+        self, model: Any, options: ModelOptions, k: int | None, classes: Classes | None = None
+    ) -> None:
+        """`k` is how many top tokens a server is asked for. With no `classes`, it must generate."""
+        self.classes = classes
         validation.check_backend(options.backend)
         for name in ("batch_size", "max_length"):
             checked_count(name, 1 if (count := getattr(options, name)) is None else count)
@@ -57,11 +61,13 @@ class Engine:
         if options.encoder is not None:
             how = options.device, options.trust_remote_code
             self.encoder = SentenceEncoder(options.encoder, *how)
-        self.source = loading.source_for(model, options, k)
+        self.source = loading.source_for(model, options, k, classes is not None)
         self.tokenizer = loading.tokenizer_for(
             self.model_name, options.tokenizer, options.trust_remote_code
         )
         self.max_length = loading.context_length(self.source, options.max_length)
+        if classes:  # a text is cut where it was in training, which only the tokenizer records
+            self.max_length = min(self.max_length, self.tokenizer.model_max_length)
 
     def spell(self, labels: Any, added: Sequence[str] | None = None) -> Spellings:
         return Spellings(self.tokenizer, labels, len(self.source.output_embeddings()), added)
@@ -186,9 +192,11 @@ class Engine:
 
 def _joined(question: Question, blocks: Sequence[Uncorrected], rows: Ints) -> Predictions:
     """Joins the results for distinct texts, and gives these `rows` of them."""
-    columns = list(zip(*blocks, strict=True))[:-1]  # without the hidden states
-    probs, label_mass, empty, truncated, failed, lost = (np.concatenate(x)[rows] for x in columns)
+    names = Uncorrected._fields[:-1]  # without the hidden states
+    columns = {name: np.concatenate([getattr(x, name) for x in blocks])[rows] for name in names}
     return Predictions(
-        list(question.labels), probs, label_mass, empty, truncated,
-        question.multi_label, question.min_confidence, failed, lost=lost,
-    )  # fmt: skip
+        list(question.labels),
+        multi_label=question.multi_label,
+        min_confidence=question.min_confidence,
+        **columns,
+    )

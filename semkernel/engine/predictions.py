@@ -56,6 +56,7 @@ class Predictions:
         failed: `[N]`, whether a server gave no usable answer for the text.
         index: the index of the texts, if pandas held them.
         lost: `[N]`, the share of the text that the model has no tokens for.
+        n_tokens: `[N]`, the tokens of all its prompts, including those that they share.
 
     Example:
         >>> import numpy as np, semkernel as sk
@@ -79,10 +80,12 @@ class Predictions:
     failed: Any = False
     index: Any = None
     lost: Any = 0.0
+    n_tokens: Any = 0
 
     def __post_init__(self) -> None:
         self.failed = np.broadcast_to(self.failed, len(self))
         self.lost = np.broadcast_to(self.lost, len(self))
+        self.n_tokens = np.broadcast_to(self.n_tokens, len(self))
 
     def __len__(self) -> int:
         return len(self.probs)
@@ -137,6 +140,18 @@ class Predictions:
             Note.LOW_LABEL_MASS: (self.label_mass < LOW_LABEL_MASS) & ~no_votes,
         }
         return [list(compress(flags, row)) for row in zip(*flags.values(), strict=True)]
+
+    def ranked(self) -> list[dict[Any, float]]:
+        """The probabilities under their labels.
+
+        Returns:
+            For each row a dict, from the likeliest label down. It is empty if the row has none.
+        """
+        orders = np.argsort(-self.probs, kind="stable").tolist()
+        return [
+            {self.labels[at]: probs[at] for at in order if not math.isnan(probs[at])}
+            for probs, order in zip(self.probs.tolist(), orders, strict=True)
+        ]
 
     def records(self) -> list[list[Any]]:
         """The cells that the command line adds to each row.
@@ -197,7 +212,7 @@ class Predictions:
         return notebook.page(notebook.table(header, cells), size)
 
     def _only(self, rows: list[int]) -> "Predictions":
-        flags = ("label_mass", "empty", "truncated", "failed", "lost")
+        flags = ("label_mass", "empty", "truncated", "failed", "lost", "n_tokens")
         cut: Any = {name: getattr(self, name)[rows] for name in flags}
         return replace(self, probs=self.probs[rows], index=None, **cut)
 

@@ -23,6 +23,7 @@ class Encoded(NamedTuple):
     string: str
     ids: list[int]
     truncated: bool
+    types: Sequence[int] = ()  # of the tokens, for a model such as BERT
 
 
 class Prompt:

@@ -104,13 +104,14 @@ class Reader:
             [each.text for each in inputs],
             holds=goes_on and held is None,
             held=held,
+            types=[each.types for each in encoded],
         )
         ready: dict[Tally, list[int]] = defaultdict(list)
         for batch in self._source.evidence(prefill):
             entries = defaultdict(list)
             for place, at in enumerate(batch.rows):
                 for tally, row in inputs[at].targets:
-                    entries[tally].append((place, inputs[at].prompt, row, encoded[at].truncated))
+                    entries[tally].append((place, inputs[at].prompt, row, encoded[at]))
                     if tally.question.shortlist and inputs[at].prompt is tally.question.open_prompt:
                         ready[tally].append(row)
             for tally, own in entries.items():

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semkernel._utils.arrays import Floats
+from semkernel._utils.arrays import Floats, Ints
 from semkernel.engine import legibility
-from semkernel.engine.prompt import Prompt
+from semkernel.engine.prompt import Encoded, Prompt
 from semkernel.engine.question import Question
 from semkernel.models.source import Batch
 from semkernel.scoring.spellings import Spellings
@@ -25,6 +25,7 @@ class Uncorrected(NamedTuple):
     truncated: Any
     failed: Any
     lost: Floats
+    n_tokens: Ints
     hidden: Floats  # [N, prompts * d and any encoder's], or [N, 0] unless it was asked for
 
 
@@ -53,6 +54,7 @@ class Tally:
         self._empty = np.array([not text.strip() for text in texts], dtype=bool)
         self.is_asked = ~self._empty & (lost <= legibility.ILLEGIBLE)
         self._truncated, self._failed = np.zeros((2, len(texts)), dtype=bool)
+        self._n_tokens = np.zeros(len(texts), dtype=np.int64)
         self._number_of = {prompt: n for n, prompt in enumerate(question.prompts())}
         shape = len(self._number_of), len(texts), len(question.scorer.spellings.names)
         self._scores = torch.full(shape, math.nan, dtype=torch.float32, device="cpu")
@@ -74,13 +76,14 @@ class Tally:
         lists = shortlist.of(question.opinions(self._scores[:, rows], self.vectors[rows])).tolist()
         return [Asked(shortlist.listing(x), question.scorer.spellings.among(x)) for x in lists]
 
-    def add(self, batch: Batch, entries: Sequence[tuple[int, Prompt, int, bool]]) -> None:
-        """Scores a batch. An entry is a place in it, the prompt, the text's row, and any cut."""
-        places, prompts, rows, truncated = map(list, zip(*entries, strict=True))
+    def add(self, batch: Batch, entries: Sequence[tuple[int, Prompt, int, Encoded]]) -> None:
+        """Scores a batch. An entry is a place in it, the prompt, the text's row, and its tokens."""
+        places, prompts, rows, encoded = map(list, zip(*entries, strict=True))
         at = [self._number_of[prompt] for prompt in prompts], rows
         scores, label_mass = self.question.score(prompts[0], batch.evidence)
         self._scores[at], self._label_mass[at] = scores[places], label_mass[places]
-        np.logical_or.at(self._truncated, rows, truncated)
+        np.logical_or.at(self._truncated, rows, [each.truncated for each in encoded])
+        np.add.at(self._n_tokens, rows, [len(each.ids) for each in encoded])
         self._failed[rows] |= batch.has_failed
         if self.keeps_hidden and batch.hidden is not None:
             if not self._hidden.numel():
@@ -97,5 +100,5 @@ class Tally:
         label_mass, hidden = by_label.amax(1).mean(0), self._hidden.transpose(0, 1).flatten(1)
         if hidden.numel():
             hidden = torch.cat([hidden, self.vectors], 1)
-        flags = self._empty, self._truncated, self._failed, self._lost
+        flags = self._empty, self._truncated, self._failed, self._lost, self._n_tokens
         return Uncorrected(probs, label_mass.numpy(), *flags, hidden.numpy())

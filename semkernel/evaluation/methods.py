@@ -80,6 +80,7 @@ def from_classifier(
 
     `is_unseen` is the user's word that the classifier was fitted on none of these texts.
     """
+    from semkernel.classifier.fitted_texts import trained_on
     from semkernel.engine.predictions import warn_of_notes
     from semkernel.scoring.recipe import Recipe
 
@@ -94,10 +95,11 @@ def from_classifier(
         )
         warnings.warn(message, SemkernelWarning, stacklevel=2)
     fresh = np.flatnonzero(np.logical_not(is_seen or [False] * len(texts)))
-    fresh = np.setdiff1d(fresh, list(definition.examples_among(texts)))
+    fresh = np.setdiff1d(fresh, [*definition.examples_among(texts), *trained_on(engine, texts)])
     if len(fresh) < selection.MIN_ROWS:
         raise InputError(
-            "the classifier was fitted on these rows, or is shown them; evaluate it on others"
+            "the classifier was fitted or trained on these rows, or is shown them; evaluate it on "
+            "others"
         )
     candidates = classifier.candidate_recipes()
     k: Any = "auto" if definition.recipe.k in _DEFAULT_KS else definition.recipe.k
@@ -107,7 +109,9 @@ def from_classifier(
     grid = {
         Cell(each, tau): Recipe.resolve("semantic", each, tau) for each in ks for tau in GRID_TAU
     }
-    if classifier.question.shortlist and len(definition.labels.names) > _MOST_LABELS_TO_LIST:
+    if engine.classes:
+        named, grid = {"model": candidates[0]}, {}
+    elif classifier.question.shortlist and len(definition.labels.names) > _MOST_LABELS_TO_LIST:
         named, grid = {"auto": named["auto"]}, {}
     elif as_given := classifier.question.as_given:
         as_given.listed[0][0].check_room("to evaluate, use fewer labels or examples")

@@ -39,7 +39,7 @@ def render(comparison: Comparison) -> str:
         comparison=comparison,
         images={name: _data_url(figure) for name, figure in figures.items()},
         examples=_ambiguous_rows(comparison),
-        in_use=next(method for method in ("saved", "auto", "given") if method in probs),
+        in_use=next(method for method in ("saved", "auto", "model", "given") if method in probs),
         matrix_of=_matrix,
     )
 

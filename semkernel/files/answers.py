@@ -94,8 +94,12 @@ def read_answers(
     *,
     multi_label: bool = False,
     needs_text: bool = True,
+    may_lack: bool = False,
 ) -> Answered:
-    """With `multi_label`, an empty answer means that no label fits."""
+    """With `multi_label`, an empty answer means that no label fits.
+
+    A table without any answer is refused, unless it `may_lack` them.
+    """
     answer_at = table.find(answer_column, ANSWER_COLUMNS, "--label-column")
     texts = Texts(table, options) if needs_text else None
     if texts and answer_at in texts.columns.values():
@@ -109,7 +113,7 @@ def read_answers(
         if not problem and text.strip() and (answer or multi_label):
             for column, value in zip(found, (number, text, answer), strict=True):
                 column.append(value)  # type: ignore[attr-defined]
-    if not found.rows:
+    if not (found.rows or may_lack):
         raise InputError(f"{table.name} has no row with both a text and an answer")
     return found
 

@@ -1,5 +1,6 @@
 """Which of a table's columns are shown to the model, and each row as a text or a record."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -50,6 +51,15 @@ class Texts:
     def of(self, cells: Sequence[Any]) -> str:
         fields = {name: as_text(cells[at]) for name, at in self.columns.items()}
         return Record.of(fields, self._shown_names) if self._are_records else fields.popitem()[1]
+
+    def under_their_column(self, texts: list[str]) -> list[str]:
+        """Makes records of a lone column's texts, so that what learns from them keeps its name."""
+        if self._table.format == "txt" or self._are_records:
+            return texts
+        [name] = (self._table.columns[at] for at in self.columns.values())
+        if re.fullmatch(r"column_\d+", name):  # no name, but a place in a file without a header
+            return texts
+        return [Record.of({name: text}, [name]) for text in texts]
 
     def _wanted(self, options: ReadOptions) -> Sequence[str] | None:
         """Names the columns for `{text}`. A fitted classifier keeps to its own."""

@@ -14,6 +14,9 @@ from semkernel._utils import extras
 from semkernel._utils.private.transformers import file_if_any
 from semkernel.errors import InputError
 from semkernel.models import adapters
+from semkernel.models.classes import Classes
+from semkernel.models.classification import ClassificationModel
+from semkernel.models.forward import unwrapped
 from semkernel.models.local import LocalModel
 from semkernel.models.options import ModelOptions
 from semkernel.models.output_head import check_generates, widen_head
@@ -51,7 +54,30 @@ def files_of(name: str) -> list[tuple[str, int, float]]:
     return found + (files_of(base) if base and base != name else [])
 
 
-def source_for(model: Any, options: ModelOptions, k: int | None) -> Source:
+def classes_of(model: Any, options: ModelOptions) -> Classes | None:
+    """Reads a text-classification model's labels, without its weights. None for any other model."""
+    if options.server is not None:
+        return None
+    if isinstance(model, torch.nn.Module):
+        inner = unwrapped(model)
+        kinds = [each.__name__ for each in type(inner).__mro__]
+        return Classes.of(getattr(inner, "config", None), kinds, "the model")
+    name = os.path.expanduser(name_of(model) or "")
+    try:
+        config = load_config(name, options.trust_remote_code)
+    except InputError:  # it may be an adapter, and else loading it says what is wrong
+        return None
+    return Classes.of(config, config.architectures or (), repr(name))
+
+
+def check_exists(model: Any, trust_remote_code: bool) -> None:
+    """Refuses a name under which there is neither a model nor an adapter."""
+    if not isinstance(model, torch.nn.Module):
+        name = os.path.expanduser(model)
+        load_config(adapters.base_of(name) or name, trust_remote_code)
+
+
+def source_for(model: Any, options: ModelOptions, k: int | None, classifies: bool) -> Source:
     """Loads a named model, wraps a loaded one, or connects to a server for its top `k` tokens."""
     name, trust = os.path.expanduser(name_of(model) or ""), options.trust_remote_code
     if options.server is not None:
@@ -66,14 +92,15 @@ def source_for(model: Any, options: ModelOptions, k: int | None) -> Source:
         client = Client(options.server, options.timeout, options.batch_size or 8)
         outline, tokenizer = outline_of(name, trust), tokenizer_for(name, None, trust)
         return ServedModel(client, name, options.server_model, outline, tokenizer, k)
+    kind, load = (ClassificationModel, load_classifier) if classifies else (LocalModel, load_model)
     if not isinstance(model, torch.nn.Module):
-        loaded = load_model(name, options.device, options.dtype, trust)
-        return LocalModel(loaded, options.batch_size, is_fixed=True)
+        loaded = load(name, options.device, options.dtype, trust)
+        return kind(loaded, options.batch_size, is_fixed=True)
     if options.device is not None or options.dtype is not None:
         raise InputError(
             "device and dtype are for a model given by name; move a loaded one yourself"
         )
-    return LocalModel(model, options.batch_size, is_fixed=False)
+    return kind(model, options.batch_size, is_fixed=False)
 
 
 def outline_of(name: str, trust_remote_code: bool = False) -> Any:
@@ -87,12 +114,10 @@ def outline_of(name: str, trust_remote_code: bool = False) -> Any:
 
 
 def load_model(name: str, device: Any, dtype: Any, trust_remote_code: bool) -> Any:
-    device, dtype = checked_device(device), _DTYPES.get(dtype, dtype)
+    device, dtype = checked_device(device), _checked_dtype(dtype)
     if dtype is None:  # float16 overflows in many models, and CPUs are slow at both half types
         has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
         dtype = torch.bfloat16 if has_bfloat16 else torch.float32
-    if dtype not in _DTYPES.values():
-        raise InputError(f"dtype must be one of {', '.join(_DTYPES)}, got {dtype!r}")
     if base := adapters.base_of(name):
         model = _load_whole(base, device, dtype, trust_remote_code)
         with reporting_failure(f"the adapter {name!r}"):
@@ -100,21 +125,38 @@ def load_model(name: str, device: Any, dtype: Any, trust_remote_code: bool) -> A
     return _load_whole(name, device, dtype, trust_remote_code)
 
 
+def load_classifier(name: str, device: Any, dtype: Any, trust_remote_code: bool) -> Any:
+    """Loads a text-classification model; on a GPU by default in the type that it was saved in."""
+    device = checked_device(device)
+    dtype = _checked_dtype(dtype) or (torch.float32 if device.type == "cpu" else "auto")
+    kind = transformers.AutoModelForSequenceClassification
+    model = _with_all_weights(kind, name, dtype, trust_remote_code, "a trained classifier")
+    return model.to(device).eval()
+
+
+def _checked_dtype(dtype: Any) -> Any:
+    if (dtype := _DTYPES.get(dtype, dtype)) not in (None, *_DTYPES.values()):
+        raise InputError(f"dtype must be one of {', '.join(_DTYPES)}, got {dtype!r}")
+    return dtype
+
+
 def _load_whole(name: str, device: torch.device, dtype: Any, trust_remote_code: bool) -> Any:
     config = load_config(name, trust_remote_code)
     check_generates(config.architectures or (), repr(name))
-    kind = auto_class(config, name)
+    kind, wanted = auto_class(config, name), "a language model that generates text"
+    widen_head(model := _with_all_weights(kind, name, dtype, trust_remote_code, wanted))
+    return model.to(device).eval()
+
+
+def _with_all_weights(kind: Any, name: str, dtype: Any, trust: bool, wanted: str) -> Any:
+    """Loads a model, and refuses it if transformers had to draw some weights at random."""
     with reporting_failure(f"the model {name!r}"):
         model, report = kind.from_pretrained(
-            name, dtype=dtype, trust_remote_code=trust_remote_code, output_loading_info=True
+            name, dtype=dtype, trust_remote_code=trust, output_loading_info=True
         )
-    if report["missing_keys"]:
-        raise InputError(
-            f"{name!r} is not a language model that generates text: its checkpoint lacks "
-            f"{min(report['missing_keys'])}"
-        )
-    widen_head(model)
-    return model.to(device).eval()
+    if missing := report["missing_keys"]:
+        raise InputError(f"{name!r} is not {wanted}: its checkpoint lacks {min(missing)}")
+    return model
 
 
 def auto_class(config: Any, name: str) -> Any:

@@ -41,7 +41,7 @@ class LocalModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles it without the prefixes, which hold the last texts."""
-        return LocalModel, (self.model, self._given_size, self.is_fixed)
+        return type(self), (self.model, self._given_size, self.is_fixed)
 
     def weights_version(self) -> int:
         if self.is_fixed:
@@ -66,12 +66,9 @@ class LocalModel:
         return log_probs
 
     def evidence(self, prefill: Prefill) -> Iterator[Batch]:
-        ids, key = prefill.ids, prefill.prefix_key if self.is_fixed else None
-        if not ids:
+        if not prefill.ids:
             return
-        longest_path = max(each.longest for each in prefill.spellings)
-        packable = routes.longest_packed(self.model, ids, longest_path)
-        waiting = Queue(ids, prefill.texts or range(len(ids)), packable)
+        waiting, key = self._queue(prefill), prefill.prefix_key if self.is_fixed else None
         known = prefill.held or self._prefixes.get(key, NO_PREFIXES)
         while waiting:
             limits = self._limits
@@ -80,7 +77,7 @@ class LocalModel:
             groups = waiting.next_batch(limits)
             try:
                 with evaluating(self.model):
-                    batches, held = self._run(prefill, groups, longest_path, known)
+                    batches, held = self._run(prefill, groups, known)
                     known = known if prefill.held or not held else held.first()
             except (RuntimeError, MemoryError) as error:
                 if sum(map(len, groups)) == 1 or not is_out_of_memory(error):
@@ -94,14 +91,19 @@ class LocalModel:
             yield from batches
             del batches  # before the next pass needs their memory
 
+    def _queue(self, prefill: Prefill) -> Queue:
+        packable = routes.longest_packed(self.model, prefill.ids, prefill.longest_path)
+        return Queue(prefill.ids, prefill.texts or range(len(prefill.ids)), packable)
+
     def _run(
-        self, prefill: Prefill, groups: list[Rows], longest_path: int, known: Prefixes
+        self, prefill: Prefill, groups: list[Rows], known: Prefixes
     ) -> tuple[list[Batch], Prefixes | None]:
         """Runs some texts' rows together, and gives a `Batch` for each set of labels among them."""
         parts = by_labels(prefill, chain(*groups))
         place_of = {row: place for place, row in enumerate(chain(*parts))}
         ids = [prefill.ids[row] for row in place_of]
         groups = [[place_of[row] for row in rows] for rows in groups]
+        longest_path = prefill.longest_path
         run = routes.start_run(self.model, ids, longest_path, known, groups, prefill.with_hidden)
 
         first, sizes = run.first(), list(map(len, parts))

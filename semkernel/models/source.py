@@ -22,6 +22,11 @@ class Prefill(NamedTuple):
     texts: Sequence[int] = ()  # which text each is about, if some are about the same
     holds: bool = False  # whether further prompts about these texts follow, and want `Batch.held`
     held: Any = None  # an earlier batch's
+    types: Sequence[Sequence[int]] = ()  # each prompt's token types, if the tokenizer has any
+
+    @property
+    def longest_path(self) -> int:
+        return max(each.longest for each in self.spellings)
 
 
 class Batch(NamedTuple):

@@ -52,6 +52,23 @@ def name_of(given: Any) -> str | None:
     return None if value != value else str(value).removesuffix(".0")
 
 
+def stored_value(label: Any) -> Any:
+    """Gives a label for a JSON file: as a number or a boolean if it is one, and else its name."""
+    number = label.value if isinstance(label, Enum) else label
+    if isinstance(label, (Enum, NamedNumber)) and isinstance(number, int):
+        return int(number)
+    return label if type(label) in (bool, int, float) else name_of(label)
+
+
+def restored(name: str, value: Any) -> Any:
+    """Gives a label back from its name and its `stored_value`."""
+    if name_of(value) == name:
+        return value
+    if type(value) is not int:
+        raise InputError(f"{name!r} has the value {value!r}")
+    return NamedNumber.of(value, name)
+
+
 def plain(value: Any) -> Any:
     """Turns a scalar of NumPy, torch or Arrow into Python's own, which prints as it did."""
     if hasattr(value, "as_py"):

@@ -193,3 +193,12 @@ class Spellings:
             and sum(map(str.isalpha, piece)) >= _LETTERS_THAT_CARRY_A_WORD
             and 2 * len(piece) >= len(word)
         )
+
+
+class ClassSpellings(Spellings):
+    """The labels of a text-classification model. Each one's class number is its only token."""
+
+    def __init__(self, labels: LabelSet, numbers: Iterable[int]) -> None:
+        self.labels, self.words, self.names = labels, labels.words, labels.names
+        self.own_tokens = [[number] for number in numbers]
+        self.root, self.paths = Node(), {}

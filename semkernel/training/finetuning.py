@@ -1,5 +1,6 @@
 """Fine-tuning a text classifier from texts and class numbers."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,9 +15,16 @@ from transformers.trainer_callback import PrinterCallback
 from semkernel._utils import splits
 from semkernel._utils.arrays import Floats
 from semkernel._utils.splits import Groups
+from semkernel.calibration.selection import Step
+from semkernel.classifier.core import Classifier
+from semkernel.classifier.fitted_texts import TRAINED_ON_FILE, FittedTexts
 from semkernel.engine import legibility
+from semkernel.engine.classification import BareText
+from semkernel.engine.records import Layout, Record, own_words
 from semkernel.errors import InputError
 from semkernel.models import architecture, loading
+from semkernel.models.classes import CONFIG_KEY, Provenance, is_nli
+from semkernel.scoring.labels import LabelSet, stored_value
 from semkernel.training import held_out
 from semkernel.training.loss import PINNED, CalibrationLoss
 from semkernel.training.trainer import CalibratedTrainer
@@ -80,7 +88,12 @@ class FineTuning:
     """A pretrained encoder with a new head for some labels, and its tokenizer."""
 
     def __init__(
-        self, model: str, names: Sequence[str], schedule: Schedule, trust_remote_code: bool = False
+        self,
+        model: str,
+        names: Sequence[str],
+        schedule: Schedule,
+        trust_remote_code: bool = False,
+        multi_label: bool = False,
     ) -> None:
         transformers.set_seed(schedule.seed)
         self.schedule = schedule
@@ -90,11 +103,12 @@ class FineTuning:
                 model,
                 id2label=dict(enumerate(names)),
                 label2id={name: index for index, name in enumerate(names)},
-                problem_type="single_label_classification",
+                problem_type=f"{'multi' if multi_label else 'single'}_label_classification",
                 ignore_mismatched_sizes=True,  # an earlier head for other labels
                 dtype=torch.float32,
                 trust_remote_code=trust_remote_code,
             )
+        vars(self.model.config).pop(CONFIG_KEY, None)  # that of an earlier training
         if self.tokenizer.pad_token is None:
             self.tokenizer.pad_token = self.tokenizer.eos_token
         for config in (self.model.config, self.model.config.get_text_config()):
@@ -104,16 +118,15 @@ class FineTuning:
         self.tokenizer.model_max_length = min(
             schedule.max_length, self.tokenizer.model_max_length, context
         )
+        # As the engine will show them to the model.
+        self._encode = BareText(
+            self.tokenizer, self.tokenizer.model_max_length, is_nli(names)
+        ).encode
 
-    def trainer(
-        self,
-        split: Split,
-        loss: CalibrationLoss,
-        folder: Path,
-        **arguments: Any,
-    ) -> CalibratedTrainer:
-        """`arguments` go to `TrainingArguments`."""
-        has_gpu = torch.cuda.is_available()
+    def arguments(
+        self, folder: Path, use_cpu: bool = False, **further: Any
+    ) -> transformers.TrainingArguments:
+        has_gpu = torch.cuda.is_available() and not use_cpu
         defaults: dict[str, Any] = {
             "num_train_epochs": self.schedule.epochs,
             "per_device_train_batch_size": self.schedule.batch_size,
@@ -129,50 +142,82 @@ class FineTuning:
             "report_to": "none",
             "disable_tqdm": True,
         }
+        return transformers.TrainingArguments(str(folder), use_cpu=use_cpu, **defaults | further)
+
+    def trainer(
+        self, split: Split, loss: CalibrationLoss, folder: Path, **arguments: Any
+    ) -> CalibratedTrainer:
+        """`arguments` go to `TrainingArguments`."""
         trainer = CalibratedTrainer(
             self.model,
-            transformers.TrainingArguments(str(folder), **defaults | arguments),
-            train_dataset=self._labelled(split.texts, split.y),
-            held_out_dataset=self._labelled(split.held_texts, split.held_y) or None,
+            self.arguments(folder, **arguments),
+            train_dataset=self.labelled(split.texts, split.y),
+            held_out_dataset=self.labelled(split.held_texts, split.held_y) or None,
             processing_class=self.tokenizer,
             calibration=loss,
         )
         trainer.remove_callback(PrinterCallback)
         return trainer
 
-    @torch.no_grad()
-    def predict_proba(self, texts: Sequence[str]) -> Floats:
-        self.model.eval()
-        rows, size = self._encode(texts), 2 * self.schedule.batch_size
-        order = np.argsort([len(row["input_ids"]) for row in rows])
-        probs = np.empty((len(rows), self.model.config.num_labels))
-        for start in range(0, len(rows), size):
-            chosen = order[start : start + size]
-            batch = self.tokenizer.pad([rows[i] for i in chosen], return_tensors="pt")
-            logits = self.model(**batch.to(self.model.device)).logits
-            probs[chosen] = logits.cpu().double().softmax(-1).numpy()
-        return probs
+    def labelled(self, texts: Sequence[str], y: Sequence[Any]) -> list[dict[str, Any]]:
+        encoded = map(self._encode, Layout().texts(texts))
+        return [
+            {"input_ids": x.ids, "labels": label} | ({"token_type_ids": x.types} if x.types else {})
+            for x, label in zip(encoded, y, strict=True)
+        ]
 
-    def notes_on(self, texts: Sequence[str]) -> tuple[Any, Floats]:
-        """Tells of each text whether it is cut, and the share that the tokenizer loses."""
-        whole = self._encode(texts, truncation=False)
-        is_cut = [len(row["input_ids"]) > self.tokenizer.model_max_length for row in whole]
-        lost = [legibility.lost_share(self.tokenizer, text) for text in texts]
-        return np.array(is_cut, dtype=bool), np.array(lost)
+    def classifier(self) -> Classifier:
+        """Puts the model, as it is now, on the engine."""
+        return Classifier(self.model, tokenizer=self.tokenizer)
+
+    def check_texts(self, texts: Sequence[str], option: str) -> tuple[Floats, list[str]]:
+        """Gives the share of each text that the tokenizer loses, and remarks on losses and cuts.
+
+        It refuses if most texts are illegible, and names the `option` that chooses the model.
+        """
+        texts, remarks = Layout().texts(texts), []
+        lost = np.array([legibility.lost_share(self.tokenizer, own_words(x)) for x in texts])
+        if n_illegible := (lost > legibility.ILLEGIBLE).sum():
+            remarks.append(
+                f"there are no tokens for most of {n_illegible:,} of {len(texts):,} texts"
+            )
+            if 2 * n_illegible > len(texts):
+                raise InputError(f"{remarks[0]}; name a multilingual encoder with {option}")
+        if n_cut := sum(self._encode(text).truncated for text in texts):
+            most = self.tokenizer.model_max_length
+            remarks.append(f"{n_cut:,} of {len(texts):,} texts are cut to {most:,} tokens")
+        return lost, remarks
 
     def collapsed_to(self, texts: Sequence[str], y: Sequence[int]) -> int | None:
         """The class that nearly every row gets, if there is one; judged on at most 1,000 rows."""
         chosen = np.random.default_rng(0).permutation(len(y))[:1000]
-        probs = self.predict_proba([texts[i] for i in chosen])
-        return held_out.collapsed_to(probs, np.take(y, chosen))
+        probs = self.classifier().classify([texts[i] for i in chosen]).probs
+        is_scored = ~np.isnan(probs[:, 0])
+        return held_out.collapsed_to(probs[is_scored], np.take(y, chosen)[is_scored])
 
-    def _labelled(self, texts: Sequence[str], y: Sequence[int]) -> list[dict[str, Any]]:
-        return [row | {"labels": label} for row, label in zip(self._encode(texts), y, strict=True)]
+    def save(
+        self, folder: Path, texts: Sequence[str], labels: LabelSet, other: str | None = None
+    ) -> None:
+        """Writes a transformers folder, with what the engine should know of the `texts` it saw."""
+        values = dict(zip(labels.names, map(stored_value, labels.values), strict=True))
+        provenance = Provenance(
+            values={name: value for name, value in values.items() if not isinstance(value, str)},
+            other=other,
+            columns=next((list(text.shown) for text in texts if isinstance(text, Record)), []),
+        )
+        self.tokenizer.save_pretrained(folder)
+        (folder / TRAINED_ON_FILE).write_text(json.dumps(vars(FittedTexts.of(texts))))
+        setattr(self.model.config, CONFIG_KEY, provenance.model_dump())
+        self.model.save_pretrained(folder)
+        delattr(self.model.config, CONFIG_KEY)
 
-    def _encode(self, texts: Sequence[str], truncation: bool = True) -> list[dict[str, Any]]:
-        # A "[SEP]" in a text stays text.
-        options = {"truncation": truncation, "split_special_tokens": True, "verbose": False}
-        return [
-            dict(self.tokenizer(text.encode(errors="replace").decode(), **options))
-            for text in texts
-        ]
+
+class Reporter(transformers.TrainerCallback):
+    """Tells of each step the further share of the training that is done."""
+
+    def __init__(self, step: Step) -> None:
+        self._step, self._done = step, 0.0
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._step((done := state.global_step / state.max_steps) - self._done)
+        self._done = done

@@ -36,15 +36,20 @@ def fit_temperature(probs: Floats, y: Ints) -> float:
     return Temperature().fit(probs, y).temperature_
 
 
+def last_layer(model: torch.nn.Module, n_classes: int) -> list[torch.nn.Parameter]:
+    """Lists the parameters of the linear layer that gives the logits, if there is one."""
+    layers = [each for each in model.modules() if isinstance(each, torch.nn.Linear)]
+    heads = [each for each in layers if each.out_features == n_classes]
+    return list(heads[-1].parameters()) if heads else []
+
+
 @torch.no_grad()
 def fold_temperature(
     model: torch.nn.Module, temperature: float, logits: Callable[[], Tensor]
 ) -> bool:
     """Divide the last linear layer by it. If `logits` do not follow, undo that and say False."""
     before = logits()
-    layers = [each for each in model.modules() if isinstance(each, torch.nn.Linear)]
-    heads = [each for each in layers if each.out_features == before.shape[1]]
-    originals = {parameter: parameter.clone() for h in heads[-1:] for parameter in h.parameters()}
+    originals = {each: each.clone() for each in last_layer(model, before.shape[1])}
     for parameter in originals:
         parameter.div_(temperature)
     # Loose enough for bfloat16.

@@ -10,7 +10,9 @@ import pytest
 import typesafe_sdk
 
 import semkernel as sk
+from semkernel.engine import question_cache
 from semkernel.engine.question import Question
+from semkernel.engine.question_cache import QuestionCache
 from semkernel.engine.system_one import TypedQuestion
 from semkernel.models import routes
 from tests.conftest import SMOL, T5, load_model
@@ -82,7 +84,7 @@ def test_the_answers_shapes():
 
 @pytest.mark.parametrize("kind", ["qwen3", "t5"])
 def test_it_is_plain_passes_less_half_of_the_bias(kind, monkeypatch):
-    monkeypatch.setattr("semkernel.judge.Question", functools.partial(Question, prune=0))
+    monkeypatch.setattr(question_cache, "Question", functools.partial(Question, prune=0))
     monkeypatch.setattr(TypedQuestion, "texts_of_choices", lambda _: [])  # the listed prompt alone
     judge, question = random_judge(kind), QUESTIONS["card"]
     oracle = BruteForce(tiny.model(kind), tiny.tokenizer(), tiny.TANGLED, "constrained", None)
@@ -144,10 +146,12 @@ def test_each_state_may_have_its_own_options():
 
 def test_many_different_questions_are_prepared_a_few_at_a_time(monkeypatch):
     judge, own = random_judge(), [{"a": choice(["joy", f"fear {n % 4}"])} for n in range(7)]
-    states, sizes, prepare = [f"what {n}" for n in range(7)], [], sk.Judge._questions
+    states, sizes, prepare = [f"what {n}" for n in range(7)], [], QuestionCache.prepared
     expected = judge.ask_batch(states, own)
-    monkeypatch.setattr("semkernel.judge._QUESTIONS_KEPT", 3)
-    monkeypatch.setattr(sk.Judge, "_questions", lambda j, q: sizes.append(len(q)) or prepare(j, q))
+    monkeypatch.setattr(question_cache, "_OPTIONS_KEPT", 6)
+    monkeypatch.setattr(
+        QuestionCache, "prepared", lambda j, q: sizes.append(len(q)) or prepare(j, q)
+    )
     for found, whole in zip(judge.ask_batch(states, own), expected, strict=True):
         assert probs(found["a"]) == pytest.approx(probs(whole["a"]), abs=1e-4)
     assert sizes == [3, 3, 1]

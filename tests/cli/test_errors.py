@@ -48,7 +48,7 @@ def test_a_mistake_is_one_line(cli, arguments):
     assert said.splitlines()[-1].startswith("error: ")
 
 
-@pytest.mark.parametrize("name", ["classify", "explain", "fit", "evaluate", "train", "doctor"])
+@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
 def test_help_is_whole_at_80_columns(cli, monkeypatch, name):
     monkeypatch.setenv("COLUMNS", "80")
     shown = cli(name, "--help").out

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from semkernel._utils import journal
 from semkernel.cli.options import ClassifierOptions
 from semkernel.cli.setup import Setup
-from semkernel.files import journal, writing
+from semkernel.files import writing
 from tests.cli.test_classify import PROGRAM, TASK
 from tests.samples import TEXTS, read_csv, write_csv
 

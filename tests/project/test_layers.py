@@ -18,7 +18,7 @@ PACKAGE = ROOT / "semkernel"
 LAYERS = [
     "__main__",
     "cli",
-    "ray sklearn",
+    "ray serving sklearn",
     "files",
     "evaluation training",
     "classifier judge",
@@ -64,11 +64,12 @@ def test_no_two_classes_share_a_name():
 def test_every_library_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = [each for name, each in project["optional-dependencies"].items() if name != "dev"]
-    declared = {re.match(r"[\w-]+", each)[0] for each in chain(project["dependencies"], *extras)}
+    declared = {re.match(r"[\w.-]+", each)[0] for each in chain(project["dependencies"], *extras)}
     text = "".join(path.read_text() for path in PACKAGE.rglob("*.py"))
     imported = set(re.findall(r"^ *(?:from (?=\S+ import)|import )(\w+)", text, re.MULTILINE))
+    # `compression` is Python 3.14's own.
     distributions = metadata.packages_distributions()
-    for module in imported - {"semkernel", *sys.stdlib_module_names}:
+    for module in imported - {"semkernel", "compression", *sys.stdlib_module_names}:
         assert declared & {each.lower().replace("_", "-") for each in distributions[module]}, module
 
 

@@ -1,0 +1,1 @@
+"""The endpoint under load: python -m benchmarks.serving --help"""

@@ -1,0 +1,1 @@
+"""The endpoint behind `semkernel serve`. It needs the `serve` extra."""
