@@ -38,7 +38,8 @@ def check_random(n_chosen: int, n_rows: int) -> None:
     if n_chosen > _MOST_CHOSEN * n_rows:
         raise InputError(
             f"an error bound needs rows that were drawn at random, and {n_chosen:,} of these "
-            f"{n_rows:,} were chosen as the most informative; leave those out, or add random ones"
+            f"{n_rows:,} were chosen as the most informative; leave those out, or add random ones "
+            "(`semkernel choose --random` draws them)"
         )
 
 

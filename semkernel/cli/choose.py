@@ -1,5 +1,6 @@
 """`semkernel choose`."""
 
+import random
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -28,6 +29,9 @@ def choose(
         int | None,
         typer.Option(help="How many random rows the model reads; by default 1,000.", min=1),
     ] = None,
+    at_random: Annotated[
+        bool, typer.Option("--random", help="Draw them at random, as an error bound needs.")
+    ] = False,
     overwrite: Overwrite = False,
     keep_formulas: KeepFormulas = False,
     reading: FileOptions,
@@ -37,23 +41,32 @@ def choose(
     from semkernel.classifier.choosing import checked_sample
     from semkernel.engine.predictions import apart_from
 
-    (setup := Setup(options)).settle_labels()
-    sample = checked_sample(rows, sample)
+    setup = Setup(options)
+    if not at_random:
+        setup.settle_labels()
+        sample = checked_sample(rows, sample)
+    elif sample:
+        raise InputError("--random runs no model, so leave out --sample")
     check_output(output, [file, *setup.files], overwrite)
     with open_table(file, read := reading.for_reading(setup.layout)) as table:
         added: dict[str, type] = {} if table.matching(None, ANSWER_COLUMNS) else {"label": str}
-        added |= apart_from(table.columns, {RANK_COLUMN: int})
+        n_empty = len(added)
+        added |= {} if at_random else apart_from(table.columns, {RANK_COLUMN: int})
         format = writing.output_format(output, None, replace(table, n_rows=rows), len(added))
-        texts, classifier = list(Texts(table, read)), setup.load()
-        with terminal.progress(min(sample, len(texts))) as advance:
-            places = classifier.most_informative(texts, rows, sample=sample, progress=advance)
+        if at_random:
+            places = [place for place, text in enumerate(Texts(table, read)) if text.strip()]
+            places = random.Random(0).sample(places, min(rows, len(places)))
+        else:
+            texts, classifier = list(Texts(table, read)), setup.load()
+            with terminal.progress(min(sample or 0, len(texts))) as advance:
+                places = classifier.most_informative(texts, rows, sample=sample, progress=advance)
         if not places:
             raise InputError(f"{table.name} has no new text that the model can read")
         wanted = set(places)
         kept = {place: row for place, row in enumerate(table.rows()) if place in wanted}
     # Not as Parquet, whose own columns would be copied whole from the file.
     chosen = replace(table, format="", rows=lambda: map(kept.__getitem__, places), n_rows=len(kept))
-    records = ([None] * (len(added) - 1) + [rank] for rank in range(1, len(kept) + 1))
+    records = ([*[None] * n_empty, rank][: len(added)] for rank in range(1, len(kept) + 1))
     with replacing(output) as target:
         n_escaped = writing.write(
             target, format, chosen, added, records, escapes_formulas=not keep_formulas

@@ -8,7 +8,7 @@ import typer
 from semkernel._utils import extras, journal
 from semkernel.cli import terminal
 from semkernel.cli.inputs import match_answers, open_table
-from semkernel.cli.options import DEFAULT_ENCODER, ClassifierOptions, File, FileOptions
+from semkernel.cli.options import ClassifierOptions, File, FileOptions
 from semkernel.cli.setup import Setup
 from semkernel.errors import InputError
 from semkernel.files.answers import ANSWER_COLUMNS, read_answers
@@ -27,7 +27,12 @@ def distil(
         str | None, typer.Option(help="Of answers, which may be empty; by default any 'label'.")
     ] = None,
     no_answers: Annotated[bool, typer.Option("--no-answers", help="Ignore FILE's own.")] = False,
-    student: Annotated[str, typer.Option(help="The encoder to start from.")] = DEFAULT_ENCODER,
+    student: Annotated[
+        str | None,
+        typer.Option(
+            help="The encoder to start from.", show_default="4 layers of all-MiniLM-L6-v2"
+        ),
+    ] = None,
     sample: Annotated[int, typer.Option(help="How many texts the teacher labels.", min=1)] = 2000,
     epochs: Annotated[
         float | None, typer.Option(min=0.001, show_default="4, and more for a small sample")
@@ -65,7 +70,7 @@ def distil(
             rows += _answered(table, read, label_column, setup, may_lack=False)
     texts = drawn + [text for text, _ in rows]
     distillation.check_enough(len(texts))
-    loading.check_exists(student, options.trust_remote_code)
+    loading.check_exists(student or distillation.DEFAULT_STUDENT, options.trust_remote_code)
 
     teacher = setup.load()
     try:

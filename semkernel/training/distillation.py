@@ -73,7 +73,7 @@ def distil(
     output: str | os.PathLike[str],
     *,
     answers: Iterable[Any] | None = None,
-    student: str | os.PathLike[str] = DEFAULT_STUDENT,
+    student: str | os.PathLike[str] | None = None,
     sample: int = 2000,
     epochs: float | None = None,
     learning_rate: float = 1e-4,
@@ -96,7 +96,8 @@ def distil(
         output: the student's folder.
         answers: N of them as for `Classifier.fit`, with None for most. Every row that has one is
             trained on with its answer, and not with the teacher's probabilities.
-        student: the name or folder of the encoder to start from.
+        student: the name or folder of the encoder to start from; by default four of the six
+            layers of sentence-transformers/all-MiniLM-L6-v2.
         sample: how many different texts to draw at random for the teacher.
         epochs: by default 4, and up to 20 for a small sample.
         learning_rate: for all but the last layer.
@@ -151,9 +152,10 @@ def distil(
     n_held = held_out.size_for(len(rows))
     epochs = epochs or float(np.clip(_FEWEST_ROWS_SEEN // (len(rows) - n_held), *_EPOCHS))
     schedule = finetuning.Schedule(epochs, 32, learning_rate, _LONGEST, seed)
-    tuning = finetuning.FineTuning(
-        os.fspath(student), known.labels.names, schedule, trust_remote_code, known.multi_label
-    )
+    base, names = os.path.expanduser(student or DEFAULT_STUDENT), known.labels.names
+    tuning = finetuning.FineTuning(base, names, schedule, trust_remote_code, known.multi_label)
+    if not student:
+        learning.shrink(tuning.model)
     lost, remarks = tuning.check_texts(shown, "--student")
     for remark in remarks:
         warnings.warn(f"in the student, {remark}", SemkernelWarning, stacklevel=2)

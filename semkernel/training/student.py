@@ -21,7 +21,15 @@ from semkernel.training import held_out
 from semkernel.training.finetuning import FineTuning, Reporter
 
 _LAST_LAYER_RATE = 5e-3  # it starts at random, and with many labels learns too slowly at the rest's
+_LAYERS_KEPT = 0, 1, 3, 5  # without the last, it learns far worse
 _LOG_TEMPERATURES = -math.log(2), math.log(10)  # a few easy rows must not sharpen it without end
+
+
+def shrink(model: Any) -> None:
+    """Keeps four of the default encoder's six layers, which learn about as well as all."""
+    layers = model.base_model.encoder.layer
+    model.base_model.encoder.layer = torch.nn.ModuleList(layers[each] for each in _LAYERS_KEPT)
+    model.config.num_hidden_layers = len(_LAYERS_KEPT)
 
 
 def train(
