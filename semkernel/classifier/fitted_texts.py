@@ -19,7 +19,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from semkernel._utils.schema import first_fault
 from semkernel._utils.splits import group_of
-from semkernel.engine.core import Engine
 from semkernel.errors import InputError
 
 TRAINED_ON_FILE = "trained_on.json"  # in the folder of a model from `train` or `distil`
@@ -42,6 +41,11 @@ class FittedTexts:
         key = _key()
         return cls(_keyed(key, ""), sorted({_keyed(key, each) for each in digests}))
 
+    def including(self, others: Iterable["FittedTexts | None"]) -> "FittedTexts":
+        """Adds those of the others that have the same key."""
+        alike = (each.digests for each in others if each and each.key_name == self.key_name)
+        return FittedTexts(self.key_name, sorted(set(self.digests).union(*alike)))
+
     def among(self, texts: Sequence[str]) -> list[bool] | None:
         """Tells of each text whether it is one of these; None if the key is another user's."""
         key, digests = _key(), set(self.digests)
@@ -52,16 +56,20 @@ class FittedTexts:
         return [any(_keyed(key, plain_digest(x)) in digests for x in each) for each in forms]
 
 
-def trained_on(engine: Engine, texts: Sequence[str]) -> set[int]:
-    """Finds the rows that a model from `train` or `distil` knows by heart, as far as it can."""
-    path = Path(engine.model_name or "", TRAINED_ON_FILE).expanduser()
-    if not (engine.classes and engine.model_name and path.exists()):
-        return set()
+def training_texts(model: str | None) -> FittedTexts | None:
+    """Reads what a model from `train` or `distil` has learnt from. None for any other."""
+    if not (model and (path := Path(model, TRAINED_ON_FILE).expanduser()).exists()):
+        return None
     try:
-        known = TypeAdapter(FittedTexts).validate_json(path.read_bytes())
+        return TypeAdapter(FittedTexts).validate_json(path.read_bytes())
     except ValidationError as error:
         raise InputError(f"{path} is damaged: {first_fault(error)}") from None
-    return {row for row, is_known in enumerate(known.among(texts) or ()) if is_known}
+
+
+def trained_on(model: str | None, texts: Sequence[str]) -> set[int]:
+    """Finds the rows that a model may know by heart, as far as this user can tell."""
+    is_known = known.among(texts) if (known := training_texts(model)) else None
+    return {row for row, found in enumerate(is_known or ()) if found}
 
 
 def plain_digest(text: str) -> str:

@@ -116,8 +116,8 @@ class Learner:
 
     def _memorised(self, texts: list[str], missing: set[int]) -> set[int]:
         """Finds the rows that the model was trained on. They tell nothing of new texts."""
-        if found := trained_on(self.engine, texts) - missing:
-            message = f"the model was trained on {len(found):,} of these {len(texts):,} rows"
+        if found := trained_on(self.engine.model_name, texts) - missing:
+            message = f"the model has learnt from {len(found):,} of these {len(texts):,} rows"
             new = [texts[row] for row in set(range(len(texts))) - found - missing]
             fitting.check_enough(new, f"{message}, so give it others")
             warnings.warn(f"{message}, so the fit rests on the others", SemkernelWarning, 4)

@@ -32,6 +32,9 @@ def choose(
     at_random: Annotated[
         bool, typer.Option("--random", help="Draw them at random, as an error bound needs.")
     ] = False,
+    seed: Annotated[
+        int | None, typer.Option(help="With --random; by default each run draws anew.")
+    ] = None,
     overwrite: Overwrite = False,
     keep_formulas: KeepFormulas = False,
     reading: FileOptions,
@@ -41,12 +44,12 @@ def choose(
     from semkernel.classifier.choosing import checked_sample
     from semkernel.engine.predictions import apart_from
 
+    if (sample if at_random else seed) is not None:
+        raise InputError("--seed goes with --random, and --sample does not")
     setup = Setup(options)
     if not at_random:
         setup.settle_labels()
         sample = checked_sample(rows, sample)
-    elif sample:
-        raise InputError("--random runs no model, so leave out --sample")
     check_output(output, [file, *setup.files], overwrite)
     with open_table(file, read := reading.for_reading(setup.layout)) as table:
         added: dict[str, type] = {} if table.matching(None, ANSWER_COLUMNS) else {"label": str}
@@ -55,7 +58,7 @@ def choose(
         format = writing.output_format(output, None, replace(table, n_rows=rows), len(added))
         if at_random:
             places = [place for place, text in enumerate(Texts(table, read)) if text.strip()]
-            places = random.Random(0).sample(places, min(rows, len(places)))
+            places = random.Random(seed).sample(places, min(rows, len(places)))
         else:
             texts, classifier = list(Texts(table, read)), setup.load()
             with terminal.progress(min(sample or 0, len(texts))) as advance:
@@ -73,4 +76,6 @@ def choose(
         )
     labelling.tell_of_escapes(n_escaped)
     terminal.say(f"Wrote {len(kept):,} of {table.n_rows:,} rows to {output}")
-    terminal.say(f"Fill in their labels, and give the same options to: semkernel fit {output}")
+    use = "give the file to evaluate, or to fit with --max-error"
+    use = use if at_random else f"give the same options to: semkernel fit {output}"
+    terminal.say(f"Fill in their labels, and {use}")

@@ -95,7 +95,9 @@ def from_classifier(
         )
         warnings.warn(message, SemkernelWarning, stacklevel=2)
     fresh = np.flatnonzero(np.logical_not(is_seen or [False] * len(texts)))
-    fresh = np.setdiff1d(fresh, [*definition.examples_among(texts), *trained_on(engine, texts)])
+    fresh = np.setdiff1d(
+        fresh, [*definition.examples_among(texts), *trained_on(engine.model_name, texts)]
+    )
     if len(fresh) < selection.MIN_ROWS:
         raise InputError(
             "the classifier was fitted or trained on these rows, or is shown them; evaluate it on "

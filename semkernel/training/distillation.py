@@ -178,7 +178,7 @@ def distil(
         fit_texts, held_texts = [shown[row] for row in fit], [shown[row] for row in held]
         learning.train(tuning, fit_texts, targets[fit], use_cpu, training_progress or float)
         learning.calibrate(tuning, held_texts, targets[held])
-        tuning.save(output, fit_texts, known.labels, known.other)
+        tuning.save(output, fit_texts, known.labels, known.other, teaching.known_texts(teacher))
     pupil = Classifier(output, device=tuning.model.device, trust_remote_code=trust_remote_code)
     learnt = _decisions(targets[fit], known.multi_label).any(0)
     return DistilReport(

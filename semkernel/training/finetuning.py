@@ -17,7 +17,7 @@ from semkernel._utils.arrays import Floats
 from semkernel._utils.splits import Groups
 from semkernel.calibration.selection import Step
 from semkernel.classifier.core import Classifier
-from semkernel.classifier.fitted_texts import TRAINED_ON_FILE, FittedTexts
+from semkernel.classifier.fitted_texts import TRAINED_ON_FILE, FittedTexts, training_texts
 from semkernel.engine import legibility
 from semkernel.engine.classification import BareText
 from semkernel.engine.records import Layout, Record, own_words
@@ -96,7 +96,7 @@ class FineTuning:
         multi_label: bool = False,
     ) -> None:
         transformers.set_seed(schedule.seed)
-        self.schedule = schedule
+        self.schedule, self._learnt_before = schedule, training_texts(model)
         self.tokenizer = loading.tokenizer_for(model, None, trust_remote_code)
         with loading.reporting_failure(f"the model {model!r}"):
             self.model = transformers.AutoModelForSequenceClassification.from_pretrained(
@@ -196,9 +196,18 @@ class FineTuning:
         return held_out.collapsed_to(probs[is_scored], np.take(y, chosen)[is_scored])
 
     def save(
-        self, folder: Path, texts: Sequence[str], labels: LabelSet, other: str | None = None
+        self,
+        folder: Path,
+        texts: Sequence[str],
+        labels: LabelSet,
+        other: str | None = None,
+        inherited: Sequence[FittedTexts | None] = (),
     ) -> None:
-        """Writes a transformers folder, with what the engine should know of the `texts` it saw."""
+        """Writes a transformers folder, with what the engine should know of its training.
+
+        `texts` are those that it saw, and `inherited` those whose answers its teacher knew.
+        """
+        learnt = FittedTexts.of(texts).including([self._learnt_before, *inherited])
         values = dict(zip(labels.names, map(stored_value, labels.values), strict=True))
         provenance = Provenance(
             values={name: value for name, value in values.items() if not isinstance(value, str)},
@@ -206,7 +215,7 @@ class FineTuning:
             columns=next((list(text.shown) for text in texts if isinstance(text, Record)), []),
         )
         self.tokenizer.save_pretrained(folder)
-        (folder / TRAINED_ON_FILE).write_text(json.dumps(vars(FittedTexts.of(texts))))
+        (folder / TRAINED_ON_FILE).write_text(json.dumps(vars(learnt)))
         setattr(self.model.config, CONFIG_KEY, provenance.model_dump())
         self.model.save_pretrained(folder)
         delattr(self.model.config, CONFIG_KEY)

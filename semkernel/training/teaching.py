@@ -13,6 +13,7 @@ from semkernel._utils.iteration import chunks
 from semkernel._utils.journal import Journal
 from semkernel._utils.splits import group_of
 from semkernel.classifier.core import Classifier
+from semkernel.classifier.fitted_texts import FittedTexts, training_texts
 from semkernel.engine.predictions import Note, warn_of_notes
 from semkernel.engine.reading import Progress
 from semkernel.errors import InputError, ServerError
@@ -36,6 +37,15 @@ def sampled(texts: Iterable[str], size: int, seed: int) -> list[str]:
                 kept = dict(heapq.nsmallest(size, kept.items(), key=lambda each: each[1]))
                 highest = max(kept.values())[0]
     return [text for _, text in sorted(kept.values())[:size]]
+
+
+def known_texts(teacher: Classifier) -> list[FittedTexts | None]:
+    """Gives the texts whose answers the teacher has learnt, and so may pass on."""
+    known = teacher.definition
+    fitted = (
+        known.fitted_texts if known.correction.trust else None
+    )  # a fit without answers has none
+    return [fitted, FittedTexts.of(text for text, _ in known.examples), training_texts(known.model)]
 
 
 def run_of(teacher: Classifier, texts: Sequence[str]) -> dict[str, object]:

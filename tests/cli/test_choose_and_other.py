@@ -64,3 +64,16 @@ def test_other_and_an_encoder_go_from_a_task_through_a_fit(cli, tiny_folder):
 def test_only_the_default_model_brings_an_encoder(options, has_encoder):
     (setup := Setup(ClassifierOptions(**{"labels": "joy,fear"} | options))).settle_labels()
     assert setup.arguments.get("encoder") == (DEFAULT_ENCODER if has_encoder else None)
+
+
+def test_random_rows_need_no_model_and_may_stand_behind_a_bound(cli):
+    write_csv(Path("in.csv"), [["id", "text"], *((n, "a" * (n % 2)) for n in range(200))])
+
+    def drawn(*options):
+        cli("choose", "in.csv", "--random", "-n", "30", "-o", "out.csv", "--overwrite", *options)
+        return read_csv(Path("out.csv"))
+
+    rows = drawn("--seed", "1")
+    assert list(rows[0]) == ["id", "text", "label"]  # without the rank, which `fit` would refuse
+    assert len({row["id"] for row in rows if row["text"]}) == 30
+    assert drawn("--seed", "1") == rows != drawn() != drawn()

@@ -142,11 +142,18 @@ def test_rows_that_it_was_trained_on_prove_nothing_of_it(distil, reader):
     _, student = distil(reader, answers=ANSWERS)
     texts = [*TEXTS, *(f"{word} {n}" for n in range(40, 50) for word in LABELS)]
     answers = [text.split()[0] for text in texts]
-    with pytest.warns(sk.SemkernelWarning, match="trained on 96 of these 150 rows"):
+    with pytest.warns(sk.SemkernelWarning, match="learnt from 96 of these 150 rows"):
         assert student.fit(texts, answers).fit_report.n_texts == 54
     # 75 rows without a mistake would show 5%, and the 27 or so new ones among them do not.
-    with pytest.warns(sk.SemkernelWarning, match="trained on 96|No row gets"):
+    with pytest.warns(sk.SemkernelWarning, match="learnt from 96|No row gets"):
         assert student.fit(texts, answers, max_error=0.05).error_bound.min_confidence is None
+
+
+def test_nor_do_rows_whose_answers_its_teacher_learnt(distil, reader):
+    teacher = sk.Classifier(reader.definition.model).fit(TEXTS[:30], ANSWERS[:30], check=False)
+    _, student = distil(teacher, TEXTS[30:], **QUICK)
+    with pytest.raises(sk.InputError, match="learnt from 30 of these 30 rows"):
+        student.fit(TEXTS[:30], ANSWERS[:30], max_error=0.1)
 
 
 def test_memorised_rows_are_only_in_the_random_half():
@@ -210,7 +217,7 @@ def test_the_command_from_a_file_with_some_answers_to_a_classified_file(cli, bas
     assert "p_none" in found[0]
     assert "trained on these rows" in cli("evaluate", "in.csv", "-m", "out/student", code=1).err
     said = cli("fit", "in.csv", "-m", "out/student", "--max-error", "0.1", "-o", "c.json", code=1)
-    assert "trained on 90 of these 90 rows" in said.err
+    assert "learnt from 90 of these 90 rows" in said.err
     assert "joy 1" not in json.dumps(
         [p.read_text() for p in Path("out/student").glob("[ct]*n.json")]
     )
