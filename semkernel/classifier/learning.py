@@ -9,7 +9,7 @@ import numpy as np
 from semkernel._utils import splits
 from semkernel._utils.arrays import Ints
 from semkernel.calibration.error_bound import checked_bound
-from semkernel.calibration.selection import Step
+from semkernel.calibration.selection import MIN_ROWS, Step
 from semkernel.classifier import agreement, choosing, fitting, shares
 from semkernel.classifier.answers import check_not_shown, check_same_index, checked_answers
 from semkernel.classifier.definition import Definition
@@ -21,7 +21,7 @@ from semkernel.engine.core import Engine, Variants
 from semkernel.engine.predictions import warn_of_notes
 from semkernel.engine.question import Question
 from semkernel.engine.reading import Progress
-from semkernel.errors import SemkernelWarning
+from semkernel.errors import InputError, SemkernelWarning
 from semkernel.scoring.label_mass import warn_of_low_mass
 from semkernel.scoring.recipe import Recipe
 
@@ -118,8 +118,8 @@ class Learner:
         """Finds the rows that the model was trained on. They tell nothing of new texts."""
         if found := trained_on(self.engine.model_name, texts) - missing:
             message = f"the model has learnt from {len(found):,} of these {len(texts):,} rows"
-            new = [texts[row] for row in set(range(len(texts))) - found - missing]
-            fitting.check_enough(new, f"{message}, so give it others")
+            if len(texts) - len(found) - len(missing) < MIN_ROWS:
+                raise InputError(f"{message}, which tell nothing of new texts; give it others")
             warnings.warn(f"{message}, so the fit rests on the others", SemkernelWarning, 4)
         return found
 

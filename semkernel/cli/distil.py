@@ -74,7 +74,7 @@ def distil(
 
     teacher = setup.load()
     try:
-        with terminal.progress_of_a_fit(len(texts), "the training") as (advance, step):
+        with terminal.progress_of_a_fit(len(drawn), "the training") as (advance, step):
             report = distillation.distil(
                 teacher, texts, output, student=student, sample=len(texts), seed=seed,
                 answers=[None] * len(drawn) + [answer for _, answer in rows] if rows else None,

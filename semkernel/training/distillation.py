@@ -106,7 +106,7 @@ def distil(
         trust_remote_code: allow `student` to run code of its own.
         resume: go on from an interrupted run, whose teacher's work is in `<output>.partial`.
         overwrite: write into a folder in use; and without `resume`, drop an interrupted run.
-        progress: called now and then with the number of further texts that are labelled.
+        progress: called now and then with the number of further texts that the teacher has done.
         training_progress: called after that, with the further share of the training that is done.
 
     Returns:
@@ -167,7 +167,6 @@ def distil(
     output.resolve().parent.mkdir(parents=True, exist_ok=True)
     run = teaching.run_of(teacher, to_ask)
     with journal.open_journal(output.resolve(), run, resume, overwrite) as kept:
-        (progress or float)(len(rows) - len(asked))
         probs[asked] = teaching.probs_of(teacher, to_ask, kept, progress or float)
         targets[~has_answer] = probs[~has_answer]
         is_usable = ~np.isnan(targets[:, 0]) & (lost <= legibility.ILLEGIBLE)

@@ -1,6 +1,7 @@
 """Fine-tuning a text classifier from texts and class numbers."""
 
 import json
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -219,6 +220,10 @@ class FineTuning:
         setattr(self.model.config, CONFIG_KEY, provenance.model_dump())
         self.model.save_pretrained(folder)
         delattr(self.model.config, CONFIG_KEY)
+        for weights in folder.glob(
+            "*.safetensors"
+        ):  # written for their owner alone, past the umask
+            shutil.copymode(folder / "config.json", weights)
 
 
 class Reporter(transformers.TrainerCallback):

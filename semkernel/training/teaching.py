@@ -4,6 +4,7 @@ import hashlib
 import heapq
 import json
 import random
+import warnings
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -16,8 +17,8 @@ from semkernel.classifier.core import Classifier
 from semkernel.classifier.fitted_texts import FittedTexts, training_texts
 from semkernel.engine.predictions import Note, warn_of_notes
 from semkernel.engine.reading import Progress
-from semkernel.errors import InputError, ServerError
-from semkernel.scoring.label_mass import warn_of_low_mass
+from semkernel.errors import InputError, SemkernelWarning, ServerError
+from semkernel.scoring.label_mass import LOW_LABEL_MASS, low_mass_message
 
 _ROWS_CHECKED = 16
 _ROUNDING = 0.05  # in bfloat16, another batch moves a probability by up to 0.035
@@ -68,7 +69,9 @@ def probs_of(
     rows = list(journal.records())  # the label mass, the probabilities, and the notes
     numbers = np.array([row[:-1] for row in rows], dtype=float)
     notes = [[Note(each) for each in row[-1].split(", ")] if row[-1] else [] for row in rows]
-    warn_of_low_mass(numbers[:, 0].tolist(), stacklevel=4)
+    if len(low := numbers[numbers[:, 0] < LOW_LABEL_MASS, 0]):
+        message = low_mass_message(low.mean(), f"{len(low):,} of {len(rows):,} texts")
+        warnings.warn(message, SemkernelWarning, stacklevel=3)
     warn_of_notes(notes, stacklevel=3, unscored="are left out")
     return numbers[:, 1:]
 

@@ -66,6 +66,7 @@ def test_the_student_learns_the_teachers_doubts_and_is_an_ordinary_model(distil,
     scores = [each["score"] for each in pipeline(NEW)]
     assert scores == pytest.approx(student.classify(NEW).confidence, abs=1e-5)
     assert [path.name for path in tmp_path.iterdir()] == ["student"]
+    assert len({path.stat().st_mode for path in (tmp_path / "student").iterdir()}) == 1
 
 
 def test_the_report_shows_a_student_that_has_learnt_nothing(distil, reader):
