@@ -24,7 +24,7 @@ from benchmarks.timing import in_turns
 from semkernel._utils.iteration import chunks
 
 _CALLERS, _TURNS = 16, 3
-_ROWS_IN_A_TURN = {"teacher": 48, "student": 240}
+_ROWS_IN_A_TURN = {"teacher": 64, "student": 240}
 
 
 def send(url: str, callers: int, texts: list[str]) -> None:

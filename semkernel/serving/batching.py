@@ -1,6 +1,7 @@
 """Running the requests that wait at the same time as one batch."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
@@ -11,6 +12,7 @@ from semkernel.engine.reading import Progress
 from semkernel.errors import ServerError
 
 Run = Callable[[list[Any], Progress], Sequence[Any]]  # gives a result for each item
+_PAUSE_SHARE, _LONGEST_PAUSE = 0.02, 0.05  # of the last batch's time, and in seconds
 
 
 class _AbandonedError(Exception):
@@ -32,7 +34,7 @@ _Shares = list[tuple[_Call, list[Any]]]  # each call with its items in a batch
 class Batcher:
     """Deals the waiting calls' items into batches, in turn, so that a long call blocks no other.
 
-    Nothing waits for company: the calls that arrive while one batch runs make up the next.
+    A lone call starts at once, and those that arrive while a batch runs make up the next.
     """
 
     def __init__(self, run: Run, size: int, thread: Executor) -> None:
@@ -55,7 +57,13 @@ class Batcher:
 
     async def _work(self) -> None:
         while shares := self._next_batch():
+            start = time.perf_counter()
             await self._answer(shares)
+            # Those who were just answered often ask again at once, and would miss the next batch.
+            if len(shares) > 1 and sum(len(call.waiting) for call in self._calls) < self._size:
+                await asyncio.sleep(
+                    min(_PAUSE_SHARE * (time.perf_counter() - start), _LONGEST_PAUSE)
+                )
 
     def _next_batch(self) -> _Shares:
         shares: dict[_Call, list[Any]] = {}
