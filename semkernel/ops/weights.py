@@ -30,6 +30,9 @@ _BLOCK_ELEMENTS = 1 << 20
 # Rows of the head that stay in a CPU's cache from their product to their norms. With 256, MKL takes
 # a path that is half as fast.
 _ROWS_IN_CACHE = 1024
+# Some CPUs' products and norms add their terms one after another, which over 8,192 dimensions moves
+# a cosine by 1e-6. In slices of this many, the error stays near 1e-7.
+_TERMS_IN_A_SUM = 1024
 
 
 class CosineWeights(NamedTuple):
@@ -123,14 +126,16 @@ def cosines_with(
     device, n_targets = embeddings.device, len(targets)
     dtype = widest_float(device) if rounds_float32_products(device.type) else torch.float32
     columns = (targets if centre is None else torch.cat([targets, centre[None]])).to(dtype).T
+    slices = columns.split(_TERMS_IN_A_SUM)
     step, start = _ROWS_IN_CACHE * (1 if embeddings.is_cpu else 8), 0
     for block in embeddings.split(step * max(1, _BLOCK_ELEMENTS // step // max(width, n_targets))):
-        dots, norms = columns.new_empty(len(block), columns.shape[1]), columns.new_empty(len(block))
+        dots, norms = columns.new_zeros(len(block), columns.shape[1]), columns.new_zeros(len(block))
         parts = (each.split(step) for each in (block, dots, norms))
         for rows, own_dots, own_norms in zip(*parts, strict=True):
-            wide = rows.to(dtype)
-            torch.mm(wide, columns, out=own_dots)
-            torch.linalg.vector_norm(wide, dim=1, out=own_norms)
+            for left, right in zip(rows.to(dtype).split(_TERMS_IN_A_SUM, 1), slices, strict=True):
+                own_dots.addmm_(left, right)
+                own_norms += torch.linalg.vector_norm(left, dim=1) ** 2
+        norms.sqrt_()
         if centre is not None:  # |e - c|² = |e|² - 2 e·c + |c|², and (e - c)·t = e·t - c·t
             of_centre = columns[:, -1] @ columns
             squares = (norms**2 - 2 * dots[:, -1] + of_centre[-1]).clamp(min=0)
