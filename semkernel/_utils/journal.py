@@ -28,6 +28,10 @@ def path_for(output: Path) -> Path:
     return output.with_name(output.name + ".partial")
 
 
+def unfinished(output: Path) -> InputError:
+    return InputError(f"{output} is unfinished: --resume goes on, --overwrite starts again")
+
+
 def was_being_published(output: Path) -> bool:
     """Whether a run stopped after its last row, so that outputs which exist are its own."""
     with contextlib.suppress(OSError), path_for(output).open("rb") as file:
@@ -101,7 +105,7 @@ def open_journal(
     with contextlib.ExitStack() as once_closed, path.open("a+b") as file:
         _lock(file, output)
         if existed and not (resume or overwrite):
-            raise InputError(f"{output} is unfinished: --resume goes on, --overwrite starts again")
+            raise unfinished(output)
         journal = Journal(file)
         journal.resume(run) if resume else journal.start(run)
         try:

@@ -76,7 +76,7 @@ def hold_out(groups: Groups, size: int, seed: int, y: Sequence[int] | None = Non
 def halves(y: Ints, groups: Sequence[str], is_new: Any = True) -> Halves:
     """Splits the rows at random, in the same way whatever their order.
 
-    A row that `is_new` rules out, as the model was trained on its text, can only be among `held`.
+    `is_new` is false for rows that the model was trained on. Those are never in `fit` or `new`.
     """
     rng, is_new = np.random.default_rng(0), np.broadcast_to(is_new, len(y))
     shuffled = rng.permutation(

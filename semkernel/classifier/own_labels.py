@@ -19,8 +19,10 @@ from semkernel.scoring.spellings import ClassSpellings
 RECIPE = Recipe(tau=None)  # its labels are its whole vocabulary, so there are no neighbours
 
 
-def filled_in(classes: Classes, labels: Any, other: Any, multi_label: bool) -> tuple[Any, ...]:
-    """Gives these three options, with the model's own where they were left out."""
+def filled_in(
+    classes: Classes, labels: Any, other: Any, multi_label: bool
+) -> tuple[Any, Any, bool]:
+    """Gives `labels`, `other` and `multi_label`, with the model's own for those left out."""
     if multi_label and not classes.multi_label:
         raise InputError("the model gives each text one label, so leave out multi_label")
     labels = classes.labels if labels is None else labels

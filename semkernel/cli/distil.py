@@ -24,7 +24,7 @@ def distil(
         Path | None, typer.Option(help="A further file, of texts with their answers.")
     ] = None,
     label_column: Annotated[
-        str | None, typer.Option(help="Of answers, which may be empty; by default any 'label'.")
+        str | None, typer.Option(help="The column of answers, if not 'label'. Cells may be empty.")
     ] = None,
     no_answers: Annotated[bool, typer.Option("--no-answers", help="Ignore FILE's own.")] = False,
     student: Annotated[
@@ -74,7 +74,7 @@ def distil(
 
     teacher = setup.load()
     try:
-        with terminal.progress_of_a_fit(len(drawn), "the training") as (advance, step):
+        with terminal.progress_of_learning(len(drawn), "the training") as (advance, step):
             report = distillation.distil(
                 teacher, texts, output, student=student, sample=len(texts), seed=seed,
                 answers=[None] * len(drawn) + [answer for _, answer in rows] if rows else None,

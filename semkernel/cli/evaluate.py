@@ -85,7 +85,7 @@ def evaluate(
         scored = methods.from_probabilities(given, texts, y, rows)
     else:
         classifier = setup.load()
-        with terminal.progress_of_a_fit(len(y)) as (advance, step):
+        with terminal.progress_of_learning(len(y)) as (advance, step):
             scored = methods.from_classifier(classifier, texts, y, advance, step, unseen)
     if left_out := len(rows) - len(scored.rows):
         terminal.say(

@@ -84,7 +84,7 @@ def fit(
     else:
         checked_answers(answers, setup.labels, len(texts), setup.multi_label)
     classifier = setup.load()
-    with terminal.progress_of_a_fit(len(texts)) as (advance, step):
+    with terminal.progress_of_learning(len(texts)) as (advance, step):
         classifier.fit(
             texts, answers, class_shares=shares, probe=not no_probe, check=not no_check,
             max_error=max_error, confidence_level=confidence_level,

@@ -21,7 +21,7 @@ class _Order(NamedTuple):
     deaths: int = 0
 
 
-class _Outcome(NamedTuple):
+class _Labelled(NamedTuple):
     records: list[list[Any]]
     failure: str | None = None  # as text, since not every exception survives pickling
     warnings: tuple[str, ...] = ()
@@ -33,14 +33,14 @@ class _Worker:
     def __init__(self, labeller: Labeller) -> None:
         self._labeller = labeller
 
-    def label(self, texts: tuple[str, ...]) -> _Outcome:
+    def label(self, texts: tuple[str, ...]) -> _Labelled:
         try:
             with warnings.catch_warnings(record=True, action="always") as caught:
                 records = self._labeller.cells(texts)
             ours = [str(each.message) for each in caught if each.category is SemkernelWarning]
-            return _Outcome(records, warnings=tuple(dict.fromkeys(ours)))
+            return _Labelled(records, warnings=tuple(dict.fromkeys(ours)))
         except USER_ERRORS as error:
-            return _Outcome([], str(error) or type(error).__name__)
+            return _Labelled([], str(error) or type(error).__name__)
 
 
 class Pool:

@@ -1,6 +1,7 @@
 """`semkernel serve`."""
 
 import dataclasses
+import warnings
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -45,7 +46,9 @@ def serve(
         listening.stop_on_sigterm(server)
         url, who = listening.url_of(listener), "callers with the key" if key else "this machine"
         terminal.say(f"Listening on {url}, for {who}; the routes are described at {url}/docs")
-        server.run([listener])
+        # A warning may quote a text, as a model's server echoed it. Callers get the notes.
+        with warnings.catch_warnings(action="ignore"):
+            server.run([listener])
 
 
 def load(options: ClassifierOptions) -> "tuple[QuestionCache | None, Classifier | None]":
@@ -61,7 +64,9 @@ def load(options: ClassifierOptions) -> "tuple[QuestionCache | None, Classifier 
         asking = Setup(dataclasses.replace(options, classifier=None, min_confidence=None))
         return asking.question_cache(), _classifier(Setup(ClassifierOptions(**shared, **own)))
     classifier = _classifier(setup)
-    return None if classifier.engine.classes else QuestionCache(classifier.engine), classifier
+    if classifier.engine.classes:
+        return None, classifier
+    return QuestionCache(classifier.engine, system=options.system), classifier
 
 
 def _has_two_models(setup: Setup, options: ClassifierOptions) -> bool:

@@ -68,7 +68,7 @@ def progress(total: int, done: int = 0, unit: str = "rows") -> Iterator[Callable
 
 
 @contextlib.contextmanager
-def progress_of_a_fit(
+def progress_of_learning(
     n_rows: int, what: str = "the fit"
 ) -> Iterator[tuple[Callable[[float], Any], ...]]:
     """Shows the rows that the model has read, and then in their place the share that is fitted."""

@@ -15,6 +15,7 @@ from semkernel.engine.wording import Wording
 from semkernel.scoring.evidence import Evidence
 
 _PAIR = "text", "text_pair"  # as transformers' pipeline names them
+_NLI_PAIR = "premise", "hypothesis"
 
 
 class BareText(Prompt):
@@ -37,7 +38,8 @@ class BareText(Prompt):
             if shown.keys() == set(_PAIR):
                 parts = [shown[name] for name in _PAIR]
             elif self._takes_pairs and len(shown) == 2:
-                parts = list(shown.values())
+                is_named = shown.keys() == set(_NLI_PAIR)  # JSON keeps no order of keys
+                parts = [shown[name] for name in (_NLI_PAIR if is_named else shown)]
         ids: list[int] = []
         types: list[int] = []
         for part, token, kind in self._frames[len(parts)]:

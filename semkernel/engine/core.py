@@ -51,7 +51,7 @@ class Engine:
     def __init__(
         self, model: Any, options: ModelOptions, k: int | None, classes: Classes | None = None
     ) -> None:
-        """`k` is how many top tokens a server is asked for. With no `classes`, it must generate."""
+        """`k` is how many top tokens a server is asked for; `classes`, a trained model's labels."""
         self.classes = classes
         validation.check_backend(options.backend)
         for name in ("batch_size", "max_length"):

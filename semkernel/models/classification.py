@@ -41,9 +41,10 @@ class ClassificationModel(LocalModel):
 
     def output_embeddings(self) -> Tensor:
         """Gives `[L, d]`, the weights of the last layer."""
-        layers = [each for each in self.model.modules() if isinstance(each, torch.nn.Linear)]
-        is_readable = layers and output_head.is_plain_linear(layers[-1])
-        return layers[-1].weight.detach() if is_readable else torch.zeros(1, 1, device="cpu")
+        layer = output_head.last_layer(self.model, self.model.config.num_labels)
+        if layer and output_head.is_plain_linear(layer):
+            return layer.weight.detach()
+        return torch.zeros(1, 1, device="cpu")
 
     def evidence(self, prefill: Prefill) -> Iterator[Batch]:
         if self._may_pad is None and prefill.ids:

@@ -37,6 +37,12 @@ def widen_head(model: Any) -> None:
         model.set_output_embeddings(wide)
 
 
+def last_layer(model: torch.nn.Module, n_classes: int) -> torch.nn.Linear | None:
+    """Finds the linear layer that gives a text-classification model's logits."""
+    layers = [each for each in model.modules() if isinstance(each, torch.nn.Linear)]
+    return next((each for each in reversed(layers) if each.out_features == n_classes), None)
+
+
 @torch.no_grad()
 def output_embeddings(model: Any) -> Tensor:
     """The `[V, d]` matrix that turns hidden states into logits."""

@@ -19,7 +19,7 @@ class _AbandonedError(Exception):
     """Every caller in a batch has left."""
 
 
-class _Call:
+class _Caller:
     """One request's items, and the results that it has so far."""
 
     def __init__(self, items: Sequence[Any]) -> None:
@@ -28,7 +28,7 @@ class _Call:
         self.finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
 
-_Shares = list[tuple[_Call, list[Any]]]  # each call with its items in a batch
+_Shares = list[tuple[_Caller, list[Any]]]  # each call with its items in a batch
 
 
 class Batcher:
@@ -39,14 +39,14 @@ class Batcher:
 
     def __init__(self, run: Run, size: int, thread: Executor) -> None:
         self._run, self._size, self._thread = run, size, thread
-        self._calls: deque[_Call] = deque()
+        self._calls: deque[_Caller] = deque()
         self._worker: asyncio.Task[None] | None = None
 
     async def results(self, items: Sequence[Any]) -> list[Any]:
         """Gives each item's result. Cancelling this drops the items that are still to run."""
         if not items:
             return []
-        self._calls.append(call := _Call(items))
+        self._calls.append(call := _Caller(items))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         try:
@@ -66,7 +66,7 @@ class Batcher:
                 )
 
     def _next_batch(self) -> _Shares:
-        shares: dict[_Call, list[Any]] = {}
+        shares: dict[_Caller, list[Any]] = {}
         room = self._size
         while self._calls and room:
             if not (call := self._calls.popleft()).finished.done():

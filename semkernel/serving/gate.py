@@ -42,7 +42,7 @@ class Gate:
         self._paths = {getattr(route, "path", None) for route in app.routes}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, reply, start = Request(scope, receive), _Reply(send), time.perf_counter()
+        request, reply, start = Request(scope, receive), _Responder(send), time.perf_counter()
         try:
             self._check_caller(request)
             if request.method == "POST":
@@ -74,7 +74,7 @@ class Gate:
                 detail = "send the server's key, as 'Authorization: Bearer KEY'"
                 raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
 
-    async def _queued(self, request: Request, reply: "_Reply") -> None:
+    async def _queued(self, request: Request, reply: "_Responder") -> None:
         if not self._room:
             raise HTTPException(429, "the queue is full; try again soon", {"Retry-After": "1"})
         self._room -= 1
@@ -83,7 +83,7 @@ class Gate:
         finally:
             self._room += 1
 
-    async def _until_left(self, request: Request, body: bytes, reply: "_Reply") -> None:
+    async def _until_left(self, request: Request, body: bytes, reply: "_Responder") -> None:
         """Runs the route, and cancels it if the connection closes first."""
         unread: asyncio.Queue[Message] = asyncio.Queue()
         unread.put_nowait({"type": "http.request", "body": body})
@@ -98,7 +98,7 @@ class Gate:
             leaving.cancel()
 
 
-class _Reply:
+class _Responder:
     """Sends a response, with an id by which to find it in the log."""
 
     def __init__(self, send: Send) -> None:

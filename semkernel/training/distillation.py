@@ -95,7 +95,7 @@ def distil(
         texts: N strings or records, like those that the student is to get. At least 20 differ.
         output: the student's folder.
         answers: N of them as for `Classifier.fit`, with None for most. Every row that has one is
-            trained on with its answer, and not with the teacher's probabilities.
+            used, with its answer in place of the teacher's probabilities.
         student: the name or folder of the encoder to start from; by default four of the six
             layers of sentence-transformers/all-MiniLM-L6-v2.
         sample: how many different texts to draw at random for the teacher.
@@ -114,8 +114,8 @@ def distil(
 
     Raises:
         ValueError: there are too few texts, an answer is not a label, the student cannot be loaded
-            or cannot read the texts, the folder is in use, or `resume` meets other texts or
-            another teacher.
+            or cannot read the texts, the folder is in use, or `resume` meets another teacher,
+            or none of its texts.
         ServerError: the teacher's server fails to answer.
 
     Example:
@@ -140,16 +140,11 @@ def distil(
     known, given = teacher.definition, teacher.question.layout.texts(texts)
     answered = {} if answers is None else _answered(teacher, texts, given, answers)
     drawn = teaching.sampled(given, checked_count("sample", sample), seed)
-    # Those without an answer come first, and are the first to be held out.
-    rows = [text for text in drawn if group_of(text) not in answered]
-    targets = np.full((len(rows) + len(answered), len(known.labels.names)), np.nan)
-    for text, target in answered.values():
-        targets[len(rows)] = target
-        rows.append(text)
+    unanswered = [text for text in drawn if group_of(text) not in answered]
+    check_enough(len(unanswered) + len(answered))
+    rows, targets, n_held = _rows(unanswered, list(answered.values()), len(known.labels.names))
     has_answer, shown = ~np.isnan(targets[:, 0]), _as_shown(rows)
-    check_enough(len(rows))
 
-    n_held = held_out.size_for(len(rows))
     epochs = epochs or float(np.clip(_FEWEST_ROWS_SEEN // (len(rows) - n_held), *_EPOCHS))
     schedule = finetuning.Schedule(epochs, 32, learning_rate, _LONGEST, seed)
     base, names = os.path.expanduser(student or DEFAULT_STUDENT), known.labels.names
@@ -165,8 +160,7 @@ def distil(
     asked.sort(key=lambda row: -len(rows[row]))
     to_ask, probs = [rows[row] for row in asked], np.full_like(targets, np.nan)
     output.resolve().parent.mkdir(parents=True, exist_ok=True)
-    run = teaching.run_of(teacher, to_ask)
-    with journal.open_journal(output.resolve(), run, resume, overwrite) as kept:
+    with journal.open_journal(output.resolve(), {"labels": names}, resume, overwrite) as kept:
         probs[asked] = teaching.probs_of(teacher, to_ask, kept, progress or float)
         targets[~has_answer] = probs[~has_answer]
         is_usable = ~np.isnan(targets[:, 0]) & (lost <= legibility.ILLEGIBLE)
@@ -200,7 +194,7 @@ def check_folder(output: Path, resume: bool, overwrite: bool) -> None:
         raise InputError(f"{output} is a file, and the student needs a folder")
     is_unfinished = journal.path_for(output.resolve()).exists()
     if is_unfinished and not (resume or overwrite):
-        raise InputError(f"{output} is unfinished: --resume goes on, --overwrite starts again")
+        raise journal.unfinished(output)
     if any(output.glob("*")) and not (overwrite or is_unfinished):
         raise InputError(f"{output} is not empty; --overwrite writes over it")
 
@@ -230,6 +224,20 @@ def _answered(
         group: (texts[rows[0]], (y[rows] if multi_label else certain[y[rows]]).mean(0))
         for group, rows in zip(groups, map(rows_of.__getitem__, groups), strict=True)
     }
+
+
+def _rows(
+    unanswered: list[str], answered: list[tuple[str, Floats]], n_labels: int
+) -> tuple[list[str], Floats, int]:
+    """Gives the texts, their answers or NaN, and how many of the first are held out.
+
+    Answers cost more than the teacher's rows, so up to a fifth of those are held out first.
+    """
+    n_held = held_out.size_for(len(unanswered) + len(answered))
+    n_spared = min(n_held, math.ceil(len(unanswered) / 5))
+    open_rows = [(text, np.full(n_labels, np.nan)) for text in unanswered]
+    texts, targets = zip(*open_rows[:n_spared], *answered, *open_rows[n_spared:], strict=True)
+    return list(texts), np.array(targets), n_held
 
 
 def _as_shown(texts: list[str]) -> list[str]:

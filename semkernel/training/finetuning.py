@@ -220,9 +220,8 @@ class FineTuning:
         setattr(self.model.config, CONFIG_KEY, provenance.model_dump())
         self.model.save_pretrained(folder)
         delattr(self.model.config, CONFIG_KEY)
-        for weights in folder.glob(
-            "*.safetensors"
-        ):  # written for their owner alone, past the umask
+        # safetensors writes for the owner alone, whatever the umask.
+        for weights in folder.glob("*.safetensors"):
             shutil.copymode(folder / "config.json", weights)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from semkernel._utils.arrays import Floats, Ints
 from semkernel.calibration import Temperature
+from semkernel.models.output_head import last_layer
 
 
 def size_for(n_rows: int) -> int:
@@ -36,20 +37,14 @@ def fit_temperature(probs: Floats, y: Ints) -> float:
     return Temperature().fit(probs, y).temperature_
 
 
-def last_layer(model: torch.nn.Module, n_classes: int) -> list[torch.nn.Parameter]:
-    """Lists the parameters of the linear layer that gives the logits, if there is one."""
-    layers = [each for each in model.modules() if isinstance(each, torch.nn.Linear)]
-    heads = [each for each in layers if each.out_features == n_classes]
-    return list(heads[-1].parameters()) if heads else []
-
-
 @torch.no_grad()
 def fold_temperature(
     model: torch.nn.Module, temperature: float, logits: Callable[[], Tensor]
 ) -> bool:
     """Divide the last linear layer by it. If `logits` do not follow, undo that and say False."""
     before = logits()
-    originals = {each: each.clone() for each in last_layer(model, before.shape[1])}
+    layer = last_layer(model, before.shape[1])
+    originals = {each: each.clone() for each in layer.parameters()} if layer else {}
     for parameter in originals:
         parameter.div_(temperature)
     # Loose enough for bfloat16.

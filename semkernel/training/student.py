@@ -17,6 +17,7 @@ from semkernel._utils.arrays import Floats
 from semkernel.calibration.selection import Step
 from semkernel.errors import InputError
 from semkernel.models.forward import evaluating
+from semkernel.models.output_head import last_layer
 from semkernel.training import held_out
 from semkernel.training.finetuning import FineTuning, Reporter
 
@@ -37,25 +38,30 @@ def train(
 ) -> None:
     """Minimises the cross-entropy against each row's probabilities.
 
-    They keep the teacher's doubts, as pinned targets keep a model's own, so there is no need of
-    dropout, which takes much of a CPU's time. Frozen embeddings keep the words that the sample
-    lacks near those that it has.
+    Soft targets already keep the model from growing overconfident, so dropout, which takes much
+    of a CPU's time, is turned off. The embeddings are frozen, so that the words which the sample
+    lacks stay near those that it has.
     """
     model = tuning.model
     model.get_input_embeddings().requires_grad_(False)
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0
-    last = held_out.last_layer(model, targets.shape[1])
+    layer = last_layer(model, targets.shape[1])
+    last = list(layer.parameters()) if layer else []
     rest = [
         each for each in model.parameters() if each.requires_grad and id(each) not in map(id, last)
     ]
     groups: Any = [{"params": rest}, {"params": last, "lr": _LAST_LAYER_RATE}]
     with tempfile.TemporaryDirectory() as folder:
         by_length: dict[str, Any] = {"train_sampling_strategy": "group_by_length"}
+        arguments = tuning.arguments(Path(folder), use_cpu, **by_length)
+        # Several GPUs share a batch. With one each, a small sample would get too few steps.
+        share = tuning.schedule.batch_size / max(1, arguments.n_gpu)
+        arguments.per_device_train_batch_size = math.ceil(share)
         trainer = transformers.Trainer(
             model,
-            tuning.arguments(Path(folder), use_cpu, **by_length),
+            arguments,
             train_dataset=tuning.labelled(texts, targets.tolist()),
             processing_class=tuning.tokenizer,
             compute_loss_func=lambda output, labels, **_: _loss(model, output.logits, labels),

@@ -1,11 +1,11 @@
 """The teacher's part of distilling: which texts it labels, and keeping what it has said."""
 
-import hashlib
 import heapq
-import json
+import math
 import random
 import warnings
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,22 @@ from semkernel._utils.iteration import chunks
 from semkernel._utils.journal import Journal
 from semkernel._utils.splits import group_of
 from semkernel.classifier.core import Classifier
-from semkernel.classifier.fitted_texts import FittedTexts, training_texts
+from semkernel.classifier.fitted_texts import FittedTexts, plain_digest, training_texts
 from semkernel.engine.predictions import Note, warn_of_notes
 from semkernel.engine.reading import Progress
-from semkernel.errors import InputError, SemkernelWarning, ServerError
+from semkernel.errors import InputError, SemkernelWarning
 from semkernel.scoring.label_mass import LOW_LABEL_MASS, low_mass_message
 
 _ROWS_CHECKED = 16
-_ROUNDING = 0.05  # in bfloat16, another batch moves a probability by up to 0.035
+_ROUNDING = 0.05  # on average. In bfloat16, another batch moves a probability by up to 0.035.
+
+
+class _Taught(NamedTuple):
+    """The teacher's result for a text. In the journal it follows the text's digest."""
+
+    probs: list[float]
+    label_mass: float
+    notes: Sequence[str]
 
 
 def sampled(texts: Iterable[str], size: int, seed: int) -> list[str]:
@@ -43,46 +51,39 @@ def sampled(texts: Iterable[str], size: int, seed: int) -> list[str]:
 def known_texts(teacher: Classifier) -> list[FittedTexts | None]:
     """Gives the texts whose answers the teacher has learnt, and so may pass on."""
     known = teacher.definition
-    fitted = (
-        known.fitted_texts if known.correction.trust else None
-    )  # a fit without answers has none
+    # Only a fit with answers has a trust.
+    fitted = known.fitted_texts if known.correction.trust else None
     return [fitted, FittedTexts.of(text for text, _ in known.examples), training_texts(known.model)]
-
-
-def run_of(teacher: Classifier, texts: Sequence[str]) -> dict[str, object]:
-    """Describes the work, for the journal. `probs_of` notices another teacher by its answers."""
-    digest = hashlib.sha256(json.dumps(texts).encode()).hexdigest()
-    return {"texts": digest, "labels": teacher.definition.labels.names}
 
 
 def probs_of(
     teacher: Classifier, texts: Sequence[str], journal: Journal, progress: Progress
 ) -> Floats:
     """Gives `[N, L]`, and asks only about the texts that the journal lacks."""
-    _check_same_teacher(teacher, texts, journal)
-    progress(journal.n_rows)
-    for block in chunks(texts[journal.n_rows :], teacher.engine.source.batch_size):
+    kept = {digest: _Taught(*rest) for digest, *rest in journal.records()}
+    taught = {text: kept[key] for text in texts if (key := plain_digest(text)) in kept}
+    if kept:
+        _check_same_work(teacher, taught)
+    progress(len(taught))
+    for block in chunks([x for x in texts if x not in taught], teacher.engine.source.batch_size):
         found = teacher.classify(block, progress=progress, warn=False)
-        if len(block) > 1 and found.failed.all():
-            raise ServerError(f"the server answered none of {len(block)} texts in a row")
-        journal.append([record[2:] for record in found.records()])
-    rows = list(journal.records())  # the label mass, the probabilities, and the notes
-    numbers = np.array([row[:-1] for row in rows], dtype=float)
-    notes = [[Note(each) for each in row[-1].split(", ")] if row[-1] else [] for row in rows]
-    if len(low := numbers[numbers[:, 0] < LOW_LABEL_MASS, 0]):
-        message = low_mass_message(low.mean(), f"{len(low):,} of {len(rows):,} texts")
+        rows = map(_Taught, found.probs.tolist(), found.label_mass.tolist(), found.notes)
+        taught |= zip(block, rows, strict=True)
+        journal.append([[plain_digest(text), *taught[text]] for text in block])
+    if low := [x.label_mass for x in taught.values() if x.label_mass < LOW_LABEL_MASS]:
+        message = low_mass_message(sum(low) / len(low), f"{len(low):,} of {len(texts):,} texts")
         warnings.warn(message, SemkernelWarning, stacklevel=3)
+    notes = [map(Note, each.notes) for each in taught.values()]
     warn_of_notes(notes, stacklevel=3, unscored="are left out")
-    return numbers[:, 1:]
+    return np.array([taught[text].probs for text in texts])
 
 
-def _check_same_teacher(teacher: Classifier, texts: Sequence[str], journal: Journal) -> None:
+def _check_same_work(teacher: Classifier, taught: dict[str, _Taught]) -> None:
     """Asks again about a few texts. That covers the weights, the prompts and any fit at once."""
-    if rows := list(zip(texts, journal.records(), strict=False))[-_ROWS_CHECKED:]:
-        before = np.array([row[1:-1] for _, row in rows], dtype=float)
-        now = teacher.classify([text for text, _ in rows], warn=False).probs
-        if (abs(now - before) > _ROUNDING).any():
-            raise InputError(
-                "cannot resume, as the teacher now answers differently; --overwrite without "
-                "--resume starts again"
-            )
+    advice = "--overwrite without --resume starts again"
+    if not taught:
+        raise InputError(f"cannot resume, as the interrupted run had other texts; {advice}")
+    some = list(taught)[:: math.ceil(len(taught) / _ROWS_CHECKED)]
+    gaps = abs(teacher.classify(some, warn=False).probs - [taught[text].probs for text in some])
+    if np.nan_to_num(gaps).max(1).mean() > _ROUNDING:
+        raise InputError(f"cannot resume, as the teacher now answers differently; {advice}")

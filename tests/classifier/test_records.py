@@ -149,7 +149,7 @@ def test_the_longest_fields_are_cut_and_none_vanishes(template):
     @given(st.lists(st.integers(1, 12) | st.integers(1, 300), min_size=3, max_size=3))
     def check(lengths):
         row = {name: word * n for (name, word), n in zip(words.items(), lengths, strict=True)}
-        _, ids, truncated = prompt.encode(classifier.question.layout.text(row))
+        _, ids, truncated, _ = prompt.encode(classifier.question.layout.text(row))
         shown = classifier.prompt(row)
         kept = [shown.count(word.strip()) for word in words.values()]
         kept[0] //= 2 if template else 1
@@ -171,7 +171,7 @@ def test_the_longest_fields_are_cut_and_none_vanishes(template):
 )
 def test_a_long_row_is_cut_to_fill_the_prompt(row):
     question = plain(SMOL, max_length=512).question
-    _, ids, truncated = question.prompts()[0].encode(question.layout.text(row))
+    _, ids, truncated, _ = question.prompts()[0].encode(question.layout.text(row))
     assert truncated
     assert 500 <= len(ids) + question.scorer.spellings.longest <= 512
 

@@ -58,6 +58,8 @@ def test_several_labels_to_a_text_get_a_sigmoid_each_from_one_pass():
     ("own", "record"),
     [
         (NLI, {"premise": "I lost my card", "hypothesis": "what joy"}),
+        (NLI, {"hypothesis": "what joy", "premise": "I lost my card"}),
+        (NLI, {"b": "I lost my card", "a": "what joy"}),
         (LABELS, {"text_pair": "what joy", "text": "I lost my card"}),
     ],
 )

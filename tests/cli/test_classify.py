@@ -159,7 +159,7 @@ def test_a_folder_becomes_a_folder(cli):
     ("arguments", "message"),
     [
         ("gone.csv -l a,b", "gone.csv: No such file"),
-        ("in.csv", "give the labels"),
+        ("in.csv", "cannot load the model"),
         ("in.csv -l a,a", "given twice"),
         ("in.csv -l a", "at least two"),
         ("in.csv -l " + ",".join(map(str, range(1025))), "1 to 1024"),

@@ -88,7 +88,9 @@ def test_a_saved_classifier_finds_its_columns(cli):
     cli("fit", "in.jsonl", *MODEL, *columns, "-o", "c.json")
     shown = cli("classify", "in.jsonl", "-c", "c.json", "--show-prompt").out
     assert shown.endswith(f"Text:\nto: us\nnote: {TEXTS[0]}\n")
-    assert "fitted on these rows" in cli("evaluate", "in.jsonl", "-c", "c.json", code=1).err
+    assert (
+        "fitted or trained on these rows" in cli("evaluate", "in.jsonl", "-c", "c.json", code=1).err
+    )
 
 
 QUESTIONS = """\

@@ -2,14 +2,17 @@
 
 import contextlib
 import doctest
+import json
 import re
 import shlex
+import subprocess
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from benchmarks.serving.process import served
 from tests.cli.conftest import cli  # noqa: F401
 from tests.conftest import ROOT, SMOL, T5
 from tests.models.conftest import key, llama_server  # noqa: F401
@@ -23,7 +26,16 @@ SUBSTITUTES = {
     "max_size=8": "max_size=1",
     "--ray auto": "--ray",
     "semkernel evaluate ": "semkernel evaluate --resamples 10 ",
+    " --port 8000": "",
+    'texts, "student")': 'texts, "student", epochs=1)',
+    # The tutorial, in small.
+    "log.csv 200000": "log.csv 200",
+    "-n 50 ": "-n 20 --sample 30 ",
+    "-n 400 ": "-n 40 ",
+    "--max-error 0.05 -o": "--max-error 0.7 -o",
+    "distil log.csv": "distil log.csv --sample 30 --epochs 4",
 }
+URL = "http://localhost:8000"
 RUN_ELSEWHERE = ("scripts/test", "pip install")  # by .ci/run, and by test_install.py
 
 
@@ -34,8 +46,8 @@ def substituted(path, substitutes):
     return text
 
 
-def examples(page, substitutes=SUBSTITUTES):
-    text = substituted(page, substitutes)
+def examples(page):
+    text = substituted(page, SUBSTITUTES)
     return re.findall(r"^```(python|sh)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
@@ -45,14 +57,16 @@ def test_examples_run(page, cli, request, monkeypatch):  # noqa: F811
     if page.name != "README.md":  # one page is enough to try the default model
         monkeypatch.setattr("semkernel.cli.setup.DEFAULT_MODEL", T5)
     Path("examples").symlink_to(ROOT / "examples")
-    substitutes, names, surroundings = dict(SUBSTITUTES), {}, contextlib.ExitStack()
-    if page.name == "examples.md":  # the smaller model is too weak for the task
+    url, names, surroundings = URL, {}, contextlib.ExitStack()
+    if page.name in ("examples.md", "tutorial.md"):  # the smaller model is too weak for the task
         warnings.filterwarnings("ignore", "the model put only|An error of at most")
+    if page.name == "tutorial.md":  # its log repeats itself
+        warnings.filterwarnings("ignore", "the model has learnt from")
     if page.name == "servers.md":
-        substitutes["http://localhost:8000"] = request.getfixturevalue("llama_server")
+        url = request.getfixturevalue("llama_server")
     with surroundings:
-        for language, code in examples(page, substitutes):
-            if "import ray" in code:
+        for language, written in examples(page):
+            if "import ray" in (code := written.replace(URL, url)):
                 from semkernel.cli.ray_driver import connected
 
                 surroundings.enter_context(connected("local"))
@@ -60,13 +74,19 @@ def test_examples_run(page, cli, request, monkeypatch):  # noqa: F811
                 exec(code, names)
                 continue
             for line in code.replace("\\\n", "").splitlines():
-                program, *arguments = shlex.split(line.removeprefix("scripts/run "), comments=True)
-                if program == "semkernel":
-                    cli(*arguments)
-                elif program == "python":
-                    exec(substituted(Path(*arguments), substitutes), {})
-                else:
-                    assert line.startswith(RUN_ELSEWHERE)
+                match shlex.split(line.removeprefix("scripts/run "), comments=True):
+                    case "semkernel", "serve", *options:
+                        url, _ = surroundings.enter_context(served(*options))
+                    case "semkernel", *arguments:
+                        cli(*arguments)
+                    case "python", script, *arguments:
+                        monkeypatch.setattr("sys.argv", [script, *arguments])
+                        exec(substituted(Path(script), SUBSTITUTES), {})
+                    case "curl", *arguments:
+                        reply = subprocess.check_output(["curl", "--noproxy", "*", *arguments])
+                        assert json.loads(reply)["results"][0]["probabilities"]
+                    case _:
+                        assert line.startswith(RUN_ELSEWHERE)
 
 
 @pytest.mark.hub

@@ -1,5 +1,6 @@
 import signal
 import socket
+import warnings
 from pathlib import Path
 
 import httpx2
@@ -9,6 +10,7 @@ import semkernel as sk
 from benchmarks.serving.process import served
 from semkernel.cli import serve
 from semkernel.cli.options import ClassifierOptions
+from semkernel.engine.system_one import TypedQuestion
 from tests.cli.conftest import cli  # noqa: F401
 from tests.models import trained
 from tests.samples import LABELS, TEXTS
@@ -46,6 +48,21 @@ def test_mistakes_are_found_before_a_model_loads(cli, monkeypatch):  # noqa: F81
         assert "set SEMKERNEL_SERVE_KEY" in said("--host", host)
     monkeypatch.setenv("SEMKERNEL_SERVE_KEY", "short")
     assert "16 characters" in said()
+
+
+@pytest.mark.filterwarnings("always")
+def test_no_warning_brings_a_text_into_the_log(cli, monkeypatch, tmp_path):  # noqa: F811
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: warnings.warn("my secret", stacklevel=1))
+    monkeypatch.setattr("semkernel.serving.listening.stop_on_sigterm", id)
+    said = cli("serve", "--port", "0", "--model", trained.saved(tmp_path / "model")).err
+    assert ("Listening on" in said, "secret" in said) == (True, False)
+
+
+def test_a_system_message_reaches_the_questions_beside_labels(tiny_folder):
+    questions, _ = serve.load(ClassifierOptions(model=tiny_folder, labels="joy,fear", system="joy"))
+    pair = "what", TypedQuestion.of({"type": "noul"})
+    expected = sk.Judge(tiny_folder, system="joy").classify(["what"], {"q": {"type": "noul"}})["q"]
+    assert questions.outcomes([pair])[0].probs == pytest.approx(expected.probs[0], abs=1e-6)
 
 
 def test_which_model_answers_which_route(tiny_folder, tmp_path):

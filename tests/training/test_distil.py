@@ -11,6 +11,7 @@ import transformers
 
 import semkernel as sk
 from semkernel._utils import splits
+from semkernel.classifier.fitted_texts import trained_on
 from semkernel.training import teaching
 from tests.cli.conftest import cli  # noqa: F401
 from tests.models import trained
@@ -80,8 +81,14 @@ def test_answers_overrule_the_teacher_whatever_the_sample(distil, reader):
     reader.asked.clear()
     report, student = distil(reader, answers=answers, sample=90)
     assert student.predict(NEW).tolist() == ["joy", "anger", "anger"]
-    assert (report.n_answers, report.without_example) == (40, ["fear"])
-    assert not [text for text in reader.asked if "fear" in text]
+    assert report.without_example == ["fear"]
+    assert report.n_answers + len({text for text in reader.asked if "fear" in text}) == 40
+
+
+@pytest.mark.parametrize(("n_answers", "learnt"), [(10, (88, 8)), (100, (16, 80))])
+def test_the_teacher_teaches_however_many_answers_there_are(distil, reader, n_answers, learnt):
+    report, _ = distil(reader, answers=ANSWERS[:n_answers] + [None] * (120 - n_answers), **QUICK)
+    assert (report.n_texts - report.n_answers, report.n_answers) == learnt
 
 
 @pytest.mark.parametrize("place", ["teacher", "training"])
@@ -99,7 +106,7 @@ def test_an_interrupted_run_loses_none_of_the_teachers_work(distil, reader, plac
     other = sk.Classifier(trained.model(), tokenizer=trained.tokenizer())
     for teacher, options, message in [
         (reader, {}, "--resume goes on"),
-        (reader, {"resume": True, "sample": 99}, "have changed: texts"),
+        (reader, {"resume": True, "texts": [f"a {text}" for text in TEXTS]}, "other texts"),
         (other, {"resume": True}, "answers differently"),
     ]:
         with pytest.raises(sk.InputError, match=message):
@@ -108,8 +115,9 @@ def test_an_interrupted_run_loses_none_of_the_teachers_work(distil, reader, plac
 
     reader.asked.clear()
     with mock.patch("semkernel.training.distillation._speed", return_value=1):
-        _, student = distil(reader, resume=True)
-    assert set(reader.asked[16:]) == set(TEXTS) - done  # the first are a check of the teacher
+        _, student = distil(reader, [*NEW, *TEXTS[::-1]], resume=True)
+    assert {*reader.asked} - done == {*NEW, *TEXTS} - done
+    assert len({*reader.asked} & done) <= 16  # a check of the teacher
     assert student.predict(NEW).tolist() == LABELS
     with pytest.raises(sk.InputError, match="not empty"):
         distil(reader, resume=True)
@@ -210,15 +218,17 @@ def test_the_command_from_a_file_with_some_answers_to_a_classified_file(cli, bas
         assert "add --resume" in cli(*command, code=130).err
     said = cli(*command, "--resume").err
     assert "90 of 120 rows of in.csv have an answer" in said
-    assert "Trained on 97 texts, 91 of them with answers" in said
+    assert "Trained on 97 texts, 73 of them with answers" in said
 
     cli("classify", "in.csv", "-m", "out/student", "-o", "out.csv")
     found = read_csv(Path("out.csv"))
     assert [row["prediction"] for row in found[:90]] == ANSWERS[:90]
     assert "p_none" in found[0]
-    assert "trained on these rows" in cli("evaluate", "in.csv", "-m", "out/student", code=1).err
-    said = cli("fit", "in.csv", "-m", "out/student", "--max-error", "0.1", "-o", "c.json", code=1)
-    assert "learnt from 90 of these 90 rows" in said.err
+    learnt = sorted(trained_on("out/student", TEXTS[:90]))
+    write_csv(Path("seen.csv"), [["Utterance", "label"], *(ROWS[row] for row in learnt)])
+    assert "trained on these rows" in cli("evaluate", "seen.csv", "-m", "out/student", code=1).err
+    said = cli("fit", "seen.csv", "-m", "out/student", "--max-error", "0.1", "-o", "c.json", code=1)
+    assert f"learnt from {len(learnt)} of these {len(learnt)} rows" in said.err
     assert "joy 1" not in json.dumps(
         [p.read_text() for p in Path("out/student").glob("[ct]*n.json")]
     )

@@ -114,7 +114,9 @@ def private_names(tree):
     defined, used = set(), set()
     for node in ast.walk(tree):
         match node:
-            case ast.FunctionDef(name=name) | ast.Attribute(attr=name, ctx=ast.Store()):
+            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name):
+                defined.add(name)
+            case ast.Attribute(attr=name, ctx=ast.Store()):
                 defined.add(name)
             case ast.AnnAssign(target=ast.Name(name)):
                 defined.add(name)
