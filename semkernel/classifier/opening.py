@@ -63,6 +63,8 @@ def opened(
                 "trained classifier; use it by itself, or fit it anew"
             )
         definition = own_labels.settled(definition, classes, running)
+    elif model == stored.model:
+        _check_found(model, running, name)
     engine = Engine(model, running, definition.recipe.k, classes)
     if stored.error_bound and engine.source.max_k < (stored.recipe.k or 0):
         refuse_if(
@@ -77,6 +79,14 @@ def opened(
         definition = with_responses(definition, engine)
         question = question_of(definition, engine)
     return engine, definition, question
+
+
+def _check_found(model: str, running: ModelOptions, name: object) -> None:
+    try:
+        loading.check_exists(model, running.trust_remote_code)
+    except InputError as error:
+        hint = f"if it has moved, put its folder beside {name}, or give it as the model"
+        raise InputError(f"{error}; {hint}") from error
 
 
 def _other_reading(stored: Saved, now: Definition, running: ModelOptions) -> str | None:

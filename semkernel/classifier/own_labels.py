@@ -46,7 +46,7 @@ def settled(known: Definition, classes: Classes, options: ModelOptions) -> Defin
     if name := next(filter(is_given.get, is_given), None):
         raise InputError(
             f"the model is a trained classifier, which reads the text alone: leave out {name}, "
-            "or name a language model"
+            "or the task file that sets it, or name a language model"
         )
     columns, form = classes.columns_for(known.columns), known.fitted_to or classes.form
     return replace(known, recipe=RECIPE, columns=columns, fitted_to=form)

@@ -101,6 +101,8 @@ def write(saved: Saved, path: str | os.PathLike[str]) -> None:
 
 def read(path: str | os.PathLike[str]) -> Saved:
     """Opens a file of any released version, and checks all of it."""
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder; a model's folder goes to --model, or to Classifier")
     with Path(path).open("rb") as file:
         if len(data := file.read(MAX_MB * 10**6 + 1)) > MAX_MB * 10**6:
             raise InputError(f"{path} is not a saved classifier, which has {MAX_MB} MB at most")

@@ -176,6 +176,8 @@ def load_config(name: str, trust_remote_code: bool) -> Any:
         cause = str(error).strip().partition("\n")[0]
         if "trust_remote_code" in str(error):
             cause = "it runs code of its own; allow that with trust_remote_code, if you trust it"
+        elif os.path.isfile(name):
+            cause = "it is a file; a saved classifier goes to --classifier, or to Classifier.load"
         elif not os.path.isdir(name):
             cause = f"it is neither a folder nor a model that the Hub would serve ({cause})"
         raise InputError(f"cannot load the model {name!r}: {cause}") from error

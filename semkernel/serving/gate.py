@@ -16,6 +16,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from semkernel.serving.limits import MAX_BODY_BYTES, MAX_BODY_SECONDS, refusal, unprocessable
+from semkernel.serving.listening import KEY_VARIABLE
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -66,7 +67,7 @@ class Gate:
         if self._key is None:
             # A web page could otherwise point a name of its own at loopback, and read the answers.
             if not _names_loopback(request.headers.get("host", "localhost")):
-                raise HTTPException(403, "without a key, call this server as localhost")
+                raise HTTPException(403, f"call this server as localhost, or set {KEY_VARIABLE}")
         elif request.scope["path"] not in _OPEN_TO_ALL or request.method == "POST":
             scheme, _, token = request.headers.get("authorization", "").partition(" ")
             is_right = secrets.compare_digest(token.strip().encode(), self._key.encode())

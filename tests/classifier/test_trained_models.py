@@ -109,6 +109,18 @@ def test_what_it_could_only_ignore_is_refused(options, message):
         classifier(**options)
 
 
+def test_a_folder_and_a_saved_file_that_are_mixed_up_or_parted(tmp_path):
+    folder, file = trained.saved(tmp_path / "student"), tmp_path / "student.json"
+    sk.Classifier(folder).save(file)
+    with pytest.raises(sk.InputError, match="goes to --classifier"):
+        sk.Classifier(file)
+    with pytest.raises(sk.InputError, match="goes to --model"):
+        sk.Classifier.load(folder)
+    (tmp_path / "student").rename(tmp_path / "moved")
+    with pytest.raises(sk.InputError, match="put its folder beside"):
+        sk.Classifier.load(file)
+
+
 def test_what_needs_a_language_model_says_so(tmp_path, tiny_folder):
     folder = trained.saved(tmp_path / "model")
     with pytest.raises(sk.InputError, match="no tokens vote"):

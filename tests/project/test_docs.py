@@ -30,10 +30,12 @@ SUBSTITUTES = {
     'texts, "student")': 'texts, "student", epochs=1)',
     # The tutorial, in small.
     "log.csv 200000": "log.csv 200",
-    "-n 50 ": "-n 20 --sample 30 ",
-    "-n 400 ": "-n 40 ",
+    "-n 20 ": "-n 2 ",
+    "-n 50 ": "-n 12 --sample 12 ",
+    "-n 400 --seed 2": "-n 24 --seed 2",
+    "-n 400 --seed 3": "-n 60 --seed 3",
     "--max-error 0.05 -o": "--max-error 0.7 -o",
-    "distil log.csv": "distil log.csv --sample 30 --epochs 4",
+    "distil log.csv": "distil log.csv --sample 10 --epochs 4",
 }
 URL = "http://localhost:8000"
 RUN_ELSEWHERE = ("scripts/test", "pip install")  # by .ci/run, and by test_install.py
