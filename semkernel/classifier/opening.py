@@ -63,9 +63,12 @@ def opened(
                 "trained classifier; use it by itself, or fit it anew"
             )
         definition = own_labels.settled(definition, classes, running)
-    elif model == stored.model:
-        _check_found(model, running, name)
-    engine = Engine(model, running, definition.recipe.k, classes)
+    try:
+        engine = Engine(model, running, definition.recipe.k, classes)
+    except InputError:
+        if model == stored.model:  # only now, as the check asks the Hub again
+            _check_found(model, running, name)
+        raise
     if stored.error_bound and engine.source.max_k < (stored.recipe.k or 0):
         refuse_if(
             f"its error bound was found with the top {stored.recipe.k} tokens, and the server "
