@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from semkernel._utils import extras
-from semkernel._utils.private.transformers import file_if_any
+from semkernel._utils.hub import file_if_any
 
 
 def base_of(name: str) -> str | None:

@@ -10,8 +10,8 @@ import torch
 import transformers
 from torch import Tensor
 
+from semkernel._utils.hub import file_if_any
 from semkernel._utils.iteration import chunks
-from semkernel._utils.private.transformers import file_if_any
 from semkernel.errors import InputError
 from semkernel.models import loading
 from semkernel.models.forward import evaluating

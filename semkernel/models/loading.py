@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from semkernel._utils import extras
-from semkernel._utils.private.transformers import file_if_any
+from semkernel._utils.hub import file_if_any
 from semkernel.errors import InputError
 from semkernel.models import adapters
 from semkernel.models.classes import Classes

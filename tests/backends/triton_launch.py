@@ -15,6 +15,7 @@ import triton
 import semkernel as sk
 from benchmarks.host import pretend_to_have
 from semkernel.backends import sharing
+from semkernel.backends.triton import launch
 from semkernel.ops import dispatch
 
 launches = []
@@ -58,7 +59,20 @@ def check_that_it_loads_after_running_out_of_memory(logits, prepared):
     assert all(each[4] is not None for each in launches)
 
 
+def check_that_an_untested_triton_launches_for_itself(logits, prepared):
+    launch.LAUNCHES_DIRECTLY = False
+    launches.clear()
+    prepared.vote(logits)
+    first = launches[:]
+    launches.clear()
+    probs = prepared.vote(logits).probs
+    assert [each[:6] for each in launches] == [each[:6] for each in first]
+    tensors = {x.data_ptr() for each in launches for x in each if isinstance(x, torch.Tensor)}
+    assert {logits.data_ptr(), probs.data_ptr()} <= tensors
+
+
 if __name__ == "__main__":
+    launch.LAUNCHES_DIRECTLY = True  # whatever the release, to learn whether it may be listed
     pretend_to_have(90, lambda *arguments: launches.append(arguments))
     embeddings, ids = torch.randn(128, 16), torch.arange(3)
     logits = torch.randn(2, 9, 128)
@@ -90,4 +104,5 @@ if __name__ == "__main__":
         call = functools.partial(sk.semantic_softmax, rows, embeddings, ids, k=5, backend="triton")
         check(call, rows, embeddings, ids)
         assert len(launches) == n_kernels
+    check_that_an_untested_triton_launches_for_itself(logits[0].bfloat16(), prepared)
     print("the same")

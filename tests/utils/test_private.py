@@ -1,22 +1,34 @@
-"""The private names that we use still exist, and only `_utils/private` uses any."""
+"""The private names that we use exist, we survive their loss, and only `_utils/private` has any."""
 
 import ast
 import inspect
+import runpy
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
+import pytest
 import torch
-import transformers
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoModelForCausalLM, RecurrentGemmaConfig
 
+import semkernel as sk
 from semkernel._utils.private import torch as private_torch
 from semkernel._utils.private import transformers as private_transformers
 from semkernel.models.architecture import packable_length
+from semkernel.ops import registration, validation
 from tests.conftest import ROOT
+from tests.equivalence.oracle import assert_close, related_embeddings
 from tests.models.test_output_head import TINY, tiny_llama
 
 PACKAGE = ROOT / "semkernel"
 NAMED_TUPLES = {"_asdict", "_fields", "_make", "_replace"}  # public, in spite of their spelling
+C_NAMES = [
+    "_len_torch_dispatch_stack",
+    "_get_tracing_state",
+    "_are_functorch_transforms_active",
+    "_AutoDispatchBelowAutograd",
+]
 
 
 def parameters(function):
@@ -66,6 +78,7 @@ def test_a_modules_insides():
     other.forward = torch.compile(other.forward)
     module.compile()
     assert all(map(private_torch.is_compiled_in_place, (module, other)))
+    assert module._non_persistent_buffers_set == set()
     assert parameters(module._apply) == ["fn", "recurse"]
     assert parameters(module._load_from_state_dict)[:2] == ["state_dict", "prefix"]
 
@@ -90,12 +103,80 @@ def test_the_hooks_that_capture_hidden_states_come_off_and_a_users_stay():
         assert [key for each in model.modules() for key in each._forward_hooks] == [own.id]
 
 
-def test_a_missing_file_is_none():
-    # `cached_file` would take a keyword that it does not know without a word.
-    assert "_raise_exceptions_for_missing_entries" in parameters(
-        transformers.utils.hub.cached_files
+@pytest.fixture(params=[*C_NAMES, "_current_level"])
+def lost(request, monkeypatch):
+    """Loads our module anew while torch lacks one name, and has the package use that copy."""
+    owner = torch._C if request.param in C_NAMES else torch.autograd.forward_ad
+    with monkeypatch.context() as patch:
+        patch.delattr(owner, request.param)
+        with pytest.warns(sk.SemkernelWarning, match=f"lacks {request.param}, .* slower route"):
+            without = runpy.run_path(private_torch.__file__)
+    for name in ("is_plain_eager", "is_transformed", "below_autograd"):
+        monkeypatch.setattr(registration, name, without[name])
+    monkeypatch.setattr(validation, "is_plain_eager", without["is_plain_eager"])
+
+
+@pytest.mark.usefixtures("lost")
+@pytest.mark.parametrize("form", ["fused", "prepared"])
+def test_values_and_derivatives_survive_the_loss_of_a_name(form):
+    logits, embeddings, ids = torch.randn(2, 100), related_embeddings(100, 8), [3, [5, 6]]
+    options = {"k": 9, "tau": 0.3}
+    theirs = partial(sk.reference.semantic_softmax, output_embeddings=embeddings, **options)
+    fused = partial(sk.semantic_softmax, output_embeddings=embeddings, **options)
+    theirs, fused = (partial(each, label_token_ids=ids) for each in (theirs, fused))
+    ours = fused if form == "fused" else sk.SemanticSoftmax(embeddings, ids, **options)
+    assert not registration.can_skip_the_op(logits)
+    for transform in (
+        lambda function: function(logits),
+        lambda function: torch.inference_mode()(function)(logits),
+        lambda function: torch.autograd.functional.jacobian(function, logits),
+        lambda function: torch.func.jacfwd(function)(logits),
+    ):
+        assert_close(transform(ours), transform(theirs))
+
+
+def test_the_public_stream_serves_without_the_raw_one(monkeypatch):
+    monkeypatch.setattr(private_torch, "_raw_stream", None)
+    monkeypatch.setattr(
+        torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=device.index + 7)
     )
-    assert private_transformers.file_if_any(str(ROOT), "model.safetensors") is None
+    assert private_torch.current_stream(torch.device("cuda", 1)) == 8
+
+
+def test_a_module_without_torchs_insides_gets_the_cautious_answers():
+    norm = torch.nn.BatchNorm1d(1)
+    bare = SimpleNamespace(forward=norm.forward, named_buffers=norm.named_buffers)
+    assert private_torch.is_compiled_in_place(bare)
+    assert private_torch.has_pre_hooks(bare)
+    assert private_torch.buffers_of(bare)["running_mean"] is norm.running_mean
+
+
+@pytest.mark.parametrize("is_counted", [True, False])
+def test_a_write_to_the_weights_is_noticed(is_counted, monkeypatch):
+    layer = torch.nn.Linear(3, 2, dtype=torch.bfloat16)
+    assert isinstance(layer.weight._version, int)
+    if not is_counted:
+        monkeypatch.setattr(torch.nn.Parameter, "_version", None, raising=False)
+    before = private_torch.weights_version(layer)
+    assert private_torch.weights_version(layer) == before
+    with torch.no_grad():
+        layer.weight.copy_(layer.weight.flip(0))
+    assert private_torch.weights_version(layer) != before
+
+
+def test_a_model_that_hides_its_attention_is_not_packed():
+    config = SimpleNamespace(get_text_config=SimpleNamespace)
+    assert not private_transformers.takes_any_mask(SimpleNamespace(config=config))
+
+
+def test_capture_hooks_of_an_unknown_name_stay_with_their_mark():
+    model, ids = tiny_llama(), torch.tensor([[1, 2]])
+    for _ in range(2):
+        with private_transformers.removing_capture_hooks(model):
+            states = model(ids, output_hidden_states=True).hidden_states
+            for hook in (x for each in model.modules() for x in each._forward_hooks.values()):
+                hook.__name__ = "renamed"
+        assert len(states) == model.config.num_hidden_layers + 1
 
 
 def test_rays_switches():

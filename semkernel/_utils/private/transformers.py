@@ -1,10 +1,8 @@
-"""transformers' private attributes and one keyword. None is needed to import the package."""
+"""transformers' private names."""
 
 import contextlib
 from collections.abc import Iterator
 from typing import Any
-
-from transformers.utils import cached_file
 
 
 def takes_any_mask(model: Any) -> bool:
@@ -22,18 +20,24 @@ def is_marked_recurrent(model: Any) -> bool:
 def removing_capture_hooks(model: Any) -> Iterator[None]:
     """Takes off the hooks that `output_hidden_states` leaves, with which no model pickles."""
     mark = "_output_capturing_hooks_installed"
-    before = [(each, {*each._forward_hooks}, mark in vars(each)) for each in model.modules()]
+    before = [(each, {*_hooks_of(each)}, mark in vars(each)) for each in model.modules()]
     try:
         yield
     finally:
-        for module, known, was_marked in before:
-            for key in module._forward_hooks.keys() - known:
-                if getattr(module._forward_hooks[key], "__name__", "") == "output_capturing_hook":
-                    del module._forward_hooks[key]
-            if not was_marked:
-                vars(module).pop(mark, None)
+        marked = [each for each, _, had_mark in before if not had_mark and mark in vars(each)]
+        added = [
+            (each, key)
+            for each, known, _ in before
+            for key, hook in _hooks_of(each).items()
+            if key not in known and getattr(hook, "__name__", "") == "output_capturing_hook"
+        ]
+        # Both or neither: the mark is what tells transformers that the hooks are there.
+        if marked and added:
+            for module in marked:
+                delattr(module, mark)
+            for module, key in added:
+                del _hooks_of(module)[key]
 
 
-def file_if_any(model_name: str, file: str) -> str | None:
-    """None for a file that the model lacks. Any other failure to fetch it still raises."""
-    return cached_file(model_name, file, _raise_exceptions_for_missing_entries=False)
+def _hooks_of(module: Any) -> dict[int, Any]:
+    return getattr(module, "_forward_hooks", {})

@@ -1,7 +1,8 @@
 """Launching a plan's kernels with as little work on the host as can be.
 
 The first call goes through Triton, which compiles. Later ones hand addresses straight to the
-compiled kernels, since Triton's look-ups take longer than these kernels run.
+compiled kernels, since Triton's look-ups take longer than these kernels run. That leans on Triton's
+internals, so with a release that has not been tested every call goes through Triton.
 """
 
 import functools
@@ -22,15 +23,21 @@ from semkernel.backends.base import Operands, Result, Shape, allocator_of
 from semkernel.backends.triton.plan import Launch, Plan
 from semkernel.errors import BackendError
 
+# Add a release once tests/backends/triton_launch.py passes on it. A launch with its arguments out
+# of order could write anywhere, so this cannot be left to a trial at run time.
+LAUNCHES_DIRECTLY = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
+
 # What changes from call to call, in the order that `__call__` lists it. Scratch buffers follow.
 _VARYING = ("stream", "logits", "logits_stride", "probs", "totals")
 _OPERANDS = ("label_ids", "log_peak", "tile_index", "tiles", "embeddings", "embeddings_stride")
 
 # A compiled kernel's entry point, and what picks its arguments out of a call's values.
 _Step = tuple[Callable[..., None], Callable[[tuple[Any, ...]], tuple[Any, ...]]]
+_DirectLaunch = tuple[tuple[Any, ...], list[_Step]]  # the values that never change, and the steps
 
 
 def interpret(shape: Shape, plan: Plan, logits: Tensor, operands: Operands) -> Result:
+    """Runs the plan in Triton's interpreter."""
     result = allocator_of(shape)()
     with np.errstate(all="ignore"):  # the kernels rely on infinities, as a GPU has them
         _through_triton(plan, _values_by_name(plan, logits, operands, result))
@@ -38,7 +45,10 @@ def interpret(shape: Shape, plan: Plan, logits: Tensor, operands: Operands) -> R
 
 
 class CompiledLauncher:
-    """Scratch comes from torch's allocator, so it belongs to the stream and to a captured graph."""
+    """Launches a plan's kernels on a GPU, and compiles them at the first call.
+
+    Scratch comes from torch's allocator, so it belongs to the stream and to a captured graph.
+    """
 
     def __init__(self, shape: Shape, plan: Plan) -> None:
         self._plan, self._device, self._allocate = plan, shape.device, allocator_of(shape)
@@ -51,7 +61,7 @@ class CompiledLauncher:
         self._allocate_scratch = functools.partial(
             torch.empty_strided, (n_bytes,), (1,), dtype=torch.uint8, device=shape.device
         )
-        self._compiled: dict[bytes, tuple[tuple[Any, ...], list[_Step]]] = {}
+        self._compiled: dict[bytes, _DirectLaunch | None] = {}
 
     def __call__(self, logits: Tensor, operands: Operands) -> Result:
         if torch.cuda.current_device() != self._index:
@@ -63,9 +73,12 @@ class CompiledLauncher:
         if variant not in self._compiled:
             self._compiled[variant] = self._compile_and_run(logits, operands, result)
             return result
+        if (direct := self._compiled[variant]) is None:
+            _through_triton(self._plan, _values_by_name(self._plan, logits, operands, result))
+            return result
 
         scratch = self._allocate_scratch()
-        base, (constants, steps) = scratch.data_ptr(), self._compiled[variant]
+        base, (constants, steps) = scratch.data_ptr(), direct
         values = (
             current_stream(self._device), address, stride,
             probs.data_ptr(), None if totals is None else totals.data_ptr(),
@@ -77,7 +90,7 @@ class CompiledLauncher:
 
     def _compile_and_run(
         self, logits: Tensor, operands: Operands, result: Result
-    ) -> tuple[tuple[Any, ...], list[_Step]]:
+    ) -> _DirectLaunch | None:
         given = _values_by_name(self._plan, logits, operands, result)
         try:
             with explained("semkernel: Triton is compiling kernels, which it caches."):
@@ -88,7 +101,9 @@ class CompiledLauncher:
             if is_out_of_memory(error):  # the driver's, while it loads a kernel
                 raise torch.OutOfMemoryError(str(error)) from error
             raise BackendError(f"Triton could not compile a kernel: {error}") from error
+        return self._direct_launch(given, kernels) if LAUNCHES_DIRECTLY else None
 
+    def _direct_launch(self, given: dict[str, Any], kernels: list[Any]) -> _DirectLaunch:
         # Where a table is scratch, its buffers come later in the list, and so win.
         names = [*_VARYING, *_OPERANDS, *self._plan.scratch]
         places = {name: place for place, name in enumerate(names)}

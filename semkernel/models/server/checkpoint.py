@@ -8,7 +8,7 @@ from typing import Any
 from safetensors import safe_open
 from torch import Tensor
 
-from semkernel._utils.private.transformers import file_if_any
+from semkernel._utils.hub import file_if_any
 from semkernel.errors import InputError
 
 _FORMER_NAMES = (["embed_out", "weight"],)  # of GPT-NeoX's head

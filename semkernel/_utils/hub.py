@@ -1,0 +1,16 @@
+"""Finding one file of a model, in its folder or on the Hub."""
+
+import os
+
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
+
+
+def file_if_any(model_name: str, file: str) -> str | None:
+    """Gives the path of a model's file, or None if it has none. A failure to fetch it raises."""
+    if os.path.isdir(model_name):
+        return path if os.path.isfile(path := os.path.join(model_name, file)) else None
+    try:
+        return hf_hub_download(model_name, file)
+    except EntryNotFoundError:
+        return None
