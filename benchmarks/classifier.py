@@ -12,14 +12,14 @@ import transformers
 
 import semkernel as sk
 from benchmarks import machine
-from benchmarks.paper.peers import ENCODER
+from benchmarks.paper.peers import ENCODER, NLI_MODEL
 from benchmarks.paper.tasks import TASKS, Task
 from benchmarks.timing import seconds
 from semkernel._utils.iteration import chunks
 from semkernel.models.loading import load_model
 
 BATCH = 16  # of the others' padded batches
-DEFAULT_MODEL, NLI_MODEL = "google/flan-t5-base", "facebook/bart-large-mnli"
+DEFAULT_MODEL = "google/flan-t5-base"
 _MOST_OPTIONS = 26  # of the decision pipeline
 # These take a pass for each label, or one text at a time, and gain nothing from more rows.
 _ROWS_OF_THE_SLOW = {"zero-shot": 2, "CAPPr": 4, "decision": 8}

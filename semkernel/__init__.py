@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from semkernel.ops import semantic_softmax
     from semkernel.training.distillation import DistilReport, distil
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 __all__ = [
     "BackendError",
     "Classifier",

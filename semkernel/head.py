@@ -21,7 +21,7 @@ class Vote(NamedTuple):
             logits / temperature; `-inf` where nobody votes.
         logsumexp: `[...]`, of the whole row of logits / temperature.
 
-    Example:
+    Examples:
         >>> import torch, semkernel as sk
         >>> vote = sk.SemanticSoftmax(torch.eye(4), [0, 1], tau=0).vote(torch.zeros(4))
         >>> vote.probs * vote.log_total.exp()  # s, before it is normalised
@@ -55,7 +55,7 @@ class SemanticSoftmax(TableModule):
         TypeError: an argument has the wrong type or dtype.
         ValueError: a value is out of range, an embedding is not finite, or a label's is zero.
 
-    Example:
+    Examples:
         >>> import torch, semkernel as sk
         >>> embeddings = torch.tensor([[1, 0], [0, 1], [0.96, 0.28]])  # joy, anger, thrilled
         >>> prepared = sk.SemanticSoftmax(embeddings, [0, 1])
@@ -108,7 +108,7 @@ class SemanticSoftmax(TableModule):
             TypeError: an argument has the wrong type.
             ValueError: a weight is negative or not finite, or the columns do not match the labels.
 
-        Example:
+        Examples:
             >>> import torch, semkernel as sk
             >>> weights = torch.tensor([[1, 0], [0, 1], [0.5, 0]])
             >>> sk.SemanticSoftmax.from_weights(weights, [0, 1])(torch.zeros(3))

@@ -39,7 +39,7 @@ class Judge:
             text.
         ServerError: the server cannot be reached, or runs another model.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> judge = sk.Judge("google/flan-t5-small")
         >>> liked = {"type": "noul", "instructions": "Did the writer like the film?"}

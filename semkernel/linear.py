@@ -44,7 +44,7 @@ class LinearSemanticSoftmax(TableModule):
         TypeError: an argument has the wrong type or dtype.
         ValueError: a value is out of range, an embedding is not finite, or a label's is zero.
 
-    Example:
+    Examples:
         >>> import torch, semkernel as sk
         >>> embeddings = torch.tensor([[1, 0], [0, 1], [0.96, 0.28], [-1, 0]])
         >>> layer = sk.LinearSemanticSoftmax(embeddings, [0, 1])

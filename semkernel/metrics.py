@@ -63,7 +63,7 @@ def ece(
     Returns:
         The gap between confidence and accuracy in each bin, averaged over the rows.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> round(sk.metrics.ece([0.9] * 4, [1, 1, 0, 0]), 3)
         0.4
@@ -82,7 +82,7 @@ def classwise_ece(
     Returns:
         Its mean over the classes.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> round(sk.metrics.classwise_ece([[0.5, 0.25, 0.25]] * 2, [0, 1]), 3)
         0.167
@@ -108,7 +108,7 @@ def reliability(
     Returns:
         A `Reliability`.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> sk.metrics.reliability([0.9] * 4, [1, 1, 0, 0]).accuracy
         array([0.5])
@@ -130,7 +130,7 @@ def noise_floor(
     Returns:
         The mean ECE over the draws. An ECE near it cannot be told from perfect.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> round(sk.metrics.noise_floor([0.8] * 100), 2)
         0.03
@@ -152,7 +152,7 @@ def brier(probs: Any, y: Any, *, classes: Any = None) -> float:
     Returns:
         Squared error summed over the classes, so from 0 to 2 even for two classes.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> sk.metrics.brier([0.75, 0.25], [1, 0])
         0.125
@@ -172,7 +172,7 @@ def nll(probs: Any, y: Any, *, classes: Any = None) -> float:
     Returns:
         Its mean in nats. A probability of 0 counts as 2e-16, which costs 36.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> round(sk.metrics.nll([0.5, 0.5], [1, 0]), 3)
         0.693
@@ -190,7 +190,7 @@ def accuracy(probs: Any, y: Any, *, classes: Any = None) -> float:
     Returns:
         The share of rows, from 0 to 1.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> sk.metrics.accuracy([[0.9, 0.1], [0.6, 0.4]], [0, 1])
         0.5
@@ -208,7 +208,7 @@ def macro_f1(probs: Any, y: Any, *, classes: Any = None) -> float:
     Returns:
         Its mean over the classes that occur as an answer or as a prediction.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> round(sk.metrics.macro_f1([0.9, 0.8], [1, 0]), 3)
         0.333
@@ -229,7 +229,7 @@ def auroc(probs: Any, y: Any, *, classes: Any = None) -> float:
     Returns:
         Its mean over the classes in `y`; NaN if there is only one.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> sk.metrics.auroc([0.9, 0.6, 0.7, 0.2], [1, 1, 0, 0])
         0.75
@@ -252,7 +252,7 @@ def rater_distance(probs: Any, shares: Any) -> float:
     Returns:
         The mean total variation distance, which for two classes is that of `|p - share|`.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> sk.metrics.rater_distance([0.75], [0.5])
         0.25
@@ -294,7 +294,7 @@ def bootstrap(
     Returns:
         An `Interval`, with `low <= value <= high`. Its ends are NaN if the metric is.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> probs, y = [0.9, 0.6, 0.7, 0.2] * 10, [1, 1, 0, 0] * 10
         >>> value, low, high = sk.metrics.bootstrap(sk.metrics.accuracy, probs, y, resamples=100)

@@ -28,7 +28,7 @@ class ClassifierStage:
     Raises:
         ValueError: as `Classifier` and `Classifier.load` do.
 
-    Example:
+    Examples:
         >>> from semkernel.ray import ClassifierStage
         >>> stage = ClassifierStage("google/flan-t5-small", ["positive", "negative"])
         >>> list(stage({"text": ["A wonderful film."]}))[:4]

@@ -34,7 +34,7 @@ def constrained_softmax(
     Returns:
         Probabilities `[..., L]`; NaN for a row that holds NaN or `+inf`.
 
-    Example:
+    Examples:
         >>> import torch, semkernel as sk
         >>> logits = torch.tensor([0.1, 0.4, 0.5]).log()
         >>> sk.reference.constrained_softmax(logits, [0, 1])
@@ -68,7 +68,7 @@ def semantic_softmax(
     Returns:
         Probabilities `[..., L]`.
 
-    Example:
+    Examples:
         >>> import torch, semkernel as sk
         >>> embeddings = torch.tensor([[1, 0], [0, 1], [0.96, 0.28]])  # joy, anger, thrilled
         >>> logits = torch.tensor([0.1, 0.4, 0.5]).log()
@@ -93,7 +93,7 @@ def semantic_weights(
     Returns:
         Weights `[V, L]`.
 
-    Example:
+    Examples:
         >>> import torch, semkernel as sk
         >>> embeddings = torch.tensor([[1, 0], [0, 1], [0.96, 0.28]])  # joy, anger, thrilled
         >>> sk.reference.semantic_weights(embeddings, [0, 1])
@@ -132,7 +132,7 @@ def weighted_vote(
     Returns:
         Probabilities `[..., L]`.
 
-    Example:
+    Examples:
         >>> import torch, semkernel as sk
         >>> weights = torch.tensor([[1, 0], [0, 1], [0.5, 0]])
         >>> sk.reference.weighted_vote(torch.zeros(3), weights, [0, 1])

@@ -42,7 +42,7 @@ class SemanticClassifier(ClassifierMixin, BaseEstimator):
         classes_: the labels, sorted, in the order of `predict_proba`'s columns.
         classifier_: the fitted `Classifier`, to explain a text or to save.
 
-    Example:
+    Examples:
         >>> from sklearn.model_selection import cross_val_score
         >>> from semkernel.sklearn import SemanticClassifier
         >>> X = ["A wonderful film.", "A dull film.", "I loved it.", "I hated it."]

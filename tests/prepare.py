@@ -29,6 +29,5 @@ if __name__ == "__main__":
         if shutil.which(arm.COMPILER) and not is_quick:
             pool.submit(arm.build)
         if "not hub" not in sys.argv:
-            pool.map(
-                download, [T5] if is_quick else [T5, SMOL, GPT2, MINILM, "google/flan-t5-base"]
-            )
+            defaults = ["google/flan-t5-base", "HuggingFaceTB/SmolLM2-360M-Instruct"]
+            pool.map(download, [T5] if is_quick else [T5, SMOL, GPT2, MINILM, *defaults])

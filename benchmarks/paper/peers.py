@@ -18,18 +18,18 @@ from semkernel._utils.iteration import chunks
 from semkernel.models.encoder import SentenceEncoder
 
 PIPELINE, SIMILARITY = "bart-large-mnli", "MiniLM alone"
-_NLI, ENCODER = "facebook/bart-large-mnli", "sentence-transformers/all-MiniLM-L6-v2"
+NLI_MODEL, ENCODER = "facebook/bart-large-mnli", "sentence-transformers/all-MiniLM-L6-v2"
 # The pipeline takes a pass for each label of each row, so it gets only the first reported rows.
 _MOST_ROWS, _MOST_PASSES = 100, 1400
 _INVERSE_PENALTIES = (0.1, 1, 10, 100, 1000)
-_SHARPNESS = 18
+SHARPNESS = 18
 _VECTORS: dict[str, Floats] = {}
 
 
 def zero_shot_pipeline(task: Task, cache: Path) -> Floats:
     rows = []
     for example in task.report[: min(_MOST_ROWS, _MOST_PASSES // len(task.labels))]:
-        key = json.dumps([_NLI, task.labels, example.text])
+        key = json.dumps([NLI_MODEL, task.labels, example.text])
         path = cache / hashlib.sha256(key.encode()).hexdigest()[:24]
         if not path.exists():
             found = _pipeline()(example.text, task.labels, batch_size=len(task.labels))
@@ -43,7 +43,7 @@ def zero_shot_pipeline(task: Task, cache: Path) -> Floats:
 def nearest_name(task: Task) -> Floats:
     """Compares each text's embedding with those of the labels' names."""
     return softmax(
-        _SHARPNESS * _embed([each.text for each in task.report]) @ _embed(task.labels).T, 1
+        SHARPNESS * _embed([each.text for each in task.report]) @ _embed(task.labels).T, 1
     )
 
 
@@ -69,7 +69,7 @@ def regression_on_embeddings(texts: list[str], y: Ints, others: list[str], n_lab
 
 @functools.cache
 def _pipeline() -> Any:
-    return transformers.pipeline("zero-shot-classification", _NLI)
+    return transformers.pipeline("zero-shot-classification", NLI_MODEL)
 
 
 def _embed(texts: list[str]) -> Floats:

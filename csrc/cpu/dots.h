@@ -159,7 +159,7 @@ class Dots {
       });
     }
     for (int64_t column = chunk.first; column < end; column += kLanes) {
-      step(sums, column, [](const E* x) { return load(x); });
+      step(sums, column, [&](const E* x) { return load(x); });
     }
     float reduced[kPadded];
 #pragma GCC unroll 8

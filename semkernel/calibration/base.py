@@ -18,7 +18,7 @@ class Calibrator(BaseEstimator, ABC):
     Attributes:
         n_classes_: L, once it is fitted.
 
-    Example:
+    Examples:
         >>> from semkernel.calibration import Calibrator, Histogram
         >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
         >>> saved = Histogram().set_params(bins=2).fit(probs, y).to_dict()

@@ -37,7 +37,7 @@ class ErrorBound:
         reachable_error: if out of reach, the lowest round `max_error` that these rows support, if
             any up to 0.5 is.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> bound = sk.calibration.bound_error([0.9] * 40, [True] * 40, max_error=0.05)
         >>> bound.min_confidence, bound.answers_needed, bound.reachable_error
@@ -112,7 +112,7 @@ def bound_error(
         TypeError: an argument is not numeric.
         ValueError: one is out of range, or the shapes differ.
 
-    Example:
+    Examples:
         >>> import numpy as np, semkernel as sk
         >>> confidence = np.repeat([0.9, 0.6], 100)
         >>> bound = sk.calibration.bound_error(confidence, np.arange(200) < 160, max_error=0.05)

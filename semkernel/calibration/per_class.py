@@ -72,7 +72,7 @@ class Platt(_CurveCalibrator):
         top_label: fit one curve to the top probability, which keeps the prediction, in place of one
             for each class.
 
-    Example:
+    Examples:
         >>> from semkernel.calibration import Platt
         >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
         >>> Platt().fit(probs, y).transform([0.99]).round(2)
@@ -89,7 +89,7 @@ class Isotonic(_CurveCalibrator):
     Args:
         top_label: as for `Platt`.
 
-    Example:
+    Examples:
         >>> from semkernel.calibration import Isotonic
         >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
         >>> Isotonic().fit(probs, y).transform([0.99]).round(2)
@@ -110,7 +110,7 @@ class Histogram(_BinningCalibrator):
     Raises:
         ValueError: `bins` is not a whole number of at least 1.
 
-    Example:
+    Examples:
         >>> from semkernel.calibration import Histogram
         >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
         >>> Histogram(bins=2).fit(probs, y).transform([0.8]).round(2)
@@ -131,7 +131,7 @@ class PlattBinning(_BinningCalibrator):
     Raises:
         ValueError: `bins` is not a whole number of at least 1.
 
-    Example:
+    Examples:
         >>> from semkernel.calibration import PlattBinning
         >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
         >>> PlattBinning(bins=2).fit(probs, y).transform([0.8]).round(2)

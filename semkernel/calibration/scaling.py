@@ -19,7 +19,7 @@ class Temperature(Calibrator):
     Attributes:
         temperature_: that number, from 0.02 to 1,000. Above 1 it softens.
 
-    Example:
+    Examples:
         >>> from semkernel.calibration import Temperature
         >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
         >>> round(Temperature().fit(probs, y).temperature_, 1)
@@ -51,7 +51,7 @@ class Dirichlet(Calibrator):
     Raises:
         ValueError: `penalty` is not positive.
 
-    Example:
+    Examples:
         >>> from semkernel.calibration import Dirichlet
         >>> probs, y = [0.99] * 4 + [0.01] * 4, [1, 1, 1, 0, 0, 0, 0, 1]  # 3 in 4 are right
         >>> Dirichlet().fit(probs, y).transform([0.99]).round(2)
@@ -110,7 +110,7 @@ class PriorCorrection(Calibrator):
     Raises:
         ValueError: a share or the temperature is not positive.
 
-    Example:
+    Examples:
         >>> from semkernel.calibration import PriorCorrection
         >>> correction = PriorCorrection(class_shares=[1, 3]).fit([[0.9, 0.1], [0.7, 0.3]])
         >>> correction.transform([[0.8, 0.2]]).round(2)  # the mean row

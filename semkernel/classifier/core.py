@@ -83,7 +83,7 @@ class Classifier:
             text.
         ServerError: the server cannot be reached, or runs another model.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
         >>> clf.predict(["A wonderful film.", "A dull waste of time.", None]).tolist()

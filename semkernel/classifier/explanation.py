@@ -55,7 +55,7 @@ class Explanation:
             `label_mass` and its own `votes`. An encoder and `other` each add one.
         correction: what `fit` applies after the votes, if anything.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> clf = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
         >>> found = clf.explain("A wonderful film.")

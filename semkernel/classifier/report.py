@@ -20,7 +20,7 @@ class FitReport:
         unfitted_accuracy: the share of the same rows that are right without a fit.
         n_held_out: how many rows those are.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> print(sk.FitReport(40, {"joy": 30, "anger": 10, "fear": 0}, 0.9, 0.75, 40))
         Classes: joy 30, anger 10. No example of: fear.

@@ -58,7 +58,7 @@ class Predictions:
         lost: `[N]`, the share of the text that the model has no tokens for.
         n_tokens: `[N]`, the tokens of all its prompts, including those that they share.
 
-    Example:
+    Examples:
         >>> import numpy as np, semkernel as sk
         >>> probs, mass, no = np.array([[0.9, 0.1], [0.4, 0.6]]), np.ones(2), np.zeros(2, bool)
         >>> result = sk.Predictions([1, 5], probs, mass, no, no, min_confidence=0.7)

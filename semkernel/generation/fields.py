@@ -37,7 +37,7 @@ class SemanticFieldsProcessor(SteeringProcessor):
         max_new_tokens: enough steps for the budget, the object and the end of the sequence. A
             string has enough for its `maxLength`, or else 256.
 
-    Example:
+    Examples:
         >>> import pydantic, semkernel as sk, transformers as hf
         >>> class Water(pydantic.BaseModel):
         ...     wet: bool

@@ -44,7 +44,7 @@ class SemanticMonitor(RecordingProcessor):
     Attributes:
         labels: the L names, in the order of the trace's columns.
 
-    Example:
+    Examples:
         >>> import semkernel as sk, transformers as hf
         >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
         >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")

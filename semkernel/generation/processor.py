@@ -33,7 +33,7 @@ class SemanticLogitsProcessor(SteeringProcessor):
         labels: the L labels, in the order of `label_probs`' columns.
         max_new_tokens: enough steps for the budget, any label and the end of the sequence.
 
-    Example:
+    Examples:
         >>> import semkernel as sk, transformers as hf
         >>> model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
         >>> tokenizer = hf.AutoTokenizer.from_pretrained("distilbert/distilgpt2")

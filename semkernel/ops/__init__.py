@@ -45,7 +45,7 @@ def semantic_softmax(
             zero, or the call is past the limits of the backend named.
         BackendError: the backend named cannot be built or run.
 
-    Example:
+    Examples:
         >>> import torch, semkernel as sk
         >>> embeddings = torch.tensor([[1, 0], [0, 1], [0.96, 0.28]])  # joy, anger, thrilled
         >>> logits = torch.tensor([0.1, 0.4, 0.5]).log()

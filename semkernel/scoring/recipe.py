@@ -1,4 +1,4 @@
-"""What each method resolves to. docs/calibration.md has the measurements behind `auto`."""
+"""What each method resolves to. docs/quality.md has the measurements behind `auto`."""
 
 from dataclasses import dataclass, replace
 from typing import Literal

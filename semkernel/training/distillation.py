@@ -118,7 +118,7 @@ def distil(
             or none of its texts.
         ServerError: the teacher's server fails to answer.
 
-    Example:
+    Examples:
         >>> import semkernel as sk
         >>> teacher = sk.Classifier("google/flan-t5-small", ["positive", "negative"])
         >>> words = "great dull superb awful lovely boring fine bad moving poor".split()

@@ -50,7 +50,7 @@ class CalibrationLoss(torch.nn.Module):
     Raises:
         ValueError: an option is unknown or out of range.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from semkernel.training import CalibrationLoss
         >>> loss, logits = CalibrationLoss(), torch.tensor([[0.01, 0.99], [0.99, 0.01]] * 20).log()

@@ -51,7 +51,7 @@ class CalibratedTrainer(Trainer):
         ValueError: the data set is a stream, and the method is the pinned one, or `refresh_rows`
             or `refresh_every` is not set.
 
-    Example:
+    Examples:
         >>> import transformers as hf
         >>> from semkernel.training import CalibratedTrainer
         >>> config = hf.BertConfig(vocab_size=9, hidden_size=12, num_hidden_layers=1)

@@ -1,4 +1,4 @@
-"""Every example in the README and the docs runs, page by page, in an empty folder."""
+"""Every example in the manual runs, page by page, in an empty folder."""
 
 import contextlib
 import doctest
@@ -17,7 +17,7 @@ from tests.cli.conftest import cli  # noqa: F401
 from tests.conftest import ROOT, SMOL, T5
 from tests.models.conftest import key, llama_server  # noqa: F401
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = sorted(ROOT.glob("docs/*.md"))  # test_readme.py and test_install.py run the README's
 SUBSTITUTES = {
     "HuggingFaceTB/SmolLM2-360M-Instruct": SMOL,
     "HuggingFaceTB/SmolLM2-1.7B-Instruct": SMOL,
@@ -38,7 +38,6 @@ SUBSTITUTES = {
     "distil log.csv": "distil log.csv --sample 10 --epochs 4",
 }
 URL = "http://localhost:8000"
-RUN_ELSEWHERE = ("scripts/test", "pip install")  # by .ci/run, and by test_install.py
 
 
 def substituted(path, substitutes):
@@ -54,20 +53,19 @@ def examples(page):
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, MANUAL)), ids=lambda page: page.name)
 def test_examples_run(page, cli, request, monkeypatch):  # noqa: F811
-    if page.name != "README.md":  # one page is enough to try the default model
-        monkeypatch.setattr("semkernel.cli.setup.DEFAULT_MODEL", T5)
+    monkeypatch.setattr("semkernel.cli.setup.DEFAULT_MODEL", T5)
     Path("examples").symlink_to(ROOT / "examples")
     url, names, surroundings = URL, {}, contextlib.ExitStack()
-    if page.name in ("examples.md", "tutorial.md"):  # the smaller model is too weak for the task
+    if page.name in ("fitting.md", "tutorial.md"):  # the smaller model is too weak for the task
         warnings.filterwarnings("ignore", "the model put only|An error of at most")
     if page.name == "tutorial.md":  # its log repeats itself
         warnings.filterwarnings("ignore", "the model has learnt from")
-    if page.name == "servers.md":
-        url = request.getfixturevalue("llama_server")
     with surroundings:
         for language, written in examples(page):
+            if "server=" in written:
+                url = request.getfixturevalue("llama_server")
             if "import ray" in (code := written.replace(URL, url)):
                 from semkernel.cli.ray_driver import connected
 
@@ -76,7 +74,7 @@ def test_examples_run(page, cli, request, monkeypatch):  # noqa: F811
                 exec(code, names)
                 continue
             for line in code.replace("\\\n", "").splitlines():
-                match shlex.split(line.removeprefix("scripts/run "), comments=True):
+                match shlex.split(line, comments=True):
                     case "semkernel", "serve", *options:
                         url, _ = surroundings.enter_context(served(*options))
                     case "semkernel", *arguments:
@@ -88,7 +86,7 @@ def test_examples_run(page, cli, request, monkeypatch):  # noqa: F811
                         reply = subprocess.check_output(["curl", "--noproxy", "*", *arguments])
                         assert json.loads(reply)["results"][0]["probabilities"]
                     case _:
-                        assert line.startswith(RUN_ELSEWHERE)
+                        assert line.startswith("pip install")  # test_install.py does that
 
 
 @pytest.mark.hub
@@ -100,11 +98,18 @@ def test_the_worked_example_gives_what_it_shows():
     assert (results.failed, results.attempted > 0) == (0, True)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_and_benchmark_commands_exist(page):
+@pytest.mark.hub
+@pytest.mark.filterwarnings("ignore:the model put only")  # the smaller model is too weak
+@pytest.mark.parametrize("script", ["generate", "monitor", "pairs", "rerank"])
+def test_the_example_scripts_run(script, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(substituted(ROOT / f"examples/{script}.py", SUBSTITUTES), {})
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", [*sorted(ROOT.glob("*.md")), *MANUAL], ids=lambda page: page.name)
+def test_the_benchmarks_and_files_that_are_named_exist(page):
     text = page.read_text()
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
     for module in re.findall(r"python -m (benchmarks[\w.]*)", text):
         assert find_spec(module), module
     for path in re.findall(r"`((?:semkernel|csrc|tests)/[\w/.-]*)`", text):

@@ -1,4 +1,4 @@
-"""The method as docs/generate.md and docs/calibration.md state it, with no code of the package.
+"""The method as docs/generate.md and docs/quality.md state it, with no code of the package.
 
 Each spelling costs one whole forward pass, on one prompt, without padding or a cache.
 """
