@@ -1,4 +1,4 @@
-"""Installed from a wheel or a git URL, the package runs the README's examples outside a checkout."""
+"""Installed from a wheel or a git URL, the package runs the README's examples elsewhere."""
 
 import os
 import platform
