@@ -15,7 +15,7 @@ from semkernel.engine.records import index_of, rows_of
 from semkernel.engine.system_one import Answer, Questions, TypedQuestion, checked_questions
 from semkernel.engine.wording import checked_system
 from semkernel.errors import InputError
-from semkernel.models.options import ModelOptions, lists_model_options
+from semkernel.models.options import ModelOptions, check_options, lists_model_options
 from semkernel.scoring.label_mass import warn_of_low_mass
 
 
@@ -63,6 +63,7 @@ class Judge:
         chat: bool | None = None,
         **options: Any,
     ) -> None:
+        check_options("Judge", options)
         system = checked_system(system)
         self.engine = Engine(model, ModelOptions(**options), WITH_VOTE.k)
         self._questions = QuestionCache(self.engine, debias, system, chat)

@@ -29,7 +29,7 @@ from semkernel.engine.wording import OneOrMore
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.models import loading
 from semkernel.models.identity import Identity
-from semkernel.models.options import ModelOptions, lists_model_options
+from semkernel.models.options import ModelOptions, check_options, lists_model_options
 from semkernel.scoring.label_mass import warn_of_low_mass
 from semkernel.scoring.labels import Label, Labels
 from semkernel.scoring.paths import DEFAULT_PRUNE
@@ -126,7 +126,7 @@ class Classifier:
         prune: float = DEFAULT_PRUNE,
         **options: Any,
     ) -> None:
-        examples = list(examples.items() if isinstance(examples, Mapping) else examples)
+        check_options("Classifier", options)
         recipe = Recipe.resolve(method, k, tau)
         tau = None if tau is None else recipe.tau
         # Everything that can be checked without the model's weights comes before they load.

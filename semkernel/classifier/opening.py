@@ -14,7 +14,7 @@ from semkernel.engine.core import Engine
 from semkernel.engine.question import Question
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.models import loading
-from semkernel.models.options import MODEL_OPTIONS, ModelOptions
+from semkernel.models.options import MODEL_OPTIONS, ModelOptions, check_options
 
 _FIXED_BY_A_FILE = {"method", "k", "tau", "other", "multi_label"}  # the rest depends on them
 
@@ -50,6 +50,7 @@ def opened(
     elif stored.encoder is None:
         raise InputError(f"{name} has no encoder; build a new classifier to add one")
     running = ModelOptions(**{key: options.pop(key) for key in options.keys() & MODEL_OPTIONS})
+    check_options("Classifier.load", options, vars(stored))
     definition: Definition = replace(stored, **options)
     if stored.fitted_texts:
         refuse_if(_other_reading(stored, definition, running))

@@ -1,7 +1,7 @@
 """The options that say how to run a model, which `Classifier` and `Judge` both take."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -26,6 +26,12 @@ class ModelOptions:
 
 
 MODEL_OPTIONS = inspect.signature(ModelOptions).parameters
+
+
+def check_options(caller: str, given: Iterable[str], known: Container[str] = MODEL_OPTIONS) -> None:
+    """Refuses an unknown keyword as Python does, but under the name that the user called."""
+    if unknown := [name for name in given if name not in known]:
+        raise TypeError(f"{caller}() got an unexpected keyword argument {unknown[0]!r}")
 
 
 def lists_model_options(function: _Function) -> _Function:

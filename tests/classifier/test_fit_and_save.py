@@ -1,5 +1,6 @@
 import copy
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -121,6 +122,38 @@ def test_another_model_prompt_or_label_set_is_noticed(fitted, tmp_path):
             sk.Classifier.load(path, **{"model": load_model(T5)[0]} | options)
     with pytest.warns(sk.SemkernelWarning, match="may not fit"):
         sk.Classifier.load(path, model=tuned, strict=False)
+
+
+def test_a_model_that_has_moved_gets_a_hint_that_works(tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(tiny_folder, "my model")  # no name on the Hub has a space, so none is sought
+    Path("saved").mkdir()
+    sk.Classifier("my model", LABELS).save("saved/c.json")
+    Path("my model").rename("elsewhere")
+    with pytest.raises(ValueError, match=r"if it has moved, put its folder beside saved/c\.json"):
+        sk.Classifier.load("saved/c.json")
+    with pytest.raises(ValueError, match="cannot load the model 'a typo'") as mistyped:
+        sk.Classifier.load("saved/c.json", model="a typo")
+    assert "has moved" not in str(mistyped.value)
+
+    sk.Classifier.load("saved/c.json", model="elsewhere")
+    Path("elsewhere").rename("saved/my model")
+    sk.Classifier.load("saved/c.json")
+
+    Path("saved/my model/model.safetensors").write_bytes(b"")
+    with pytest.raises(ValueError, match="cannot load the model") as damaged:
+        sk.Classifier.load("saved/c.json")
+    assert "has moved" not in str(damaged.value)
+
+
+@pytest.mark.parametrize(
+    ("call", "arguments"),
+    [(sk.Classifier, [T5, LABELS]), (sk.Classifier.load, [VERSION_1]), (sk.Judge, [T5])],
+)
+def test_an_unknown_option_is_refused_under_the_name_that_was_called(call, arguments):
+    message = rf"^{call.__qualname__}\(\) got an unexpected keyword argument 'hypothesis_template'"
+    with pytest.raises(TypeError, match=message):
+        call(*arguments, hypothesis_template="It is {}.")
 
 
 @pytest.mark.parametrize(
