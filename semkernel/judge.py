@@ -181,6 +181,8 @@ class Judge:
                 masses[key][row] = outcome.label_mass
                 notes[row].update(outcome.notes)
         for key, label_mass in masses.items():
-            warn_of_low_mass(label_mass, stacklevel=4, of=f"question {key!r}, ")
+            warn_of_low_mass(
+                label_mass, is_users_prompt=False, stacklevel=4, of=f"question {key!r}, "
+            )
         warn_of_notes(notes, stacklevel=3)
         return answers

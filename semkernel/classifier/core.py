@@ -201,7 +201,7 @@ class Classifier:
         texts = question.layout.texts(texts)
         result = self.engine.ask(texts, {question: range(len(texts))}, progress)[question]
         if warn:
-            warn_of_low_mass(result.label_mass.tolist())
+            warn_of_low_mass(result.label_mass.tolist(), self.definition.is_users_prompt)
         return replace(result, index=index)
 
     def predict_proba(self, texts: Texts) -> Floats:
@@ -517,6 +517,6 @@ class Classifier:
 
     def _with_warnings(self, texts: Texts) -> Predictions:
         result = self.classify(texts, warn=False)
-        warn_of_low_mass(result.label_mass.tolist(), stacklevel=4)
+        warn_of_low_mass(result.label_mass.tolist(), self.definition.is_users_prompt, stacklevel=4)
         warn_of_notes(result.notes, stacklevel=3)
         return result

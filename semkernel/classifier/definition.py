@@ -116,6 +116,10 @@ class Definition:
         return texts_of(self.labels, self.descriptions, self.examples, self.other)
 
     @property
+    def is_users_prompt(self) -> bool:
+        return wording.is_users_prompt(self.template, self.answer_start, self.multi_label)
+
+    @property
     def may_ask_openly(self) -> bool:
         """Whether the wording was left to us, and the labels have texts that can fill it."""
         is_ours = self.template == [wording.DEFAULT_TEMPLATE] and self.answer_start is None

@@ -137,7 +137,8 @@ class Learner:
             fitting.check_enough(scored, f"it lacks the characters of others, so {legibility.HINT}")
         else:
             fitting.check_enough(scored)
-        warn_of_low_mass(found.fullest.label_mass.tolist(), stacklevel=5)
+        label_mass = found.fullest.label_mass.tolist()
+        warn_of_low_mass(label_mass, self.definition.is_users_prompt, stacklevel=5)
         warn_of_notes(found.fullest.notes, stacklevel=4, unscored="are left out")
         return found, rows
 

@@ -124,7 +124,7 @@ def classify(
             run = setup.settings() | dataclasses.asdict(reading)
             run["version"] = semkernel.__version__
             _to_files(jobs, label, summary, run, resume, overwrite)
-    summary.report(output)
+    summary.report(output, setup.is_users_prompt)
 
 
 def _pairs(file: Path, output: Path | None, output_format: str | None) -> Iterator[Paths]:

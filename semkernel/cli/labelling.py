@@ -100,7 +100,7 @@ class Summary:
                     self._low_mass += label_mass
             yield record
 
-    def report(self, output: Path | None) -> None:
+    def report(self, output: Path | None, is_users_prompt: bool) -> None:
         from semkernel.engine.predictions import Note
 
         parts = [f"{self._n_rows:,} rows" + (f" written to {output}" if output else "")]
@@ -115,5 +115,5 @@ class Summary:
             )
         if self._n_low:
             where = f"{self._n_low:,} of {self._n_rows:,} rows (see their notes)"
-            message = low_mass_message(self._low_mass / self._n_low, where)
+            message = low_mass_message(self._low_mass / self._n_low, where, is_users_prompt)
             warnings.warn(message, SemkernelWarning, stacklevel=2)

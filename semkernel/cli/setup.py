@@ -17,7 +17,12 @@ from semkernel.cli.labellers import ByLabels, ByQuestions, Labeller
 from semkernel.cli.options import DEFAULT_ENCODER, DEFAULT_MODEL, ClassifierOptions
 from semkernel.cli.task import Task
 from semkernel.engine.system_one import checked_questions
-from semkernel.engine.wording import checked_descriptions, checked_templates, layout_of
+from semkernel.engine.wording import (
+    checked_descriptions,
+    checked_templates,
+    is_users_prompt,
+    layout_of,
+)
 from semkernel.errors import InputError
 from semkernel.files.answers import read_answers
 from semkernel.files.table import ReadOptions, listed
@@ -72,6 +77,8 @@ class Setup:
             self.multi_label |= self.classes.multi_label
             merged["columns"] = self.classes.columns_for(merged.get("columns"))
         asked = checked_templates(merged.get("template"), merged.get("question"), self.multi_label)
+        starts = merged.get("answer_start")
+        self.is_users_prompt = is_users_prompt(asked[0], starts, self.multi_label)
         self.layout = layout_of(
             *asked, merged.get("columns"), self.multi_label, merged.get("literals", ())
         )

@@ -73,6 +73,15 @@ def default_answer_start(template: str, chat: bool, multi_label: bool) -> str:
     return ""
 
 
+def is_users_prompt(
+    templates: list[str], answer_starts: list[str] | None, multi_label: bool
+) -> bool:
+    """Whether the template or the start of the answer is another than the default."""
+    default = MULTI_LABEL_TEMPLATE if multi_label else DEFAULT_TEMPLATE
+    start = default_answer_start(default, False, multi_label)
+    return templates != [default] or answer_starts not in (None, [start])
+
+
 def layout_of(
     templates: Sequence[str],
     question: str | None,

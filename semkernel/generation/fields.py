@@ -210,6 +210,7 @@ class SemanticFieldsProcessor(SteeringProcessor):
         reports.warn_of_missing(guide, report.is_cut, "a label, and get NaN", self.max_new_tokens)
         if warns_of_low_mass:
             for key, scores in zip(self.labels, report.scores, strict=True):
-                warn_of_low_mass(scores[:, -1].tolist(), stacklevel=4, of=f"field {key!r} of ")
+                mass = scores[:, -1].tolist()
+                warn_of_low_mass(mass, is_users_prompt=True, stacklevel=4, of=f"field {key!r} of ")
         pairs = zip(report.scores, guide.label_steps, strict=True)
         return report._replace(scores=[x.to(step.scorer.own.device) for x, step in pairs])

@@ -130,7 +130,7 @@ class SemanticLogitsProcessor(SteeringProcessor):
             TypeError, ValueError: as for `label_probs`.
         """
         scores = self._scores(output, inputs)
-        warn_of_low_mass(scores[:, -1].tolist())
+        warn_of_low_mass(scores[:, -1].tolist(), is_users_prompt=True)
         return results_of(self.labels, scores)
 
     def label_probs(self, output: Any = None, inputs: Inputs | None = None) -> Tensor:
@@ -151,7 +151,7 @@ class SemanticLogitsProcessor(SteeringProcessor):
                 the padding changes the answers, or the model cannot be run again with them.
         """
         scores = self._scores(output, inputs)
-        warn_of_low_mass(scores[:, -1].tolist())
+        warn_of_low_mass(scores[:, -1].tolist(), is_users_prompt=True)
         return scores[:, :-1].contiguous()
 
     def label_mass(self, output: Any = None, inputs: Inputs | None = None) -> Tensor:

@@ -71,7 +71,8 @@ def probs_of(
         taught |= zip(block, rows, strict=True)
         journal.append([[plain_digest(text), *taught[text]] for text in block])
     if low := [x.label_mass for x in taught.values() if x.label_mass < LOW_LABEL_MASS]:
-        message = low_mass_message(sum(low) / len(low), f"{len(low):,} of {len(texts):,} texts")
+        where = f"{len(low):,} of {len(texts):,} texts"
+        message = low_mass_message(sum(low) / len(low), where, teacher.definition.is_users_prompt)
         warnings.warn(message, SemkernelWarning, stacklevel=3)
     notes = [map(Note, each.notes) for each in taught.values()]
     warn_of_notes(notes, stacklevel=3, unscored="are left out")

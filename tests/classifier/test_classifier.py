@@ -230,6 +230,23 @@ def test_a_row_with_no_label_mass_is_named_even_in_a_good_batch():
 
 
 @pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({}, "check that the labels suit"),
+        ({"question": "Mood?"}, "check that the labels suit"),
+        ({"multi_label": True}, "check that the labels suit"),
+        ({"template": "{text}"}, "list them in the prompt"),
+        ({"answer_start": "So"}, "list them in the prompt"),
+    ],
+    ids=str,
+)
+def test_only_a_user_who_wrote_the_prompt_is_told_to_change_it(options, advice, monkeypatch):
+    monkeypatch.setattr("semkernel.scoring.label_mass.LOW_LABEL_MASS", 2)
+    with pytest.warns(sk.SemkernelWarning, match=f"^the model put only .*; {advice}"):
+        make(GPT2, **options).predict(["Hello"])
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"labels": ["joy"]}, "at least two"),

@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -220,3 +221,14 @@ def test_a_missing_extra_gives_the_command_that_installs_it(
         "semkernel._utils.extras.find_spec", lambda name: None if name == module else name
     )
     assert f"pip install 'semkernel[{extra}]'" in cli(*arguments, code=1).err
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [([], "check that the labels suit"), (["--template", "{text}"], "list them in the prompt")],
+)
+def test_the_advice_on_low_label_mass_fits_the_prompt(cli, tiny_folder, monkeypatch, flags, advice):
+    monkeypatch.setattr("semkernel.cli.labelling.LOW_LABEL_MASS", 2)
+    Path("in.txt").write_text("Hello")
+    with warnings.catch_warnings(action="always"):
+        assert advice in cli("classify", "in.txt", "-m", tiny_folder, "-l", "joy,fear", *flags).err
