@@ -24,7 +24,8 @@ class FitReport:
         >>> import semkernel as sk
         >>> print(sk.FitReport(40, {"joy": 30, "anger": 10, "fear": 0}, 0.9, 0.75, 40))
         Classes: joy 30, anger 10. No example of: fear.
-        Accuracy on 40 held-out rows: 90.0%, and 75.0% without the fit.
+        Accuracy: 90.0% with the fit, and 75.0% without it.
+        That is on 40 of the texts, each scored by a fit that did not see it.
     """
 
     n_texts: int
@@ -46,8 +47,9 @@ class FitReport:
         if self.without_example:
             lines += f" No example of: {in_brief([str(name_of(x)) for x in self.without_example])}."
         return (
-            f"{lines}\nAccuracy on {self.n_held_out:,} held-out rows: "
-            f"{self.held_out_accuracy:.1%}, and {self.unfitted_accuracy:.1%} without the fit."
+            f"{lines}\nAccuracy: {self.held_out_accuracy:.1%} with the fit, and "
+            f"{self.unfitted_accuracy:.1%} without it.\nThat is on {self.n_held_out:,} of the "
+            "texts, each scored by a fit that did not see it."
         )
 
 

@@ -1,7 +1,7 @@
 """`semkernel fit`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,6 +16,10 @@ from semkernel.errors import InputError
 from semkernel.files.answers import ANSWER_COLUMNS, read_answers
 from semkernel.files.table import Table, as_text, listed
 from semkernel.files.texts import Texts
+
+if TYPE_CHECKING:
+    from semkernel.classifier.core import Classifier
+    from semkernel.engine.correction import Correction
 
 
 def fit(
@@ -92,13 +96,7 @@ def fit(
         )  # fmt: skip
     classifier.save(output)
 
-    report: Any = classifier.fit_report
-    given = "texts alone" if answers is None else "texts with answers"
-    terminal.say(f"Fitted on {report.n_texts:,} {given}, of {table.n_rows:,} rows")
-    for line in str(report).split("\n") if answers is not None else ():
-        terminal.say(line)
-    tau = f"tau: {classifier.recipe.tau}; " * (len(classifier.candidate_recipes()) > 1)
-    terminal.say(f"{tau}correction: {classifier.question.correction}")
+    _tell_what_was_learnt(classifier, table.n_rows)
     if (bound := classifier.error_bound) and bound.min_confidence is not None:
         terminal.say(str(bound))
     if answers is None and shares is None:
@@ -106,6 +104,39 @@ def fit(
     unbounded = " --min-confidence 0" if bound and bound.min_confidence is None else ""
     how = "without the bound, with" if unbounded else "with"
     terminal.say(f"Use it {how}: semkernel classify FILE --classifier {output}{unbounded}")
+
+
+def _tell_what_was_learnt(classifier: "Classifier", n_rows: int) -> None:
+    report, definition = classifier.fit_report, classifier.definition
+    assert report is not None
+    given = "texts with answers" if report.counts else "texts without answers"
+    n_left_out = n_rows - report.n_texts
+    left_out = f", leaving out {n_left_out:,} of the file's {n_rows:,} rows" if n_left_out else ""
+    terminal.say(f"Fitted on {report.n_texts:,} {given}{left_out}.")
+    for line in str(report).split("\n") if report.counts else ():
+        terminal.say(line)
+    if len(classifier.candidate_recipes()) > 1:
+        terminal.say(f"A token votes for a label above a cosine (tau) of {classifier.recipe.tau}.")
+    terminal.say(f"Correction: {_in_words(definition.correction, definition.multi_label)}.")
+
+
+def _in_words(correction: "Correction", multi_label: bool) -> str:
+    """Describes a correction to someone who does not know the calibrators."""
+    if not correction:
+        return "none, as no correction did clearly better on held-out texts"
+    if correction.trust is None:  # it was fitted without answers
+        smoothing = ", and similar texts get more similar scores" if correction.probe else ""
+        return f"any clear bias toward some labels is reduced{smoothing}"
+    if multi_label:
+        n_corrected, n_labels = sum(map(bool, correction.chains)), len(correction.chains)
+        return f"the probabilities of {n_corrected:,} of the {n_labels:,} labels are recalibrated"
+    names = " then ".join(type(each).__name__ for each in correction.chains[0])
+    what = f"the probabilities are recalibrated ({names})"
+    if correction.probe:
+        what = "a linear classifier (a probe) reads the model's hidden states"
+    if (percent := round(100 * correction.trust[0])) == 100:
+        return what
+    return f"{what}. Each result is {percent}% that, and {100 - percent}% the uncorrected one"
 
 
 def _check_random(table: Table) -> None:

@@ -3,15 +3,21 @@ import re
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import semkernel as sk
-from semkernel.classifier import fitted_texts
+from semkernel.calibration import Temperature
+from semkernel.calibration.probe import Probe
+from semkernel.classifier import fitted_texts, saved
+from semkernel.cli.fit import _in_words
+from semkernel.engine.correction import Correction
 from tests.conftest import T5
 from tests.samples import ANSWERS, EXAMPLE_FILE, LABELS, TEXTS, answered_file, read_csv, write_csv
 from tests.test_metrics import sample
 
 QUICK = ["--resamples", "20"]
+PROBE = Probe(1, np.zeros((9, 3)), np.zeros(3))
 
 
 @pytest.mark.hub
@@ -20,8 +26,9 @@ def test_fit_classify_and_evaluate_with_the_saved_classifier(cli, monkeypatch):
         Path("fit.csv"), [["text", "Label"], *zip(TEXTS[:24], ANSWERS, strict=False), ["Hm", ""]]
     )
     said = cli("fit", "fit.csv", "-m", T5, "-o", "c.json").err
-    assert "24 texts with answers, of 25" in said
-    assert "Classes: anger 8, fear 8, joy 8.\nAccuracy on 24 held-out rows: " in said
+    assert "24 texts with answers, leaving out 1 of the file's 25 rows" in said
+    assert "Classes: anger 8, fear 8, joy 8.\nAccuracy: " in said
+    assert "That is on 24 of the texts, each scored by a fit that did not see it." in said
     cli("classify", EXAMPLE_FILE, "-c", "c.json", "-o", "out.csv")
     row = read_csv(Path("out.csv"))[0]
     expected = sk.Classifier.load("c.json").predict_proba([row["text"]]).max()
@@ -46,9 +53,24 @@ def test_fit_on_texts_alone_takes_all_some_or_no_shares(cli):
     Path("in.txt").write_text("\n".join(TEXTS[:12]))
     command = ["fit", "in.txt", "-m", T5, "-l", "joy,fear", "-o", "c.json", "--overwrite"]
     assert "--class-shares corrects much more" in cli(*command).err
-    assert "PriorCorrection()" in cli(*command, "--class-shares", "even").err
-    assert "class_shares=[0.75, 0.25]" in cli(*command, "--class-shares", "joy=0.75").err
+    for shares, arguments in ("even", ""), ("joy=0.75", "class_shares=[0.75, 0.25]"):
+        assert "bias toward some labels is reduced" in cli(*command, "--class-shares", shares).err
+        assert str(saved.read("c.json").correction) == f"PriorCorrection({arguments})"
     assert "Loading" not in cli(*command, "--class-shares", "joy=90", code=1).err
+
+
+@pytest.mark.parametrize(
+    ("correction", "words"),
+    [
+        (Correction([[]], None, [1.0]), "^none, "),
+        (Correction([[Temperature()]], None, [0.998]), r"recalibrated \(Temperature\)$"),
+        (Correction([[]], PROBE, [0.94]), "hidden states. Each result is 94% that, and 6% the unc"),
+        (Correction([[Temperature()]], PROBE), "is reduced, and similar texts"),
+        (Correction([[Temperature()], []], None, [0.5, 1.0]), "of 1 of the 2 labels"),
+    ],
+)
+def test_a_correction_is_told_in_plain_words(correction, words):
+    assert re.search(words, _in_words(correction, multi_label=len(correction.chains) > 1))
 
 
 @pytest.mark.parametrize("command", [["evaluate"], ["fit", "-o", "c.json"]], ids=str)
