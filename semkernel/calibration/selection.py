@@ -100,19 +100,6 @@ def choose(
     return Choice(variant, fit_chain(chains[winner], probs, y), None, trust)
 
 
-def cross_fitted(
-    variants: Floats, y: Ints, groups: Groups, hidden: Floats | None = None, step: Step = float
-) -> Floats:
-    """Gives each row's probabilities from a choice that was made, and fitted, without it."""
-    result, folds = np.empty_like(variants[0]), list(splits.folds(y, groups))
-    for fit, held in folds:
-        seen, unseen = (None, None) if hidden is None else (hidden[fit], hidden[held])
-        own = variants[:, fit], y[fit], [groups[row] for row in fit], seen
-        choice = choose(*own, lambda share: step(share / len(folds)))
-        result[held] = choice.apply(variants[choice.variant, held], unseen)
-    return result
-
-
 def _trust(before: Floats, after: Floats, groups: Groups) -> float:
     """Gives the posterior median of a correction's share, from what the true answers got.
 

@@ -1,5 +1,6 @@
 """What `Classifier.fit` learns from the probabilities of some texts and their answers."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -62,10 +63,10 @@ def with_answers(rows: Rows, step: Step = float) -> Fit:
     return Fit(variants[0], Correction(chains, probes[0], trust))
 
 
-def held_out(rows: Rows, step: Step = float) -> HeldOut:
-    """Repeats the whole fit without each fold in turn, until enough rows are scored."""
+def held_out(rows: Rows, step: Step = float, enough: int = _ROWS_TO_REPORT_ON) -> HeldOut:
+    """Repeats the whole fit without each fold in turn, until `enough` texts are scored."""
     classes = rows.y if rows.y.ndim == 1 else rows.y.argmax(1)
-    n_folds = -(-_ROWS_TO_REPORT_ON * splits.N_FOLDS // len(set(rows.groups)))
+    n_folds = math.ceil(enough * splits.N_FOLDS / len(set(rows.groups)))
     folds = list(splits.folds(classes, rows.groups))[:n_folds]
     probs = [
         with_answers(rows.take(fit), lambda share: step(share / len(folds))).probs(rows.take(held))

@@ -11,6 +11,7 @@ from semkernel._utils import splits
 from semkernel._utils.arrays import Floats, Ints, checked_probs
 from semkernel.calibration import selection
 from semkernel.calibration.selection import Step
+from semkernel.classifier.fitting import Rows, held_out
 from semkernel.errors import InputError, SemkernelWarning
 
 if TYPE_CHECKING:
@@ -49,6 +50,12 @@ def check_size(texts: Sequence[str], y: Sequence[int]) -> None:
         )
 
 
+def cross_fitted(rows: Rows, step: Step = float) -> Floats:
+    """Gives every row's probabilities from a fit that did not see it, in the rows' order."""
+    held = held_out(rows, step, enough=len(rows.y))
+    return held.probs[held.rows.argsort()]
+
+
 def from_probabilities(
     probs: Any, texts: Sequence[str], y: Sequence[int], numbers: Sequence[int]
 ) -> Candidates:
@@ -64,7 +71,7 @@ def from_probabilities(
             f"row {numbers[wrong[0]] + 1}: the probabilities sum to {sums[wrong[0]]:g}"
         )
     given, answers = checked_probs((probs / sums[:, None])[rows]), np.asarray(y)[rows]
-    calibrated = selection.cross_fitted(given[None], answers, groups)
+    calibrated = cross_fitted(Rows(given[None], answers, groups))
     return Candidates(rows, answers, {"given": given, "calibrated": calibrated}, groups=groups)
 
 
@@ -133,6 +140,6 @@ def from_classifier(
     if seen:
         probs["saved"] = definition.correction.apply(probs["saved"], False, hidden)
     variants = np.stack([under[recipe] for recipe in candidates])
-    probs["calibrated"] = selection.cross_fitted(variants, answers, groups, hidden, step)
+    probs["calibrated"] = cross_fitted(Rows(variants, answers, groups, hidden), step)
     cells = {cell: under[recipe] for cell, recipe in grid.items()}
     return Candidates(rows, answers, probs, cells, groups)

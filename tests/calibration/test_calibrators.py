@@ -12,6 +12,8 @@ from semkernel import calibration as c
 from semkernel import metrics
 from semkernel._utils import splits
 from semkernel.calibration import selection
+from semkernel.classifier.fitting import Rows
+from semkernel.evaluation.methods import cross_fitted
 from tests.test_metrics import sample
 
 SUPERVISED = [
@@ -134,9 +136,7 @@ def test_a_rows_own_answer_never_reaches_its_cross_fitted_probabilities(monkeypa
     folds = splits.folds
     monkeypatch.setattr(splits, "folds", lambda y, groups: folds(0 * y, groups))
     changed = np.where(groups == 0, (y + 1) % 4, y)
-    before, after = (
-        selection.cross_fitted(probs[None], each, groups, hidden) for each in (y, changed)
-    )
+    before, after = (cross_fitted(Rows(probs[None], each, groups, hidden)) for each in (y, changed))
     np.testing.assert_array_equal(before[:2], after[:2])
     assert abs(before - after).max() > 1e-3
 
