@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from semkernel._utils.progress import Progress
 from semkernel.engine.core import Engine
 from semkernel.engine.predictions import Note, Predictions, warn_of_notes
 from semkernel.engine.question_cache import WITH_VOTE, QuestionCache, as_state
-from semkernel.engine.reading import Progress
 from semkernel.engine.records import index_of, rows_of
 from semkernel.engine.system_one import Answer, Questions, TypedQuestion, checked_questions
 from semkernel.engine.wording import checked_system

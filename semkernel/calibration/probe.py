@@ -1,6 +1,6 @@
 """A linear probe: softmax regression on hidden states, around the zero-shot scores."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.extmath import randomized_svd
 
 from semkernel._utils.arrays import Floats, Ints
+from semkernel._utils.progress import Progress, no_progress
 from semkernel.calibration.scaling import centred_logs
 
 # On features whose rows have unit length, so that the same ones suit every model's width.
@@ -67,7 +68,7 @@ class Regression:
         self._scores = (logs - self._mean_logs) / self._spread
 
     def validate(
-        self, y: Ints, folds: Sequence[tuple[Ints, Ints]], step: Callable[[float], object] = float
+        self, y: Ints, folds: Sequence[tuple[Ints, Ints]], step: Progress = no_progress
     ) -> Validated:
         """Few rows cannot single out a penalty, so each counts by how well it does."""
         wanted = np.eye(self._scores.shape[1])[y]

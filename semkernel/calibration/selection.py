@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from semkernel._utils import splits
 from semkernel._utils.arrays import Floats, Ints
+from semkernel._utils.progress import Progress, no_progress
 from semkernel._utils.splits import Groups
 from semkernel.calibration.base import Calibrator
 from semkernel.calibration.per_class import Isotonic, Platt, PlattBinning
@@ -26,7 +27,6 @@ _TRUSTS = np.linspace(0, 1, 500, endpoint=False)
 _ODDS_OF_NO_GAIN, _ROWS_AGAINST = 5, 3
 
 Chain = list[Calibrator]  # applied in turn
-Step = Callable[[float], object]  # told what further share of the work is done
 
 
 class Choice(NamedTuple):
@@ -60,7 +60,11 @@ def apply_chain(chain: Chain, probs: Floats) -> Floats:
 
 
 def choose(
-    variants: Floats, y: Ints, groups: Groups, hidden: Floats | None = None, step: Step = float
+    variants: Floats,
+    y: Ints,
+    groups: Groups,
+    hidden: Floats | None = None,
+    step: Progress = no_progress,
 ) -> Choice:
     """Finds the best of `variants`, `[R, N, L]`, and fits the best calibrator to all of its rows.
 

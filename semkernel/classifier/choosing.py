@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from semkernel._utils.arrays import Floats
+from semkernel._utils.progress import Progress
 from semkernel._utils.splits import group_of
 from semkernel.classifier.definition import Definition
 from semkernel.classifier.fitted_texts import plain_digest
 from semkernel.engine.core import Engine
 from semkernel.engine.question import Question
-from semkernel.engine.reading import Progress
 from semkernel.errors import InputError
 
 DEFAULT_SAMPLE, MAX_SAMPLE = 1000, 10_000  # each pair of them is compared

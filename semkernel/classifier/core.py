@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from semkernel._utils.arrays import Floats, checked_count
+from semkernel._utils.progress import Progress, no_progress
 from semkernel.calibration.error_bound import DEFAULT_CONFIDENCE_LEVEL, ErrorBound
 from semkernel.classifier import choosing, explanation, opening, own_labels, saved
 from semkernel.classifier.building import question_of, with_responses
@@ -23,7 +24,6 @@ from semkernel.engine import legibility
 from semkernel.engine.core import Engine
 from semkernel.engine.predictions import Predictions, warn_of_notes
 from semkernel.engine.question import Question
-from semkernel.engine.reading import Progress
 from semkernel.engine.records import Text, Texts, index_of, own_words, rows_of
 from semkernel.engine.wording import OneOrMore
 from semkernel.errors import InputError, SemkernelWarning
@@ -365,7 +365,7 @@ class Classifier:
             learnt = learner.from_texts(texts, class_shares, probe)
         else:
             bound = None if max_error is None else (max_error, confidence_level)
-            step = fitting_progress or float
+            step = fitting_progress or no_progress
             learnt = learner.from_answers(texts, answers, probe, check, bound, step)
         self._adopt(learnt.definition, learnt.question)
         self.fit_report, self._weights_version = learnt.report, version

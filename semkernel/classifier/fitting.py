@@ -9,9 +9,9 @@ import numpy as np
 
 from semkernel._utils import splits
 from semkernel._utils.arrays import Floats, Ints
+from semkernel._utils.progress import Progress, no_progress
 from semkernel.calibration import error_bound, selection
 from semkernel.calibration.error_bound import Sample
-from semkernel.calibration.selection import Step
 from semkernel.engine.correction import Correction
 from semkernel.engine.predictions import confidence_of
 from semkernel.errors import InputError
@@ -49,7 +49,7 @@ class HeldOut(NamedTuple):
     probs: Floats
 
 
-def with_answers(rows: Rows, step: Step = float) -> Fit:
+def with_answers(rows: Rows, step: Progress = no_progress) -> Fit:
     """Chooses one of the variants, and its calibrators or a probe."""
     if rows.y.ndim == 1:
         choices = [selection.choose(*rows, step)]
@@ -63,7 +63,7 @@ def with_answers(rows: Rows, step: Step = float) -> Fit:
     return Fit(variants[0], Correction(chains, probes[0], trust))
 
 
-def held_out(rows: Rows, step: Step = float, enough: int = _ROWS_TO_REPORT_ON) -> HeldOut:
+def held_out(rows: Rows, step: Progress = no_progress, enough: int = _ROWS_TO_REPORT_ON) -> HeldOut:
     """Repeats the whole fit without each fold in turn, until `enough` texts are scored."""
     classes = rows.y if rows.y.ndim == 1 else rows.y.argmax(1)
     n_folds = math.ceil(enough * splits.N_FOLDS / len(set(rows.groups)))
@@ -76,7 +76,7 @@ def held_out(rows: Rows, step: Step = float, enough: int = _ROWS_TO_REPORT_ON) -
 
 
 def with_error_bound(
-    rows: Rows, max_error: float, level: float, is_new: Any = True, step: Step = float
+    rows: Rows, max_error: float, level: float, is_new: Any = True, step: Progress = no_progress
 ) -> tuple[Fit, HeldOut | None]:
     """Fits on half of the rows, and finds a threshold on the others.
 

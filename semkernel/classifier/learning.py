@@ -8,8 +8,9 @@ import numpy as np
 
 from semkernel._utils import splits
 from semkernel._utils.arrays import Ints
+from semkernel._utils.progress import Progress
 from semkernel.calibration.error_bound import checked_bound
-from semkernel.calibration.selection import MIN_ROWS, Step
+from semkernel.calibration.selection import MIN_ROWS
 from semkernel.classifier import agreement, choosing, fitting, shares
 from semkernel.classifier.answers import check_not_shown, check_same_index, checked_answers
 from semkernel.classifier.definition import Definition
@@ -20,7 +21,6 @@ from semkernel.engine import legibility
 from semkernel.engine.core import Engine, Variants
 from semkernel.engine.predictions import warn_of_notes
 from semkernel.engine.question import Question
-from semkernel.engine.reading import Progress
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.scoring.label_mass import warn_of_low_mass
 from semkernel.scoring.recipe import Recipe
@@ -64,7 +64,7 @@ class Learner:
         return self._learnt(Fit(0, correction), found, texts, rows, FitReport(len(rows)))
 
     def from_answers(
-        self, given: Any, answers: Any, probe: bool, check: bool, bound: Any, step: Step
+        self, given: Any, answers: Any, probe: bool, check: bool, bound: Any, step: Progress
     ) -> Learnt:
         """`bound` is None, or the error that is allowed and the confidence level."""
         labels, multi_label = self.definition.labels, self.definition.multi_label

@@ -8,13 +8,12 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
+from semkernel._utils.progress import Progress
 from semkernel.cli import display
 from semkernel.cli.display import Cells
 from semkernel.engine.system_one import Questions, TypedQuestion, checked_questions
 from semkernel.errors import InputError
 from semkernel.scoring.labels import name_of
-
-Progress = Callable[[float], Any] | None
 
 
 class Labeller(ABC):
@@ -38,7 +37,7 @@ class Labeller(ABC):
     def prompts(self, text: str) -> list[str]: ...
 
     @abstractmethod
-    def cells(self, texts: Sequence[str], progress: Progress = None) -> list[Cells]: ...
+    def cells(self, texts: Sequence[str], progress: Progress | None = None) -> list[Cells]: ...
 
     @abstractmethod
     def show(self, rows: display.Rows) -> None: ...
@@ -56,7 +55,7 @@ class ByLabels(Labeller):
     def prompts(self, text: str) -> list[str]:
         return self.loaded.prompts(text)
 
-    def cells(self, texts: Sequence[str], progress: Progress = None) -> list[Cells]:
+    def cells(self, texts: Sequence[str], progress: Progress | None = None) -> list[Cells]:
         return self.loaded.classify(texts, progress=progress, warn=False).records()
 
     def show(self, rows: display.Rows) -> None:
@@ -79,7 +78,7 @@ class ByQuestions(Labeller):
     def prompts(self, text: str) -> list[str]:
         return [self.loaded.prompt(text, question) for question in self._given.values()]
 
-    def cells(self, texts: Sequence[str], progress: Progress = None) -> list[Cells]:
+    def cells(self, texts: Sequence[str], progress: Progress | None = None) -> list[Cells]:
         from semkernel.engine.predictions import as_cell
 
         results = self.loaded.classify(texts, self._given, progress=progress).values()

@@ -4,8 +4,9 @@ import contextlib
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+
+from semkernel._utils.progress import Progress
 
 # Control characters, halves of surrogate pairs, and the marks that reverse a line.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
@@ -46,17 +47,18 @@ def show_table(
 
 
 @contextlib.contextmanager
-def progress(total: int, done: int = 0, unit: str = "rows") -> Iterator[Callable[[float], Any]]:
+def progress(total: int, done: int = 0, unit: str = "rows") -> Iterator[Progress]:
     """A bar on a terminal, and otherwise a line now and then. Both go to standard error."""
     if not sys.stderr.isatty():
         yield _Log(total, done, unit).advance
         return
     from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+    from rich.progress import BarColumn, MofNCompleteColumn, TimeRemainingColumn
+    from rich.progress import Progress as Bars
 
     columns = BarColumn(), MofNCompleteColumn(), unit, TimeRemainingColumn()
     console = Console(stderr=True)
-    with Progress(
+    with Bars(
         *columns,
         console=console,
         transient=True,
@@ -68,9 +70,7 @@ def progress(total: int, done: int = 0, unit: str = "rows") -> Iterator[Callable
 
 
 @contextlib.contextmanager
-def progress_of_learning(
-    n_rows: int, what: str = "the fit"
-) -> Iterator[tuple[Callable[[float], Any], ...]]:
+def progress_of_learning(n_rows: int, what: str = "the fit") -> Iterator[tuple[Progress, ...]]:
     """Shows the rows that the model has read, and then in their place the share that is fitted."""
     with contextlib.ExitStack() as stack:
         bars = [stack.enter_context(progress(n_rows))]

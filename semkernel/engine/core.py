@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from semkernel._utils.arrays import Floats, Ints, checked_count
+from semkernel._utils.progress import Progress, no_progress
 from semkernel.engine import legibility
 from semkernel.engine.open_prompt import OpenVote
 from semkernel.engine.predictions import Predictions
 from semkernel.engine.question import Question
-from semkernel.engine.reading import Distinct, Progress, Reader
+from semkernel.engine.reading import Distinct, Reader
 from semkernel.engine.records import own_words
 from semkernel.engine.similarity import Similarity
 from semkernel.engine.tally import Asked, Tally, Uncorrected
@@ -149,7 +150,7 @@ class Engine:
         """Lists the prompts that a text gets. For a shortlist, this runs the model."""
         tally = Tally(question, [text], np.zeros(1), self.embedded([text], [question]), False)
         if question.shortlist:
-            Reader(self.source, [text], {tally: [0]}, True).read([1], float)
+            Reader(self.source, [text], {tally: [0]}, True).read([1], no_progress)
         return [tally.asked(prompt, [0])[0] for prompt in question.prompts(label)]
 
     def evidence(self, text: str, asked: Asked, prune: float) -> Evidence:
@@ -173,7 +174,7 @@ class Engine:
         keeps_prefixes: bool = True,
     ) -> Iterator[dict[Question, Uncorrected]]:
         """Runs the model, and yields each question's results for a block of texts at a time."""
-        report = progress or (lambda done: None)
+        report = progress or no_progress
         size = max(1, _PROMPTS_AT_ONCE // max((len(each.prompts()) for each in pairs), default=1))
         places = {each: np.unique(distinct.places[list(rows)]) for each, rows in pairs.items()}
         for start in range(0, len(distinct.texts) or 1, size):

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from semkernel._utils.progress import Progress
 from semkernel.calibration import PriorCorrection
 from semkernel.engine import chat as chat_template
 from semkernel.engine import legibility, open_prompt
@@ -19,7 +20,6 @@ from semkernel.engine.correction import Correction
 from semkernel.engine.predictions import Note, Predictions
 from semkernel.engine.prompt import Prompt
 from semkernel.engine.question import Question
-from semkernel.engine.reading import Progress
 from semkernel.engine.records import Record, as_row, as_text
 from semkernel.engine.shortlist import MOST_LISTED, Shortlist
 from semkernel.engine.system_one import TypedQuestion, Worded

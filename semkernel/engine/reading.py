@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from semkernel._utils.progress import Progress
 from semkernel.engine.prompt import Prompt
 from semkernel.engine.records import Record
 from semkernel.engine.tally import Asked, Tally
 from semkernel.models.source import Prefill, Source
-
-Progress = Callable[[float], object]  # told how many more texts are done
 
 
 class Distinct:

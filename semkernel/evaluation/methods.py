@@ -9,14 +9,13 @@ import numpy as np
 
 from semkernel._utils import splits
 from semkernel._utils.arrays import Floats, Ints, checked_probs
+from semkernel._utils.progress import Progress, no_progress
 from semkernel.calibration import selection
-from semkernel.calibration.selection import Step
 from semkernel.classifier.fitting import Rows, held_out
 from semkernel.errors import InputError, SemkernelWarning
 
 if TYPE_CHECKING:
     from semkernel.classifier.core import Classifier
-    from semkernel.engine.reading import Progress
 
 GRID_K = (50, 100, 200, 500, 1000)
 GRID_TAU = (0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95)
@@ -50,7 +49,7 @@ def check_size(texts: Sequence[str], y: Sequence[int]) -> None:
         )
 
 
-def cross_fitted(rows: Rows, step: Step = float) -> Floats:
+def cross_fitted(rows: Rows, step: Progress = no_progress) -> Floats:
     """Gives every row's probabilities from a fit that did not see it, in the rows' order."""
     held = held_out(rows, step, enough=len(rows.y))
     return held.probs[held.rows.argsort()]
@@ -79,8 +78,8 @@ def from_classifier(
     classifier: "Classifier",
     texts: Sequence[str],
     y: Sequence[int],
-    progress: "Progress | None" = None,
-    step: Step = float,
+    progress: Progress | None = None,
+    step: Progress = no_progress,
     is_unseen: bool = False,
 ) -> Candidates:
     """Scores every method and the whole grid, from one pass of the model over each prompt.

@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 from itertools import chain, islice
 from typing import Any
 
-from semkernel.engine.reading import Progress
+from semkernel._utils.progress import Progress
 from semkernel.errors import ServerError
 
 Run = Callable[[list[Any], Progress], Sequence[Any]]  # gives a result for each item

@@ -14,9 +14,9 @@ from fastapi.responses import RedirectResponse
 from fastapi.security import HTTPBearer
 
 import semkernel
+from semkernel._utils.progress import Progress
 from semkernel.classifier.core import Classifier
 from semkernel.engine.question_cache import Outcome, Pair, QuestionCache, as_state
-from semkernel.engine.reading import Progress
 from semkernel.engine.system_one import checked_questions
 from semkernel.errors import InputError, ServerError
 from semkernel.scoring.labels import name_of

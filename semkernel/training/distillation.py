@@ -14,12 +14,12 @@ import numpy as np
 
 from semkernel._utils import extras, journal
 from semkernel._utils.arrays import Floats, checked_count
+from semkernel._utils.progress import Progress, no_progress
 from semkernel._utils.splits import group_of
 from semkernel.classifier.answers import check_not_shown, check_same_index, read_each_answer
 from semkernel.classifier.core import Classifier
 from semkernel.classifier.report import in_brief
 from semkernel.engine import legibility
-from semkernel.engine.reading import Progress
 from semkernel.engine.records import Layout, Record, Texts
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.scoring.labels import name_of
@@ -161,7 +161,7 @@ def distil(
     to_ask, probs = [rows[row] for row in asked], np.full_like(targets, np.nan)
     output.resolve().parent.mkdir(parents=True, exist_ok=True)
     with journal.open_journal(output.resolve(), {"labels": names}, resume, overwrite) as kept:
-        probs[asked] = teaching.probs_of(teacher, to_ask, kept, progress or float)
+        probs[asked] = teaching.probs_of(teacher, to_ask, kept, progress or no_progress)
         targets[~has_answer] = probs[~has_answer]
         is_usable = ~np.isnan(targets[:, 0]) & (lost <= legibility.ILLEGIBLE)
         held = np.flatnonzero((is_usable & ~np.isnan(probs[:, 0]))[:n_held])
@@ -169,7 +169,7 @@ def distil(
         check_enough(len(fit) + len(held) if len(held) else 0, " that both models can read")
 
         fit_texts, held_texts = [shown[row] for row in fit], [shown[row] for row in held]
-        learning.train(tuning, fit_texts, targets[fit], use_cpu, training_progress or float)
+        learning.train(tuning, fit_texts, targets[fit], use_cpu, training_progress or no_progress)
         learning.calibrate(tuning, held_texts, targets[held])
         tuning.save(output, fit_texts, known.labels, known.other, teaching.known_texts(teacher))
     pupil = Classifier(output, device=tuning.model.device, trust_remote_code=trust_remote_code)

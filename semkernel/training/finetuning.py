@@ -15,8 +15,8 @@ from transformers.trainer_callback import PrinterCallback
 
 from semkernel._utils import splits
 from semkernel._utils.arrays import Floats
+from semkernel._utils.progress import Progress
 from semkernel._utils.splits import Groups
-from semkernel.calibration.selection import Step
 from semkernel.classifier.core import Classifier
 from semkernel.classifier.fitted_texts import TRAINED_ON_FILE, FittedTexts, training_texts
 from semkernel.engine import legibility
@@ -228,7 +228,7 @@ class FineTuning:
 class Reporter(transformers.TrainerCallback):
     """Tells of each step the further share of the training that is done."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Progress) -> None:
         self._step, self._done = step, 0.0
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:

@@ -14,7 +14,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from transformers.trainer_callback import PrinterCallback
 
 from semkernel._utils.arrays import Floats
-from semkernel.calibration.selection import Step
+from semkernel._utils.progress import Progress
 from semkernel.errors import InputError
 from semkernel.models.forward import evaluating
 from semkernel.models.output_head import last_layer
@@ -34,7 +34,7 @@ def shrink(model: Any) -> None:
 
 
 def train(
-    tuning: FineTuning, texts: Sequence[str], targets: Floats, use_cpu: bool, step: Step
+    tuning: FineTuning, texts: Sequence[str], targets: Floats, use_cpu: bool, step: Progress
 ) -> None:
     """Minimises the cross-entropy against each row's probabilities.
 

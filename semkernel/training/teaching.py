@@ -12,11 +12,11 @@ import numpy as np
 from semkernel._utils.arrays import Floats
 from semkernel._utils.iteration import chunks
 from semkernel._utils.journal import Journal
+from semkernel._utils.progress import Progress
 from semkernel._utils.splits import group_of
 from semkernel.classifier.core import Classifier
 from semkernel.classifier.fitted_texts import FittedTexts, plain_digest, training_texts
 from semkernel.engine.predictions import Note, warn_of_notes
-from semkernel.engine.reading import Progress
 from semkernel.errors import InputError, SemkernelWarning
 from semkernel.scoring.label_mass import LOW_LABEL_MASS, low_mass_message
 
