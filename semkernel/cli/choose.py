@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from semkernel._utils.atomic import replacing
-from semkernel.cli import labelling, terminal
+from semkernel.cli import terminal
 from semkernel.cli.inputs import open_table
 from semkernel.cli.options import ClassifierOptions, File, FileOptions, KeepFormulas, Overwrite
-from semkernel.cli.setup import Setup, check_output
+from semkernel.cli.outputs import check_output, tell_of_escapes
+from semkernel.cli.setup import Setup
 from semkernel.errors import InputError
 from semkernel.files import writing
 from semkernel.files.answers import ANSWER_COLUMNS
@@ -74,7 +75,7 @@ def choose(
         n_escaped = writing.write(
             target, format, chosen, added, records, escapes_formulas=not keep_formulas
         )
-    labelling.tell_of_escapes(n_escaped)
+    tell_of_escapes(n_escaped)
     terminal.say(f"Wrote {len(kept):,} of {table.n_rows:,} rows to {output}")
     use = "give the file to evaluate, or to fit with --max-error"
     use = use if at_random else f"give the same options to: semkernel fit {output}"

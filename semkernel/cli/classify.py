@@ -19,7 +19,8 @@ from semkernel.cli.inputs import open_table
 from semkernel.cli.labellers import Labeller
 from semkernel.cli.labelling import Summary, with_problems
 from semkernel.cli.options import ClassifierOptions, File, FileOptions, KeepFormulas, Overwrite
-from semkernel.cli.setup import Setup, check_output
+from semkernel.cli.outputs import check_output, tell_of_escapes
+from semkernel.cli.setup import Setup
 from semkernel.errors import InputError
 from semkernel.files import writing
 from semkernel.files.formats import format_of
@@ -52,7 +53,7 @@ class Job(NamedTuple):
             file, self.format, self.table, self.added, records,
             escapes_formulas=self.escapes_formulas, keeps_mark=self.output is not None,
         )  # fmt: skip
-        labelling.tell_of_escapes(n_escaped)
+        tell_of_escapes(n_escaped)
 
 
 def classify(

@@ -11,7 +11,8 @@ from semkernel._utils.atomic import replacing
 from semkernel.cli import terminal
 from semkernel.cli.inputs import match_answers, open_table
 from semkernel.cli.options import AnswerColumn, ClassifierOptions, File, FileOptions, Overwrite
-from semkernel.cli.setup import Setup, check_output
+from semkernel.cli.outputs import check_output
+from semkernel.cli.setup import Setup
 from semkernel.errors import InputError
 from semkernel.files.answers import read_answers
 from semkernel.files.table import TEXT_COLUMNS, ReadOptions, Table

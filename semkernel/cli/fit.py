@@ -10,7 +10,8 @@ from semkernel.cli.choose import RANK_COLUMN
 from semkernel.cli.inputs import match_answers, open_table
 from semkernel.cli.label_options import split_list
 from semkernel.cli.options import AnswerColumn, ClassifierOptions, File, FileOptions, Overwrite
-from semkernel.cli.setup import Setup, check_output
+from semkernel.cli.outputs import check_output
+from semkernel.cli.setup import Setup
 from semkernel.engine.records import Layout
 from semkernel.errors import InputError
 from semkernel.files.answers import ANSWER_COLUMNS, read_answers

@@ -70,14 +70,6 @@ def with_problems(texts: Texts, records: Iterable[Cells]) -> Iterator[Cells]:
         yield [*record[:-1], f"unreadable: {problem}"] if problem else record
 
 
-def tell_of_escapes(n_cells: int) -> None:
-    if n_cells:
-        terminal.say(
-            f"{n_cells:,} cells got a leading apostrophe, or a spreadsheet would run them as "
-            "formulas; --keep-formulas leaves them as they are"
-        )
-
-
 class Summary:
     """Counts the rows and their notes as they pass, for the line that ends a run."""
 

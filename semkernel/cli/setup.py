@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 import json
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -223,38 +222,10 @@ class Setup:
     def _begin_loading(self) -> None:
         encoder = self.arguments.get("encoder") or (self.saved and self.saved.encoder)
         terminal.say(f"Loading {self.model}" + f" and {encoder}" * bool(encoder))
-        hide_weight_bars()
+        terminal.hide_weight_bars()
 
 
 def _read_saved(path: Path) -> "Saved":
     from semkernel.classifier import saved  # it imports torch, for which `--help` need not wait
 
     return saved.read(path)
-
-
-def check_output(output: Path, inputs: Iterable[Path], overwrite: bool) -> None:
-    if output.exists():
-        if any(_is_same_file(output, path) for path in inputs):
-            raise InputError(f"{output} is also an input; write to another file")
-        if not output.is_file():
-            raise InputError(f"{output} is not an ordinary file")
-        if not overwrite:
-            raise InputError(f"{output} exists; --overwrite replaces it")
-    if not output.parent.is_dir():
-        raise InputError(f"there is no folder {output.parent} to write {output.name} in")
-    if not os.access(output.parent, os.W_OK):
-        raise InputError(f"the folder {output.parent} is not writable")
-
-
-def hide_weight_bars() -> None:
-    """Hides transformers' progress bars. The Hub's, for downloads, stay."""
-    from transformers.utils import logging
-
-    logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
-
-
-def _is_same_file(output: Path, source: Path) -> bool:
-    try:
-        return os.path.samestat(output.stat(), os.fstat(0) if str(source) == "-" else source.stat())
-    except OSError:
-        return False

@@ -84,6 +84,13 @@ def progress_of_learning(n_rows: int, what: str = "the fit") -> Iterator[tuple[P
         yield bars[0], step
 
 
+def hide_weight_bars() -> None:
+    """Hides transformers' progress bars. The Hub's, for downloads, stay."""
+    from transformers.utils import logging
+
+    logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+
+
 class _Log:
     def __init__(self, total: int, done: float, unit: str) -> None:
         self._total, self._done, self._unit, self._last = total, done, unit, time.monotonic()

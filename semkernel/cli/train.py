@@ -16,9 +16,9 @@ from semkernel._utils.journal import digest_of_file
 from semkernel.cli import terminal
 from semkernel.cli.inputs import match_answers, open_table
 from semkernel.cli.label_options import split_list
-from semkernel.cli.labelling import tell_of_escapes, with_problems
+from semkernel.cli.labelling import with_problems
 from semkernel.cli.options import AnswerColumn, File, FileOptions, KeepFormulas
-from semkernel.cli.setup import hide_weight_bars
+from semkernel.cli.outputs import tell_of_escapes
 from semkernel.errors import InputError
 from semkernel.files import writing
 from semkernel.files.answers import read_answers
@@ -129,7 +129,7 @@ def train(
         split = finetuning.hold_out(texts, y, groups, calibration, seed)
 
         load_config(model, trust_remote_code)
-        hide_weight_bars()
+        terminal.hide_weight_bars()
         tuning = finetuning.FineTuning(model, names, schedule, trust_remote_code)
         for remark in tuning.check_texts(texts, "--model")[1]:
             terminal.say(f"warning: {remark}")

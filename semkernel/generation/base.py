@@ -9,6 +9,14 @@ from torch import Tensor
 from semkernel.generation.guide import Guide
 from semkernel.generation.recorder import Recorder
 from semkernel.generation.watch import Call, WatchingProcessor
+from semkernel.models.forward import eagerly
+from semkernel.models.local import LocalModel
+from semkernel.models.responses import for_any_prompt
+from semkernel.scoring.neighbours import Form
+from semkernel.scoring.recipe import Recipe
+from semkernel.scoring.scorer import Scorer, check_form
+from semkernel.scoring.spellings import Spellings
+from semkernel.scoring.tempered import TemperedScorer
 
 
 class RecordingProcessor(WatchingProcessor):
@@ -89,3 +97,16 @@ class SteeringProcessor(RecordingProcessor):
                 f"sampled beams never repeat a sequence, and there are only {self._n_answers} "
                 "answers; ask for fewer with num_return_sequences, or sample without beams"
             )
+
+
+def scorer_for(
+    model: Any, embeddings: Any, spellings: Spellings, recipe: Recipe, form: Form, backend: str
+) -> Scorer:
+    """Builds a processor's scorer. With `auto` this runs the model on the labels' words."""
+    if not recipe.is_tempered:
+        return Scorer(spellings, embeddings, recipe, form, backend)
+    check_form(form, backend)
+    source = LocalModel(model, None, is_fixed=False)
+    with eagerly(model):
+        responses = for_any_prompt(source, spellings)
+    return TemperedScorer(spellings, embeddings, recipe, responses, source.max_k, backend)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from semkernel.errors import SemkernelWarning
 from semkernel.generation import reports
-from semkernel.generation.base import SteeringProcessor
+from semkernel.generation.base import SteeringProcessor, scorer_for
 from semkernel.generation.guide import Guide, resolve_eos_token_ids
 from semkernel.generation.json_object import JsonObject
 from semkernel.generation.json_schema import fields_of, is_pydantic_model
@@ -19,7 +19,6 @@ from semkernel.generation.phrase import phrase_of
 from semkernel.generation.prompts import Inputs
 from semkernel.generation.results import LabelResult, results_of
 from semkernel.models.output_head import output_embeddings
-from semkernel.models.responses import scorer_for
 from semkernel.scoring.label_mass import warn_of_low_mass
 from semkernel.scoring.neighbours import Form
 from semkernel.scoring.paths import DEFAULT_PRUNE, checked_prune

@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 
 from semkernel.errors import SemkernelWarning
-from semkernel.generation.base import RecordingProcessor
+from semkernel.generation.base import RecordingProcessor, scorer_for
 from semkernel.generation.history import packed, unpacked
 from semkernel.generation.label_step import as_table
 from semkernel.generation.padding import mixes_regimes
 from semkernel.generation.prompts import Inputs, Prompts, as_ids
 from semkernel.generation.recorder import Recorder, checked_sequences
 from semkernel.models.output_head import output_embeddings
-from semkernel.models.responses import scorer_for
 from semkernel.scoring.labels import Labels
 from semkernel.scoring.neighbours import Form
 from semkernel.scoring.recipe import Method, Recipe, TopK

@@ -6,7 +6,7 @@ from typing import Any, Self
 from torch import Tensor
 
 from semkernel.generation import reports
-from semkernel.generation.base import SteeringProcessor
+from semkernel.generation.base import SteeringProcessor, scorer_for
 from semkernel.generation.guide import Guide, resolve_eos_token_ids
 from semkernel.generation.label_step import LabelStep
 from semkernel.generation.phrase import phrase_of
@@ -14,7 +14,6 @@ from semkernel.generation.prompts import Inputs
 from semkernel.generation.results import LabelResult, results_of
 from semkernel.generation.states import End, Undecided, Way
 from semkernel.models.output_head import output_embeddings
-from semkernel.models.responses import scorer_for
 from semkernel.scoring.label_mass import warn_of_low_mass
 from semkernel.scoring.labels import Labels
 from semkernel.scoring.neighbours import Form

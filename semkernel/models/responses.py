@@ -6,15 +6,9 @@ from itertools import chain
 from typing import Any
 
 from semkernel.errors import ServerError
-from semkernel.models.forward import eagerly
-from semkernel.models.local import LocalModel
 from semkernel.models.source import Prefill, Source
 from semkernel.scoring.label_texts import texts_of
-from semkernel.scoring.neighbours import Form
-from semkernel.scoring.recipe import Recipe
-from semkernel.scoring.scorer import Scorer, check_form
 from semkernel.scoring.spellings import Spellings
-from semkernel.scoring.tempered import TemperedScorer
 from semkernel.scoring.text import TextEncoder, special_tokens_around
 from semkernel.scoring.vote_table import Response, Responses
 
@@ -72,16 +66,3 @@ def for_any_prompt(
         return ids[-(source.context or len(ids)) :]
 
     return ask(source, spellings, encode, texts or texts_of(spellings.labels))
-
-
-def scorer_for(
-    model: Any, embeddings: Any, spellings: Spellings, recipe: Recipe, form: Form, backend: str
-) -> Scorer:
-    """Builds a processor's scorer. With `auto` this runs the model on the labels' words."""
-    if not recipe.is_tempered:
-        return Scorer(spellings, embeddings, recipe, form, backend)
-    check_form(form, backend)
-    source = LocalModel(model, None, is_fixed=False)
-    with eagerly(model):
-        responses = for_any_prompt(source, spellings)
-    return TemperedScorer(spellings, embeddings, recipe, responses, source.max_k, backend)
