@@ -51,7 +51,7 @@ def candidates(definition: Definition, texts: Sequence[str], sample: int) -> lis
         if len(found) < sample and (group := group_of(texts[place])) not in seen:
             seen.add(group)
             found.append(place)
-    fitted = definition.fitted_texts if definition.correction.trust else None
+    fitted = definition.answered_texts
     is_known = fitted and fitted.among([texts[place] for place in found])
     return sorted(place for i, place in enumerate(found) if not (is_known and is_known[i]))
 

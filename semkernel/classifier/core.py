@@ -136,6 +136,7 @@ class Classifier:
         elif labels is None:
             loading.check_exists(model, running.trust_remote_code)
             raise InputError("give the labels; only a text-classification model has its own")
+        # As `Any`, since `Definition` takes each in any form and declares only its checked type.
         given: Any = (
             labels, other, descriptions, method, tau, question, template, columns, system,
             answer_start, examples, chat, multi_label, min_confidence, prune, recipe,
@@ -358,7 +359,8 @@ class Classifier:
             raise InputError("max_error needs answers, to count the mistakes by")
         if answers is not None and class_shares is not None:
             raise InputError("give answers or class_shares, not both: answers show the shares")
-        version, (definition, question) = self.engine.source.weights_version(), self._refreshed()
+        version = self.engine.source.weights_version()
+        definition, question = self._refreshed()
         recipes = self.candidate_recipes()
         learner = Learner(self.engine, definition, question, recipes, progress, self._chosen)
         if answers is None:
@@ -396,7 +398,8 @@ class Classifier:
         Raises:
             ValueError: `n` is under 1 or over `sample`, or as for `classify`.
         """
-        sample, question = choosing.checked_sample(checked_count("n", n), sample), self._current()
+        sample = choosing.checked_sample(checked_count("n", n), sample)
+        question = self._current()
         texts = question.layout.texts(texts)
         places = choosing.candidates(self.definition, texts, sample)
         drawn = [texts[place] for place in places]
@@ -474,11 +477,12 @@ class Classifier:
         return self.question.backend_in_use()
 
     def __repr__(self) -> str:
-        known = self.definition
-        return f"Classifier({known.model!r}, {known.labels.values}, method={known.method!r})"
+        labels, method = self.definition.labels.values, self.definition.method
+        return f"Classifier({self.definition.model!r}, {labels}, method={method!r})"
 
     def _begin(self, definition: Definition, question: Question) -> None:
-        source, self._unfitted_recipe = self.engine.source, definition.recipe
+        source = self.engine.source
+        self._unfitted_recipe = definition.recipe
         self._weights_version = source.weights_version()
         self._identity = source.identity() if definition.fitted_texts else None
         self._adopt(definition, question)

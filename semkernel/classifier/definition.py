@@ -135,6 +135,11 @@ class Definition:
         bound = self.correction.error_bound
         return bound if bound and bound.min_confidence == self.min_confidence else None
 
+    @property
+    def answered_texts(self) -> FittedTexts | None:
+        """The texts that it was fitted on with their answers. Only such a fit has a `trust`."""
+        return self.fitted_texts if self.correction.trust else None
+
     def examples_among(self, texts: Sequence[str]) -> set[int]:
         """Finds the rows whose answers the prompt gives away."""
         shown = {group_of(text) for text, _ in self.examples}

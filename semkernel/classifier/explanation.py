@@ -174,10 +174,8 @@ def _parts(
             PromptVotes(shown.prompt.encode(text).string, float(part.sum()), float(mass), votes)
         )
     if question.similarity:
-        about, cosines = (
-            f"the encoder {question.similarity.name}",
-            question.similarity.cosines(vectors),
-        )
+        about = f"the encoder {question.similarity.name}"
+        cosines = question.similarity.cosines(vectors)
         found.append(_without_tokens(about, "(encoder)", labels, parts[len(found)], cosines[0]))
     if len(found) < len(parts):
         about = "how little the text matches any label"

@@ -56,10 +56,8 @@ def _from_version_4(content: Content) -> Content:
         literals["label"] = ""
     open_prior = None
     if asked_openly := content["open_prompt"]:
-        worded, open_prior = (
-            _OldWording.model_validate(asked_openly["wording"]),
-            asked_openly["prior"],
-        )
+        worded = _OldWording.model_validate(asked_openly["wording"])
+        open_prior = asked_openly["prior"]
         asked_openly = {"template": worded.template, "answer_start": worded.answer_start}
     labels = zip(content["labels"].items(), content.pop("values"), strict=True)
     name_of = {words[0]: name for name, words in content["labels"].items()}

@@ -55,10 +55,8 @@ def fit(
     with open_table(file, read := reading.for_reading(_layout(setup, reading))) as table:
         if max_error is not None:
             _check_random(table)
-        has_answers, several = (
-            label_column or table.matching(None, ANSWER_COLUMNS),
-            setup.multi_label,
-        )
+        has_answers = label_column or table.matching(None, ANSWER_COLUMNS)
+        several = setup.multi_label
         if has_answers and not (no_answers or shares):
             answered = read_answers(table, read, label_column, multi_label=several)
             setup.settle_labels(() if setup.saved else answered.labels(several))

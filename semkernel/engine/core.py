@@ -56,7 +56,8 @@ class Engine:
         self.classes = classes
         validation.check_backend(options.backend)
         for name in ("batch_size", "max_length"):
-            checked_count(name, 1 if (count := getattr(options, name)) is None else count)
+            if (count := getattr(options, name)) is not None:
+                checked_count(name, count)
         self.model_name, self._backend = loading.name_of(model), options.backend
         self.encoder = None
         if options.encoder is not None:

@@ -89,10 +89,8 @@ class OpenVote:
     """
 
     def __init__(self, vote: TemperedVote, responses: Responses, weight: float) -> None:
-        self.vote, self._has_texts = (
-            vote,
-            torch.tensor(list(map(bool, responses.labels)), device="cpu"),
-        )
+        self.vote = vote
+        self._has_texts = torch.tensor(list(map(bool, responses.labels)), device="cpu")
         logs = self._logs(vote.of_responses(responses.labels))[self._has_texts]
         n_labels, self._from_own, self._usual = len(logs), logs.diag(), logs.mean(0)
         from_others = (logs.sum(0) - self._from_own) / max(1, n_labels - 1)

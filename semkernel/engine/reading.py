@@ -89,10 +89,8 @@ class Reader:
     ) -> list[_Input]:
         """Runs inputs that begin alike. Gives those that waited for them, and are still to run."""
         encoded = [each.asked.prompt.encode(self._texts[each.text]) for each in inputs]
-        tallies, start = (
-            {tally for x in inputs for tally, _ in x.targets},
-            inputs[0].asked.prompt.start,
-        )
+        tallies = {tally for x in inputs for tally, _ in x.targets}
+        start = inputs[0].asked.prompt.start
         goes_on = any(x.start == start for tally in tallies for x in tally.prompts(True))
         prefill = Prefill(
             [each.ids for each in encoded],

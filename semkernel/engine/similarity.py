@@ -19,10 +19,8 @@ class Similarity:
     """Holds a vector for each label that has texts."""
 
     def __init__(self, encoder: SentenceEncoder, texts: Sequence[Sequence[str]]) -> None:
-        self.name, self._has_texts = (
-            encoder.name,
-            torch.tensor(list(map(bool, texts)), device="cpu"),
-        )
+        self.name = encoder.name
+        self._has_texts = torch.tensor(list(map(bool, texts)), device="cpu")
         distinct = sorted({*chain(*texts)})  # the labels' order must not matter
         vector_of = dict(zip(distinct, encoder.embed(distinct), strict=True))
         sums = [torch.stack([vector_of[text] for text in own]).sum(0) for own in texts if own]

@@ -108,10 +108,8 @@ class Comparison:
         return about | {"methods": methods, "grid": self.grid, "breakdowns": breakdowns}
 
     def _measure(self, method: str, resamples: int) -> dict[str, Interval]:
-        probs, interval = (
-            self.probs[method],
-            functools.partial(metrics.bootstrap, resamples=resamples),
-        )
+        probs = self.probs[method]
+        interval = functools.partial(metrics.bootstrap, resamples=resamples)
         measures: dict[str, Callable[..., float]] = {
             "brier": metrics.brier,
             "nll": metrics.nll,

@@ -35,8 +35,6 @@ def hides_padding(model: Any, place: Place, with_positions: bool) -> bool:
     mask = torch.tensor([_MASKS[place]], device=input_device(model))
     ids = mask.cumsum(1) * mask + 10  # any ordinary tokens
     with eagerly(model), evaluating(model):
-        padded, alone = (
-            last_logits(ids, mask),
-            last_logits(ids[mask > 0][None], mask[mask > 0][None]),
-        )
+        padded = last_logits(ids, mask)
+        alone = last_logits(ids[mask > 0][None], mask[mask > 0][None])
     return agree(padded, alone, model)

@@ -156,10 +156,8 @@ class EncoderDecoderRun:
     def _forward(
         self, requests: Sequence[Request], cross: DynamicCache, with_hidden: bool = False
     ) -> Output:
-        rows, ids = (
-            self._rows_of(requests),
-            [torch.tensor(self._sequence(x), device="cpu") for x in requests],
-        )
+        rows = self._rows_of(requests)
+        ids = [torch.tensor(self._sequence(x), device="cpu") for x in requests]
         return call(
             self._model,
             with_hidden,

@@ -84,7 +84,8 @@ class CalibrationLoss(torch.nn.Module):
         if not 0 <= weight < math.inf:
             raise InputError(f"weight must be 0 or more, got {weight}")
         for name, count in (("refresh_every", refresh_every), ("refresh_rows", refresh_rows)):
-            checked_count(name, 1 if count is None else count)
+            if count is not None:
+                checked_count(name, count)
         self.method, self.weight = method, weight
         self.distance = "kl" if method == PINNED else distance
         self.bins = checked_count("bins", bins)
@@ -153,11 +154,8 @@ class CalibrationLoss(torch.nn.Module):
         if self.method == "platt_binning_top":
             p = p.max(-1, keepdim=True).values
         q = self.targets(p.detach())
-        p, q, has_target = (
-            p.clamp(_CLAMP, 1 - _CLAMP),
-            q.nan_to_num(0.5).clamp(_CLAMP, 1 - _CLAMP),
-            q == q,
-        )
+        has_target = ~q.isnan()
+        p, q = p.clamp(_CLAMP, 1 - _CLAMP), q.nan_to_num(0.5).clamp(_CLAMP, 1 - _CLAMP)
         if self.distance == "kl":
             gaps = q * (q / p).log() + (1 - q) * ((1 - q) / (1 - p)).log()
         else:

@@ -50,10 +50,9 @@ def sampled(texts: Iterable[str], size: int, seed: int) -> list[str]:
 
 def known_texts(teacher: Classifier) -> list[FittedTexts | None]:
     """Gives the texts whose answers the teacher has learnt, and so may pass on."""
-    known = teacher.definition
-    # Only a fit with answers has a trust.
-    fitted = known.fitted_texts if known.correction.trust else None
-    return [fitted, FittedTexts.of(text for text, _ in known.examples), training_texts(known.model)]
+    definition = teacher.definition
+    examples = FittedTexts.of(text for text, _ in definition.examples)
+    return [definition.answered_texts, examples, training_texts(definition.model)]
 
 
 def probs_of(
