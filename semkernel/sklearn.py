@@ -210,7 +210,7 @@ class _Loaded:
         return options | {"model": self._model, "device": None, "dtype": None}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        """Another process loads its own."""
+        """Pickles it empty, so that another process loads its own model."""
         return _Loaded, ()
 
 
@@ -246,5 +246,5 @@ def _classes(labels: LabelSet, order: list[int], y: Any) -> Any:
 
 
 def _texts(X: Any) -> Texts:
-    """A `ColumnTransformer` passes one column on as `[N, 1]`."""
+    """Flattens `[N, 1]`, which is how a `ColumnTransformer` passes one column on."""
     return X[:, 0] if isinstance(X, np.ndarray) and X.shape[1:] == (1,) else X

@@ -23,7 +23,7 @@ def as_floats(name: str, values: Any) -> Floats:
 
 
 def checked_probs(probs: Any, name: str = "probs") -> Floats:
-    """`[N, L]` with rows that sum to 1. A vector is the probability of class 1, of two."""
+    """Gives probabilities as `[N, L]`, whose rows sum to 1. A vector is class 1's, of two."""
     array = as_floats(name, probs)
     if array.ndim not in (1, 2) or len(array) == 0 or array.shape[1:] in ((0,), (1,)):
         raise ValueError(f"{name} must have shape [N] or [N, L], N > 0, L > 1, got {array.shape}")
@@ -71,11 +71,11 @@ def equal_mass_edges(values: Floats, bins: int) -> Floats:
 
 
 def bin_of(values: Floats, edges: Floats) -> Ints:
-    """A bin includes its lower edge. Only inner edges are given, so 1.0 is in the last."""
+    """Gives each value's bin, which includes its lower edge. Only inner edges are given."""
     return np.searchsorted(edges, values, side="right")
 
 
 def bin_means(values: Any, bins: Ints, n_bins: int) -> Floats:
-    """NaN for an empty bin."""
+    """Gives the mean of the values in each bin; NaN for an empty one."""
     counts = np.bincount(bins, minlength=n_bins)
     return np.bincount(bins, values, n_bins) / np.where(counts > 0, counts, np.nan)

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Opens a temporary file, which takes the place of `path` once it is wholly written."""
     path = path.resolve()  # write through a link, not over it
     draft = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:

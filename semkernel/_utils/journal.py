@@ -69,6 +69,7 @@ class Journal:
         self._header_bytes = os.fstat(self._file.fileno()).st_size
 
     def resume(self, run: dict[str, Any]) -> None:
+        """Goes on from the last whole row, if the file is of this same run."""
         self._file.seek(0)
         header = self._file.readline()
         if not header.endswith(b"\n"):
@@ -98,7 +99,10 @@ class Journal:
 def open_journal(
     output: Path, run: dict[str, Any], resume: bool, overwrite: bool
 ) -> Iterator[Journal]:
-    """It is removed on success, and on a failure before any row was done."""
+    """Opens and locks an output's journal.
+
+    It is removed on success, and on a failure before any row was done.
+    """
     path, run = path_for(output), json.loads(json.dumps(run | {"journal version": VERSION}))
     existed = path.exists()
     # Windows cannot remove a file that is open.

@@ -20,7 +20,7 @@ def _tf32_is_allowed(device_type: str) -> bool:
 
 
 def rounds_float32_products(device_type: str) -> bool:
-    """Autocast and TF32 would, and neither reaches float64."""
+    """Whether autocast or TF32 would round a float32 matrix product. Neither reaches float64."""
     return _tf32_is_allowed(device_type) or (
         device_type != "meta" and torch.is_autocast_enabled(device_type)
     )
@@ -34,7 +34,7 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 def unit_stride(matrix: Tensor) -> Tensor:
-    """Rows may lie any distance apart, so `logits[:, -1]` is not copied."""
+    """Makes each row contiguous. `logits[:, -1]`, whose rows lie apart, is not copied."""
     return matrix if matrix.stride()[1] == 1 else matrix.contiguous()
 
 
@@ -48,7 +48,7 @@ def with_leading_shape(rows: Tensor, original: Tensor) -> Tensor:
 
 
 def columns_of(matrix: Tensor, columns: Tensor) -> Tensor:
-    """`matrix[:, columns]` for less on the host. `index_select` would copy strided rows."""
+    """Gives `matrix[:, columns]` in less host time. `index_select` would copy strided rows."""
     return matrix.gather(1, columns.expand(matrix.shape[0], -1))
 
 

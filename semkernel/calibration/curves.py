@@ -22,6 +22,7 @@ _PULL = 0.03  # toward the starting fit; too weak to matter unless the outcomes 
 
 
 def apply(curve: Curve, scores: Floats) -> Floats:
+    """Maps scores through a curve of any of the three kinds."""
     if "x" in curve:
         return np.interp(scores, curve["x"], curve["y"])
     if "slope" in curve:
@@ -32,7 +33,7 @@ def apply(curve: Curve, scores: Floats) -> Floats:
 
 
 def platt(scores: Floats, outcomes: Floats) -> Curve:
-    """Maximum likelihood with Platt's smoothed targets, which keep a missing class finite."""
+    """Fits a sigmoid to Platt's smoothed targets, which keep a missing class finite."""
     n_hits = outcomes.sum()
     targets = np.where(outcomes, (n_hits + 1) / (n_hits + 2), 1 / (len(outcomes) - n_hits + 2))
     model = LogisticRegression(C=1e6, tol=1e-8, max_iter=1000).fit(
@@ -44,7 +45,7 @@ def platt(scores: Floats, outcomes: Floats) -> Curve:
 
 
 def platt_binning(scores: Floats, outcomes: Floats, bins: int) -> Curve:
-    """A sigmoid of least squared error, then its own mean within bins of equal mass."""
+    """Fits a sigmoid by least squares, and then takes its mean within bins of equal mass."""
     start, log_odds = list(platt(scores, outcomes).values()), _log_odds(scores)
 
     def residuals(line: Floats) -> Floats:
@@ -61,7 +62,7 @@ def histogram(scores: Floats, outcomes: Floats, bins: int) -> Curve:
 
 
 def equal_width_histogram(scores: Floats, outcomes: Floats, bins: int) -> Curve:
-    """PosCal's target. An empty bin gives NaN."""
+    """Fits PosCal's target: the mean outcome in bins of equal width; NaN in an empty one."""
     return _steps(scores, outcomes, arrays.equal_width_edges(bins))
 
 

@@ -162,7 +162,7 @@ def checked_bound(max_error: Any, confidence_level: Any) -> tuple[float, float]:
 
 
 def rounded_up(count: float) -> int:
-    """To two digits, which is more than an estimate knows."""
+    """Rounds a count up to two digits, which is more than an estimate knows."""
     unit = 10 ** max(0, len(str(int(count))) - 2)
     return math.ceil(count / unit) * unit
 
@@ -182,7 +182,10 @@ def _checked_rows(confidence: Any, correct: Any) -> Sample:
 
 
 def _thresholds(confidence: Floats) -> Floats:
-    """Midway between neighbours, where jitter cannot carry a mass of ties across; and at 0."""
+    """Lists the thresholds to test, from the highest down to 0.
+
+    They lie midway between neighbours, where jitter cannot carry a mass of ties across.
+    """
     rising, n = np.sort(confidence), len(confidence)
     # Rounded so that one can be typed in. The rows are counted afterwards.
     thresholds = np.unique(np.append(0, (rising[:-1] + rising[1:]) / 2).round(6))[::-1]
@@ -194,6 +197,7 @@ def _thresholds(confidence: Floats) -> Floats:
 
 
 def _cuts(sample: Sample, thresholds: Floats) -> _Cuts:
+    """Counts the wrong and the right rows that each threshold answers."""
     order = np.argsort(sample.confidence)
     answered = len(order) - np.searchsorted(sample.confidence[order], thresholds)
     right = np.append(0, sample.correct[order][::-1].cumsum())[answered]
@@ -201,7 +205,10 @@ def _cuts(sample: Sample, thresholds: Floats) -> _Cuts:
 
 
 def _rows_needed(cuts: _Cuts, max_error: float, risk: float) -> float:
-    """By Chernoff's bound, whose slack about pays for testing every threshold."""
+    """Estimates how many rows would let some threshold pass.
+
+    It uses Chernoff's bound, whose slack about pays for testing every threshold.
+    """
     answered = cuts.wrong + cuts.right
     n = answered[-1]
     # The best of many cuts flatters. So tiny ones are left out, and all are drawn to the bound.

@@ -35,7 +35,10 @@ class Boundary(NamedTuple):
 
 @functools.lru_cache(256)
 def boundary(n_rows: int, max_error: float, risk: float) -> Boundary:
-    """The most lenient that lets through any threshold above `max_error` with chance `risk`."""
+    """Finds the most lenient boundary that a threshold above `max_error` seldom passes.
+
+    The chance that any does is at most `risk`.
+    """
     wrong = _MISTAKES[: np.searchsorted(_MISTAKES, max_error * n_rows)]
 
     def at(level: float) -> Boundary:
@@ -54,7 +57,7 @@ def boundary(n_rows: int, max_error: float, risk: float) -> Boundary:
 
 
 def chance_to_pass(boundary: Boundary, error: float) -> float:
-    """Anywhere along a walk in which each row is wrong with the chance `error`."""
+    """Computes the chance that a walk ever passes, if each row is wrong with the chance `error`."""
     size = boundary.wrong.max(initial=0) + 1  # a walk with more mistakes never passes
     walking, passed = np.eye(1, size)[0], 0.0  # by the number of mistakes so far
     strides = np.diff(boundary.wrong + boundary.right, prepend=0)

@@ -21,6 +21,7 @@ class Observed(NamedTuple):
 
 
 def scores_and_outcomes(probs: Floats, y: Ints, top_label: bool) -> list[Observed]:
+    """Gives what each curve is fitted to: each class against the rest, or the top label."""
     if top_label:
         return [Observed(probs.max(1), (probs.argmax(1) == y).astype(float))]
     return [Observed(scores, (y == label).astype(float)) for label, scores in enumerate(probs.T)]
@@ -48,7 +49,10 @@ class _CurveCalibrator(Calibrator):
 
 
 def with_top(probs: Floats, top: Floats) -> Floats:
-    """The other labels share what `top` leaves, flattened as far as needed to stay below it."""
+    """Sets each row's top probability to `top`, and keeps its prediction.
+
+    The other labels share what is left, flattened as far as needed to stay below it.
+    """
     n = probs.shape[1]
     top = top.clip(1 / n + _FLOOR, 1 - _FLOOR)
     is_top = np.arange(n) == probs.argmax(1)[:, None]

@@ -27,7 +27,7 @@ _SHARPENING_RIDGE = 10.0  # on its log, so that a few rows cannot move it far
 
 @dataclass(repr=False)
 class Probe:
-    """softmax(scale · log(probs) + hidden @ weights + biases)"""
+    """A fitted probe, which gives softmax(scale · log(probs) + hidden @ weights + biases)."""
 
     scale: float
     weights: Floats  # [D, L]
@@ -44,6 +44,8 @@ class Probe:
 
 
 class Validated(NamedTuple):
+    """The result of cross-validating a probe."""
+
     probs: Floats  # each row's, from the blend of the fits that did not see it
     blend: dict[float, float]  # what the fit at each penalty counts for
 
@@ -55,7 +57,7 @@ class _Coefficients(NamedTuple):
 
 
 class Regression:
-    """Some rows, prepared once for fits on any of them. Preparing reads no answers."""
+    """Fits probes on any of some rows, whose features are prepared once and without answers."""
 
     def __init__(self, probs: Floats, hidden: Floats) -> None:
         logs, scaler = centred_logs(probs), StandardScaler()
@@ -70,7 +72,10 @@ class Regression:
     def validate(
         self, y: Ints, folds: Sequence[tuple[Ints, Ints]], step: Progress = no_progress
     ) -> Validated:
-        """Few rows cannot single out a penalty, so each counts by how well it does."""
+        """Cross-validates each penalty, and blends them by how well each does.
+
+        Few rows cannot single one out.
+        """
         wanted = np.eye(self._scores.shape[1])[y]
         logits = np.empty((len(_PENALTIES), *wanted.shape))
         for fit, held in folds:
@@ -90,7 +95,7 @@ class Regression:
         return self._in_own_coordinates(_Coefficients(float(scale), biases, weights))
 
     def smoothing(self, mean: Floats) -> Probe | None:
-        """Needs no answers: it draws each row's scores toward those of the rows that are like it.
+        """Fits a probe without answers, which draws each row's scores toward those of like rows.
 
         The states' main directions follow what the texts are about, and the scores' noise does
         not. The biases are set so that the rows' mean probabilities come to `mean`. There is
@@ -109,6 +114,7 @@ class Regression:
         return self._in_own_coordinates(found)
 
     def _in_own_coordinates(self, found: _Coefficients) -> Probe:
+        """Turns coefficients on the prepared features into a probe on raw scores and states."""
         scale, biases, weights = found.scale / self._spread, found.biases, found.weights
         # Rounded for the file's sake, and before the biases, which must cancel a large mean.
         weights = np.char.mod("%.5g", self._to_features @ weights).astype(float)
@@ -157,7 +163,7 @@ class Regression:
 
 
 def _sharpening(logits: Floats, wanted: Floats) -> float:
-    """The inverse temperature. The penalty that ranks best is seldom the one that calibrates."""
+    """Fits an inverse temperature, as the penalty that ranks best is seldom well calibrated."""
 
     def loss(log_factor: float) -> float:
         fit = (log_softmax(np.exp(log_factor) * logits, 1) * wanted).sum()

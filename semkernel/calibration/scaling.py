@@ -167,5 +167,6 @@ def _logs(probs: Floats) -> Floats:
 
 
 def centred_logs(probs: Floats) -> Floats:
+    """Gives the log-probabilities less each row's mean."""
     logs = np.log(probs.clip(min=1e-8))  # or one exact zero would outweigh every other row
     return logs - logs.mean(1, keepdims=True)

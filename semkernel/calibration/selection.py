@@ -120,6 +120,7 @@ def _trust(before: Floats, after: Floats, groups: Groups) -> float:
 
 
 def _candidates(n_rows: int, n_classes: int) -> list[Chain]:
+    """Lists the chains of calibrators that so many rows and classes can support."""
     chains: list[Chain] = [[Dirichlet(penalty=None)], [PriorCorrection(), Temperature()]]
     if n_classes <= _MOST_CLASSES_TO_MIX:
         chains += [[Dirichlet(penalty=penalty)] for penalty in (100.0, 30.0, 10.0, 3.0)]

@@ -84,6 +84,7 @@ def check_related(probs: Floats, held_out: Floats, y: Ints) -> None:
 def _with_other_labels(
     scores: Floats, marks: Floats, rows: Ints, names: Sequence[str]
 ) -> Iterator[Alternative]:
+    """Yields the answers as they would be, had the labels been numbered in another order."""
     yield Alternative(
         "if they count along the sorted labels, as scikit-learn's encoders do; give them as the "
         "labels' names",
@@ -100,6 +101,7 @@ def _with_other_labels(
 
 
 def _with_other_texts(marks: Floats, rows: Ints) -> Iterator[Alternative]:
+    """Yields the answers as they would be, had the rows been reversed or shifted."""
     moves = {"in the reverse order": len(marks) - 1 - rows}
     for n in (1, -1, 2, -2):
         place = f"{abs(n)} row{'s' * (abs(n) > 1)} {'after' if n > 0 else 'before'} it"
@@ -149,4 +151,5 @@ def _z(scores: Floats, marks: Floats) -> float:
 
 
 def _marks(y: Ints, n_labels: int) -> Floats:
+    """Gives the answers as zeros and ones `[N, L]`."""
     return np.eye(n_labels)[y] if y.ndim == 1 else y.astype(float)

@@ -35,6 +35,7 @@ def checked_answers(answers: Iterable[Any], labels: LabelSet, n: int, multi_labe
 def read_each_answer(
     answers: Iterable[Any], labels: LabelSet, n: int, multi_label: bool
 ) -> Answers:
+    """Turns each of `n` answers into its label's number, and notes the missing ones."""
     if isinstance(answers, (str, bytes, Mapping, set)) or not isinstance(answers, Iterable):
         kind = type(answers).__name__
         raise TypeError(f"answers must be a list with an entry for each text, got a {kind}")
@@ -64,7 +65,7 @@ def read_each_answer(
 
 
 def check_not_shown(texts: Sequence[str], y: Ints, missing: set[int], labels: LabelSet) -> None:
-    """A whole DataFrame is easily passed with its column of answers still in it."""
+    """Refuses records with a field that holds the answers, as a whole DataFrame easily does."""
     rows = [
         (t, y[row]) for row, t in enumerate(texts) if row not in missing and isinstance(t, Record)
     ]
@@ -94,19 +95,20 @@ def _listed(answer: Any) -> list[Any]:
 
 
 def _indicators(answer: list[Any], labels: LabelSet) -> list[bool] | None:
-    """An empty list says that no label fits; a missing answer says nothing."""
+    """Tells of each label whether an answer lists it. None if the answer is missing."""
     found = list(map(labels.find, answer))
     return None if set(found) == {None} else [i in found for i in range(len(labels.names))]
 
 
 def _are_indicators(answer: list[Any], n_labels: int) -> bool:
-    """A row of 0 and 1, as scikit-learn's `MultiLabelBinarizer` gives it; or a missing one."""
+    """Whether an answer is missing, or is a row of 0 and 1 as from `MultiLabelBinarizer`."""
     known = [each for each in answer if name_of(each) is not None]
     is_row = len(answer) == n_labels or (len(answer) == 1 and not known)
     return is_row and all(isinstance(each, Number) and each in (0, 1) for each in known)
 
 
 def _marked(indicators: list[Any], labels: LabelSet) -> list[str | None]:
+    """Names the labels that a row of 0 and 1 marks."""
     if None in map(name_of, indicators):
         return [None]
     return list(compress(labels.names, indicators))

@@ -41,6 +41,7 @@ def with_responses(known: Definition, engine: Engine) -> Definition:
 
 
 def question_of(known: Definition, engine: Engine) -> Question:
+    """Builds the prompts, the scorer and any vote that a definition describes."""
     if engine.classes:
         return own_labels.question_of(known, engine, engine.classes)
     spellings, shown = known.spell(engine), known.shown_labels
@@ -120,6 +121,7 @@ def _prompt(
     start: str,
     shown: Sequence[str] = (),
 ) -> Prompt:
+    """Builds one template's prompt, with the definition's labels, examples and chat settings."""
     words = known.labels.words if known.multi_label else spellings.words
     examples = tuple((text, words[name][0]) for text, name in known.examples)
     setting = bool(known.chat), known.lead or "", known.system

@@ -29,7 +29,7 @@ def checked_sample(n: int, sample: int | None) -> int:
 
 
 def digest_of(text: str) -> str:
-    """Stands for a chosen text and its copies, so that a pickled classifier holds no text."""
+    """Hashes a chosen text, alike for its copies, so that a pickled classifier holds no text."""
     return plain_digest(group_of(text))
 
 

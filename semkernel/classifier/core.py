@@ -1,4 +1,4 @@
-"""The classifier."""
+"""`Classifier`: the public methods, each of which hands its work to a module beside this."""
 
 import math
 import os
@@ -481,6 +481,7 @@ class Classifier:
         return f"Classifier({self.definition.model!r}, {labels}, method={method!r})"
 
     def _begin(self, definition: Definition, question: Question) -> None:
+        """Takes on its first definition, and notes which weights the model has now."""
         source = self.engine.source
         self._unfitted_recipe = definition.recipe
         self._weights_version = source.weights_version()
@@ -496,7 +497,10 @@ class Classifier:
         return definition, question_of(definition, self.engine)
 
     def _current(self) -> Question:
-        """Gives the question. An unfitted one follows the model, and a fitted one refuses to."""
+        """Gives the question to ask, after checking whether the model's weights have changed.
+
+        If they have, an unfitted classifier rebuilds its question, and a fitted one raises.
+        """
         source = self.engine.source
         if (version := source.weights_version()) != self._weights_version:
             if self._identity is None:
@@ -520,6 +524,7 @@ class Classifier:
         )
 
     def _with_warnings(self, texts: Texts) -> Predictions:
+        """Classifies, and warns of what the notes say, for callers who will not see them."""
         result = self.classify(texts, warn=False)
         warn_of_low_mass(result.label_mass.tolist(), self.definition.is_users_prompt, stacklevel=4)
         warn_of_notes(result.notes, stacklevel=3)

@@ -95,6 +95,7 @@ class Definition:
 
     @property
     def layout(self) -> Layout:
+        """Which fields of a record the prompts take, as any fit has fixed them."""
         given = self.layout_for_a_fit
         columns = tuple(self.fitted_columns or given.columns or ()) or None
         return replace(given, columns=columns, fitted_to=self.fitted_to)
@@ -113,6 +114,7 @@ class Definition:
 
     @property
     def label_texts(self) -> list[list[str]]:
+        """For each label, the texts that say what it means: words, description and examples."""
         return texts_of(self.labels, self.descriptions, self.examples, self.other)
 
     @property
@@ -131,7 +133,7 @@ class Definition:
 
     @property
     def error_bound(self) -> ErrorBound | None:
-        """The one that was fitted, for as long as its threshold is the one in use."""
+        """The fitted error bound, for as long as its threshold is the one in use."""
         bound = self.correction.error_bound
         return bound if bound and bound.min_confidence == self.min_confidence else None
 
@@ -189,13 +191,14 @@ class Definition:
         )
 
     def shown(self, words: Mapping[str, Sequence[str]]) -> list[str]:
-        """Gives `shown_labels` for labels that have these words."""
+        """Writes each label as a prompt shows it: its first word, and then any description."""
         return [
             f"{first} ({self.descriptions[name]})" if name in self.descriptions else first
             for name, (first, *_) in words.items()
         ]
 
     def spell(self, engine: Engine) -> Spellings:
+        """Tokenises what the model may answer: the labels, or with `multi_label` no and yes."""
         words = ["no", "yes"] if self.multi_label else self.labels.words
         return engine.spell(words, self.added_tokens)
 

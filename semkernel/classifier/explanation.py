@@ -203,6 +203,7 @@ def _token_votes(
 def _without_tokens(
     about: str, name: str, labels: list[Any], part: Tensor, weights: Tensor
 ) -> PromptVotes:
+    """Presents a part of the result that no token gave, such as the encoder's, as votes."""
     rows = zip(labels, (part / part.sum()).tolist(), weights.tolist(), part.tolist(), strict=True)
     votes = [TokenVote(name, *row) for row in rows if row[-1] > 0]
     return PromptVotes(f"({about})", float(part.sum()), 0.0, votes)

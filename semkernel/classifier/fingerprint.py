@@ -35,6 +35,7 @@ class Fingerprint:
 
     @classmethod
     def of(cls, engine: Engine, definition: Definition, question: Question) -> Self:
+        """Takes the fingerprint, which runs the model on one test text."""
         embeddings, steps = engine.source.output_embeddings(), torch.arange(32, device="cpu")
         (vocab, dim), shown = embeddings.shape, definition.shown_labels
         first, *others = (each.about(shown[0]).encode("a").ids for each in question.prompts(0))

@@ -73,6 +73,7 @@ def trained_on(model: str | None, texts: Sequence[str]) -> set[int]:
 
 
 def plain_digest(text: str) -> str:
+    """Hashes a text without a key. A short text can be guessed from this."""
     return hashlib.sha256(text.strip().encode(errors="replace")).hexdigest()[:12]
 
 
@@ -81,6 +82,7 @@ def _keyed(key: bytes, message: str) -> str:
 
 
 def _key() -> bytes:
+    """Reads this user's secret key, and creates it at first use."""
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "semkernel")
         if not (path := folder / "key").exists():

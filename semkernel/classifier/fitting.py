@@ -105,6 +105,7 @@ def grade(probs: Floats, y: Ints) -> Sample:
 
 
 def check_enough(texts: Sequence[str], advice: str = "200 is a good number") -> None:
+    """Refuses too few different texts for a fit."""
     if (n := len({splits.group_of(text) for text in texts} - {""})) < selection.MIN_ROWS:
         raise InputError(
             f"fit needs at least {selection.MIN_ROWS} different texts that the model can score, "

@@ -46,6 +46,7 @@ class Learner:
     chosen: frozenset[str]  # the digests of the texts that `most_informative` gave
 
     def from_texts(self, given: Any, class_shares: Any, probe: bool) -> Learnt:
+        """Fits without answers, which can only correct the bias toward some labels."""
         definition, texts = self.definition, self._texts(given)
         known = shares.checked_shares(class_shares, definition.labels, definition.multi_label)
         recipe = self.recipes[0] if known is None else self.recipes[0].without_softening()
@@ -66,7 +67,10 @@ class Learner:
     def from_answers(
         self, given: Any, answers: Any, probe: bool, check: bool, bound: Any, step: Progress
     ) -> Learnt:
-        """`bound` is None, or the error that is allowed and the confidence level."""
+        """Fits a calibrator or a probe to the answers, and measures it on held-out rows.
+
+        `bound` is None, or the error that is allowed and the confidence level.
+        """
         labels, multi_label = self.definition.labels, self.definition.multi_label
         texts, bound = self._texts(given), bound and checked_bound(*bound)
         if bound:
@@ -155,6 +159,7 @@ class Learner:
     def _learnt(
         self, fit: Fit, found: Variants, texts: list[str], rows: Ints, report: FitReport
     ) -> Learnt:
+        """Puts what was fitted into a new definition."""
         question, bound = found.questions[fit.variant], fit.correction.error_bound
         fitted = replace(
             self.definition,

@@ -24,7 +24,10 @@ class _OldWording(BaseModel):
 
 
 def _from_version_1(content: Content) -> Content:
-    """Version 1 had one prompt, strings as labels, and no lead or added tokens."""
+    """Brings a file of version 1 to version 4.
+
+    Version 1 had one prompt, strings as labels, and no lead or added tokens.
+    """
     recipe, default_tau = content["recipe"], 0.2 if content["method"] == "auto" else 0.8
     # It did not say whether tau was fixed. One that no fit would have chosen was the user's.
     chosen = (0.1, 0.2, 0.4, 0.8) if content["fitted_on"] else (default_tau,)
@@ -42,7 +45,10 @@ def _from_version_1(content: Content) -> Content:
 
 
 def _from_version_4(content: Content) -> Content:
-    """Version 4 spelled each prompt out, let a record fill fewer braces, and had plain digests."""
+    """Brings a file of version 4 to version 5.
+
+    Version 4 spelled each prompt out, let a record fill fewer braces, and had plain digests.
+    """
 
     def taken(*keys: str) -> Content:
         return {key: content.pop(key) for key in keys}

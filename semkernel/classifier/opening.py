@@ -22,6 +22,7 @@ _FIXED_BY_A_FILE = {"method", "k", "tau", "other", "multi_label"}  # the rest de
 def opened(
     path: str | os.PathLike[str] | Saved, model: Any, strict: bool, options: dict[str, Any]
 ) -> tuple[Engine, Definition, Question]:
+    """Loads a saved classifier's model, rebuilds its question, and checks its fingerprint."""
     stored = path if isinstance(path, Saved) else saved.read(path)
     name = "the saved classifier" if isinstance(path, Saved) else path
 
@@ -86,6 +87,7 @@ def opened(
 
 
 def _check_found(model: str, running: ModelOptions, name: object) -> None:
+    """Raises, with a hint, if there is no model under the saved name."""
     try:
         loading.check_exists(model, running.trust_remote_code)
     except InputError as error:

@@ -53,6 +53,7 @@ def settled(known: Definition, classes: Classes, options: ModelOptions) -> Defin
 
 
 def question_of(known: Definition, engine: Engine, classes: Classes) -> ClassQuestion:
+    """Builds the question for a trained classifier: the bare text in, a logit per label out."""
     prompt = BareText(engine.tokenizer, engine.max_length, is_nli(known.labels.names))
     prompt.check_room("raise max_length")
     spellings = ClassSpellings(known.labels, classes.numbers_of(known.labels))

@@ -1,4 +1,4 @@
-"""What a fit tells of itself."""
+"""The report of a fit: what it was given, and its held-out accuracy."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -54,5 +54,6 @@ class FitReport:
 
 
 def in_brief(items: list[str]) -> str:
+    """Joins the first items with commas, and counts the rest."""
     more = f" and {len(items) - _MOST_NAMED:,} more" * (len(items) > _MOST_NAMED)
     return (", ".join(items[:_MOST_NAMED]) or "none") + more

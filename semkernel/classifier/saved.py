@@ -77,6 +77,7 @@ def _correction(saved: Any) -> Correction:
 
 
 def _stored_as(form: Any, build: Any) -> GetPydanticSchema:
+    """Tells pydantic to validate a field as `form`, and then to pass it through `build`."""
     return GetPydanticSchema(lambda _, schema_of: schema_of(Annotated[form, AfterValidator(build)]))
 
 
@@ -139,6 +140,7 @@ def _found_from(path: Path, model: str) -> str:
 
 
 def _checked(content: dict[str, Any]) -> Saved:
+    """Validates a file's content against the schema, and its parts against each other."""
     saved: Any = TypeAdapter(Saved).validate_json(json.dumps(content), strict=True)
     for part, given in (saved, content), (saved.recipe, content["recipe"]):
         if absent := vars(part).keys() - given.keys():  # a default must not fill the gap

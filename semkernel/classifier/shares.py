@@ -24,6 +24,7 @@ _ROWS_TO_SMOOTH, _FEW_LABELS = 100, 8
 
 
 def checked_shares(shares: Any, labels: LabelSet, multi_label: bool) -> Shares | None:
+    """Reads `class_shares`, in any form that `fit` takes, as a share or None for each label."""
     n = len(labels.names)
     if isinstance(shares, str) and shares != "even":
         raise InputError(f"class_shares must be 'even' or give shares, got {shares!r}")
@@ -92,7 +93,10 @@ def without_shares(probs: Floats, hidden: Floats | None) -> Correction:
 
 
 def _is_by_place(shares: Any, labels: LabelSet) -> bool:
-    """A pandas Series counts by its index, unless that is the default and holds no labels."""
+    """Whether the shares go by the labels' order, and not by name.
+
+    A pandas Series goes by its index, unless that is the default one and holds no labels.
+    """
     if type(getattr(shares, "index", None)).__name__ != "RangeIndex":
         return not hasattr(shares, "items")
     known = {*labels.names, *(getattr(each, "value", each) for each in labels.values)}

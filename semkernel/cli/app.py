@@ -60,6 +60,7 @@ def _version(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs a command. A user's mistake exits with 1 and one line, and a bug with a traceback."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -92,7 +93,7 @@ def _one_line(error: Exception) -> str:
 
 
 def _with_ray_address(arguments: Sequence[str]) -> list[str]:
-    """Typer has no options whose value may be left out."""
+    """Writes a bare `--ray` as `--ray=local`, since Typer has no optional values."""
     result = list(arguments)
     if "--ray" in result:
         at = result.index("--ray")

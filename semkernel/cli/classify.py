@@ -198,6 +198,7 @@ def _to_files(
 def _to_stdout(
     job: Job, labeller: Labeller, label: Label, summary: Summary, as_table: bool
 ) -> None:
+    """Labels one job, and prints its rows as they are done."""
     blocks = labelling.unless_all_fail(label(_texts([job]), job.table.n_rows, 0))
     first = next(blocks, [])  # so that a failure to load prints no header
     records = summary.counting(with_problems(job.texts, chain(first, chain.from_iterable(blocks))))

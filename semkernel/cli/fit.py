@@ -139,6 +139,7 @@ def _in_words(correction: "Correction", multi_label: bool) -> str:
 
 
 def _check_random(table: Table) -> None:
+    """Refuses an error bound on rows that `choose` picked as the most informative."""
     from semkernel.classifier.choosing import check_random
 
     for at in table.matching(RANK_COLUMN, ()):
@@ -146,11 +147,12 @@ def _check_random(table: Table) -> None:
 
 
 def _layout(setup: Setup, reading: FileOptions) -> Layout:
-    """Fitting again reads the columns of the earlier fit, unless others are named."""
+    """Gives the columns to read: those of any earlier fit, unless others are named."""
     return setup.layout_for_a_fit if reading.text_column else setup.layout
 
 
 def _point_to_answers(table: Table, setup: Setup) -> None:
+    """Tells a user whose file has no column of answers how to name one."""
     found = f"{table.name} has no column 'label', only {listed(table.columns)}"
     if not setup.has_labels:
         raise InputError(

@@ -15,6 +15,7 @@ from semkernel.scoring.labels import LabelSet
 
 @contextlib.contextmanager
 def open_table(path: Path, options: ReadOptions) -> Iterator[Table]:
+    """Opens a table, and says how it is being read."""
     with formats.open_table(path, options) as table:
         say_reading(table.name, table.encoding, [*table.notes, *_text_source(table, options)])
         yield table
@@ -23,6 +24,7 @@ def open_table(path: Path, options: ReadOptions) -> Iterator[Table]:
 def match_answers(
     answered: Answered, labels: LabelSet, n_rows: int, multi_label: bool = False
 ) -> Matched:
+    """Finds each answer among the labels, and says how many rows are left out."""
     matched = answered.matched(labels, multi_label)
     if left_out := n_rows - len(matched.rows):
         markers = ", ".join(f"{answer!r} in {n:,}" for answer, n in matched.gaps.items())

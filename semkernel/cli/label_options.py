@@ -46,14 +46,14 @@ def given_labels(listed: str | None, path: Path | None) -> GivenLabels:
 
 
 def split_list(text: str) -> list[str]:
-    """At commas, except within double quotes."""
+    """Splits a list at commas, except within double quotes."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     items = next(csv.reader([re.sub("[\r\n]", ",", text)], skipinitialspace=True), [])
     return [item.strip() for item in items if item.strip()]
 
 
 def _column(lines: list[str], path: Path) -> list[str]:
-    """Without its quotes or its header."""
+    """Reads the labels in a file of one column, without their quotes or a header."""
     if all(re.search("[,;\t]", re.sub('"[^"]*"', "", line)) for line in lines):
         raise InputError(f"{path} has several columns; give a label on each line, YAML or JSON")
     items = [split_list(line)[0] if re.fullmatch(r'"[^"]*\w.*"', line) else line for line in lines]
@@ -61,7 +61,7 @@ def _column(lines: list[str], path: Path) -> list[str]:
 
 
 def _with_words(items: Iterable[str]) -> dict[str, list[str]]:
-    """Each is a name, or `name=word|word`."""
+    """Maps each label to its words, from items that are a name, or `name=word|word`."""
     pairs = ((re.split(r"(?<=[^<>=])=(?=[^=])", item, maxsplit=1) * 2)[:2] for item in items)
     return _once_each((name.strip(), words.split("|")) for name, words in pairs)
 

@@ -9,6 +9,7 @@ from semkernel.errors import InputError
 
 
 def check_output(output: Path, inputs: Iterable[Path], overwrite: bool) -> None:
+    """Refuses an output that is an input, cannot be written, or exists without `overwrite`."""
     if output.exists():
         if any(_is_same_file(output, path) for path in inputs):
             raise InputError(f"{output} is also an input; write to another file")

@@ -152,12 +152,14 @@ class Setup:
             self.arguments["encoder"] = DEFAULT_ENCODER
 
     def load(self) -> "Classifier":
+        """Loads the model, and builds or opens the classifier. `settle_labels` must come first."""
         self._begin_loading()
         if self.saved:
             return semkernel.Classifier.load(self.saved, **self.arguments)
         return semkernel.Classifier(**self.arguments)
 
     def tell_error_bound(self) -> None:
+        """Says what a saved classifier's error bound promises, if it has one."""
         if self.saved and (bound := self.saved.error_bound):
             if self._options.min_confidence not in (None, bound.min_confidence):
                 terminal.say("With this --min-confidence, the saved error bound does not apply.")

@@ -14,10 +14,12 @@ _LOG_EVERY_SECONDS = 10
 
 
 def printable(text: object) -> str:
+    """Escapes the characters by which a text could take control of a terminal."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def say(message: str) -> None:
+    """Prints a line to standard error, which leaves standard output to the results."""
     print(printable(message), file=sys.stderr, flush=True)
 
 
@@ -33,7 +35,7 @@ def show_table(
     rows: Iterable[Sequence[object]],
     widths: Sequence[int] | None = None,
 ) -> None:
-    """With `widths`, tables printed one after another line up."""
+    """Prints a table. With `widths`, tables printed one after another line up."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -92,6 +94,8 @@ def hide_weight_bars() -> None:
 
 
 class _Log:
+    """Reports progress as a line now and then, where there is no terminal for a bar."""
+
     def __init__(self, total: int, done: float, unit: str) -> None:
         self._total, self._done, self._unit, self._last = total, done, unit, time.monotonic()
 

@@ -178,6 +178,7 @@ def _remedy(loss: "CalibrationLoss", schedule: "Schedule") -> str:
 def _check_folder(
     output: Path, checkpoints: Path, inputs: list[Path | None], resume: bool, overwrite: bool
 ) -> None:
+    """Refuses an output that is a file, is in use, or would overwrite an input."""
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file; -o names a folder")
     if (output / PREDICTIONS).resolve() in [path.resolve() for path in inputs if path]:

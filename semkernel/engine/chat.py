@@ -24,6 +24,7 @@ def apply(tokenizer: Any, system: str | None, content: str, lead: str, answer_st
 
 
 def after_system(system: str | None, content: str) -> str:
+    """Puts any system message before the content, for where there is no system turn."""
     return f"{system}\n\n{content}" if system else content
 
 

@@ -52,7 +52,10 @@ class Engine:
     def __init__(
         self, model: Any, options: ModelOptions, k: int | None, classes: Classes | None = None
     ) -> None:
-        """`k` is how many top tokens a server is asked for; `classes`, a trained model's labels."""
+        """Loads the model, its tokenizer and any encoder.
+
+        `k` is how many top tokens a server is asked for; `classes`, a trained model's labels.
+        """
         self.classes = classes
         validation.check_backend(options.backend)
         for name in ("batch_size", "max_length"):
@@ -72,6 +75,7 @@ class Engine:
             self.max_length = min(self.max_length, self.tokenizer.model_max_length)
 
     def spell(self, labels: Any, added: Sequence[str] | None = None) -> Spellings:
+        """Tokenises the labels in every spelling that this model may write."""
         return Spellings(self.tokenizer, labels, len(self.source.output_embeddings()), added)
 
     def scorer(
@@ -87,6 +91,7 @@ class Engine:
     def open_vote(
         self, spellings: Spellings, recipe: Recipe, responded: Responses, other: int | None = None
     ) -> OpenVote:
+        """Builds the vote on the open prompt, from the model's responses to the labels' texts."""
         embeddings = self.source.output_embeddings()
         table = vote_table(embeddings, spellings, responded, recipe.tau or 0, other)
         vote = TemperedVote(table, recipe, self.source.max_k, self._backend)

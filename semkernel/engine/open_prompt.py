@@ -51,6 +51,7 @@ class OpenWording:
 
     @classmethod
     def about(cls, noun: str) -> "OpenWording":
+        """Words the open prompt that asks for a text's `noun`, such as its topic."""
         filled = {"noun": noun, "text": "{text}"}
         return cls(OPEN_TEMPLATE.format(**filled), OPEN_ANSWER_START.format(**filled))
 
@@ -106,7 +107,10 @@ class OpenVote:
             self._by_chance = float((unrelated - self._usual).amax(1).median())
 
     def opinion(self, votes: Tensor) -> Opinion:
-        """It counts by how near some label comes to the votes that its own texts get."""
+        """Turns votes `[N, L]` into debiased probabilities, times their weight in the pool.
+
+        The weight grows as some label comes near to the votes that its own texts get.
+        """
         logs, weighted = self._logs(votes), torch.zeros_like(votes)
         reach = (votes[:, self._has_texts] / self._from_own.exp()).amax(1, keepdim=True)
         weight = self._weight * reach.clamp(min=1e-4) ** 3

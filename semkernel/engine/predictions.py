@@ -218,17 +218,22 @@ class Predictions:
 
 
 def confidence_of(probs: Floats, multi_label: bool) -> Floats:
+    """Gives each row's top probability, or with `multi_label` that of its least sure answer."""
     return np.maximum(probs, 1 - probs).min(1) if multi_label else probs.max(1)
 
 
 def as_cell(number: float) -> float | None:
+    """Rounds a number to six digits for a table. NaN becomes None."""
     return None if math.isnan(number) else float(f"{number:.6g}")
 
 
 def warn_of_notes(
     notes: Sequence[Iterable[Note]], stacklevel: int, unscored: str = "are NaN"
 ) -> None:
-    """Warns a caller who gets no notes of the rows that were cut, or not scored and `unscored`."""
+    """Warns of the rows that were cut or not scored, for a caller who gets no notes.
+
+    `unscored` ends the sentence that says what becomes of rows without a score.
+    """
     advice = {
         Note.TRUNCATED: "were cut to fit the model's context",
         Note.ILLEGIBLE: f"are mostly characters that the model lacks, and {unscored} "

@@ -79,7 +79,7 @@ class Prompt:
 
     @property
     def start(self) -> str:
-        """Its words up to the first place that is filled in."""
+        """The prompt's fixed words, up to the first place that is filled in."""
         return str(self._pieces[0])
 
     def about(self, label: str, limit: int | None = None) -> "Prompt":
@@ -100,6 +100,7 @@ class Prompt:
         return self._limit - len(self._encode("").ids)
 
     def check_room(self, advice: str) -> None:
+        """Refuses a prompt that leaves no room for a text."""
         if (room := self.room()) <= 0:
             raise InputError(
                 f"the prompt takes {self._limit - room} tokens before any text, and only "
@@ -148,6 +149,7 @@ class Prompt:
         return [start for start, _ in self._encoder.tokenise(text).offsets]
 
     def _encode(self, text: str) -> Encoded:
+        """Fills the prompt in and tokenises it, uncut. Users' text never becomes markup."""
         fields, shown = {}, {"text": text}
         if isinstance(text, Record):
             fields, shown = text.fields, {name: text.fields[name] for name in text.shown}
@@ -178,4 +180,5 @@ def _level(lengths: Sequence[int], excess: int) -> int:
 
 
 def _hold(name: str) -> str:
+    """Gives the placeholder for a value that is filled in later."""
     return f"\ue000{name}\ue001"

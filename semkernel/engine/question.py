@@ -82,10 +82,11 @@ class Question:
     answers_cut_texts: bool = True
 
     def spellings_for(self, recipe: Recipe) -> Spellings:
+        """Gives the labels' spellings that are scored under a recipe."""
         return (self.scorer if recipe.open_weight else self.as_given or self.scorer).spellings
 
     def scored_by(self, scorer: Scorer) -> "Question":
-        """Gives it under another recipe, without the parts that this has no use for."""
+        """Gives a copy with another scorer, without the parts that its recipe has no use for."""
         found = replace(self, scorer=scorer)
         if not scorer.recipe.open_weight:
             unused: dict[str, Any] = dict.fromkeys(_OF_THE_OPEN_PROMPT)
@@ -105,21 +106,27 @@ class Question:
         return self.after_text if is_long else prompt
 
     def are_long(self, texts: Iterable[str]) -> bool:
-        """Whether they are on average, not counting empty ones."""
+        """Whether the texts are long on average, not counting empty ones."""
         return sum(len(text.encode()) - self.long_text for text in texts if text) >= 0
 
     def followed(self) -> Spellings:
-        """Gives what follows a listed prompt. Beside the vote, a label's start is enough."""
+        """Gives the spellings to score after a listed prompt.
+
+        Beside the open prompt's vote, a label's start is enough.
+        """
         spellings = self.scorer.spellings
         return spellings.among(range(len(spellings.names))) if self.open_vote else spellings
 
     @cached_property
     def no_spellings(self) -> Spellings:
-        """What follows the open prompt: there only the first token counts."""
+        """No spellings at all, for the open prompt, where only the first token counts."""
         return self.scorer.spellings.among(())
 
     def score(self, prompt: Prompt, evidence: Evidence) -> tuple[Tensor, Tensor]:
-        """Gives the labels' scores after a prompt, or after the open one their votes; and mass."""
+        """Gives the labels' scores `[B, L]` after a prompt, and the label mass `[B]`.
+
+        After the open prompt, the scores are the labels' votes.
+        """
         scores, label_mass, logsumexp = self.scorer.score(evidence)
         if prompt is self.open_prompt and self.open_vote:
             scores = self.open_vote.vote.of_logits(evidence.logits, logsumexp)
@@ -138,7 +145,10 @@ class Question:
         return self.open_vote.vote.voters(evidence.logits)
 
     def opinions(self, scores: Tensor, vectors: Tensor) -> list[Opinion]:
-        """Gives the vote's and the encoder's, from `[prompts, N, L]` and its `[N, d]`."""
+        """Gives the opinions of the open prompt's vote and of the encoder, where there are any.
+
+        `scores` is `[prompts, N, L]`, and `vectors` the encoder's `[N, d]`.
+        """
         voted = [self.open_vote.opinion(scores[-1])] if self.open_vote else []
         return voted + ([self.similarity.opinion(vectors)] if self.similarity else [])
 

@@ -96,6 +96,7 @@ class QuestionCache:
         return [found[row] for row in range(len(pairs))]
 
     def prompt(self, state: str, typed: TypedQuestion) -> str:
+        """Gives the prompt that lists a question's options, as the model gets it for a state."""
         text = state or _NO_STATE
         asked = self.engine.asked(text, self._cache.get(typed) or self._question(typed))
         return asked[0].prompt.encode(text).string

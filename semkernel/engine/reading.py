@@ -58,7 +58,10 @@ class Reader:
         self._keeps_prefixes = keeps_prefixes
 
     def read(self, copies: Sequence[int], report: Progress) -> None:
-        """`copies` says how many texts each stands for, in the progress that is reported."""
+        """Runs every prompt of every text, and adds the scores to the tallies.
+
+        `copies` says how many texts each stands for, in the progress that is reported.
+        """
         asked = {tally: np.flatnonzero(tally.is_asked).tolist() for tally in self._tallies}
         prompts: dict[int, set[Prompt]] = defaultdict(set)
         for tally, rows in asked.items():
@@ -75,6 +78,7 @@ class Reader:
             self._run(inputs, on_done)
 
     def _inputs(self, asked: Mapping[Tally, list[int]], second_round: bool) -> list[_Input]:
+        """Lists one round's pairs of a text and a prompt, each once however many ask it."""
         found: dict[tuple[int, Prompt], _Input] = {}
         for tally, rows in asked.items():
             for prompt in tally.prompts(second_round):
@@ -122,6 +126,7 @@ class Reader:
 
 
 def _by_start(inputs: Iterable[_Input]) -> list[list[_Input]]:
+    """Groups the inputs whose prompts begin alike, and so can share a cached prefix."""
     groups = defaultdict(list)
     for each in inputs:
         groups[each.asked.prompt.start].append(each)

@@ -132,6 +132,7 @@ class Layout:
         return Record.of({name: row[name] for name in (*named, *shown)}, shown)
 
     def _shown(self, others: list[str]) -> Sequence[str]:
+        """Chooses which of a record's remaining fields `{text}` holds."""
         if not self.has_text:
             return ()
         if self.columns is not None:

@@ -35,7 +35,7 @@ class Shortlist:
         self.prompt = listing(longest[:LENGTH] + self._last)
 
     def of(self, opinions: Sequence[Opinion]) -> Tensor:
-        """Gives the places `[N, n]`, likeliest first, as a weak model picks the first."""
+        """Picks each text's likeliest labels `[N, n]`, best first, as weak models favour that."""
         weighted = torch.stack([each.weighted for each in opinions]).sum(0)[:, self._by_name]
         ranked = weighted.nan_to_num().argsort(dim=1, descending=True, stable=True)
         best = self._by_name[ranked[:, :LENGTH]]

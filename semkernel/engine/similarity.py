@@ -37,7 +37,10 @@ class Similarity:
         return found
 
     def opinion(self, vectors: Tensor) -> Opinion:
-        """It counts for more with many labels, and for little where no label is near."""
+        """Turns the texts' vectors `[N, d]` into probabilities, times their weight in the pool.
+
+        The weight grows with the number of labels, and is small where no label is near.
+        """
         cosines = self.cosines(vectors)
         best = cosines.amax(1, keepdim=True)
         weight = _WEIGHT_PER_LABEL * len(self._labels) * best.clamp(min=1e-3) ** 2

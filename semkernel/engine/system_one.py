@@ -138,6 +138,7 @@ class TypedQuestion:
         return {"type": self.type, **found, "confidence": confidence}
 
     def followed_by(self, lines: list[str]) -> str:
+        """Writes the instructions, if there are any, and then these lines."""
         asked = [f"Question: {self.instructions}"] if self.instructions else []
         return "\n".join(asked + lines)
 
@@ -149,6 +150,7 @@ class TypedQuestion:
 
 
 def checked_questions(questions: Questions) -> dict[Any, TypedQuestion]:
+    """Reads a mapping of named questions. An error names the question at fault."""
     if not isinstance(questions, Mapping):
         raise TypeError(f"questions must map a name to each question, got {questions!r}")
     if not questions:

@@ -47,7 +47,10 @@ class Tally:
         vectors: Tensor,
         keeps_hidden: bool,
     ) -> None:
-        """`vectors` are the texts' from the encoder, `[N, d]`."""
+        """Starts with every score NaN.
+
+        `vectors` are the texts' from the encoder, `[N, d]`.
+        """
         self.vectors = vectors if question.similarity else vectors[:, :0]
         self.question, self.keeps_hidden, self._lost = question, keeps_hidden, lost
         self._texts = texts
@@ -92,6 +95,7 @@ class Tally:
             self._hidden[at] = batch.hidden.float().cpu()[places]
 
     def result(self) -> Uncorrected:
+        """Pools the prompts' scores into probabilities, with what each row's notes need."""
         probs = self.question.probs(self._scores, self._label_mass, self.vectors)
         probs[self._failed] = np.nan  # not even what its other prompts gave
         if not self.question.answers_cut_texts:

@@ -60,6 +60,7 @@ def one_for_each(answer_start: OneOrMore, templates: Sequence[str]) -> list[str]
 
 
 def check_place(option: str, field: str, templates: Sequence[str]) -> None:
+    """Refuses an option for which no template has a `{field}`."""
     if not any(f"{{{field}}}" in each for each in templates):
         raise InputError(f"{option} given, but the template has no {{{field}}} to hold it")
 

@@ -25,7 +25,7 @@ class Breakdown:
         places: Ints,
         texts: Sequence[str] | None,
     ) -> None:
-        """`places` are the rows' in their file, counted from 0."""
+        """Counts the confusions. `places` are the rows' in their file, from 0."""
         self.labels, self._probs, self._y = labels, probs, y
         self._places, self._texts = places, texts
         self._predicted, self._confidence = probs.argmax(1), probs.max(1)
@@ -34,6 +34,7 @@ class Breakdown:
         np.add.at(self.confusion, (y, self._predicted), 1)
 
     def classes(self) -> list[Record]:
+        """Lists each class's precision, recall and F1, and what it is most mistaken for."""
         hits, support, predicted = self.confusion.diagonal(), *map(self.confusion.sum, (1, 0))
         confidence = np.bincount(self._predicted, self._confidence, len(self.labels))
         misses = self.confusion - np.diag(hits)
@@ -52,7 +53,7 @@ class Breakdown:
         ]
 
     def mistakes(self) -> list[Record]:
-        """The most confident first."""
+        """Lists the worst mistakes, the most confident first."""
         wrong = np.flatnonzero(self._is_wrong)
         worst = wrong[np.argsort(-self._confidence[wrong], kind="stable")][:_MOST_MISTAKES]
         return [
@@ -102,7 +103,10 @@ def _ratio(part: float, whole: float) -> float | None:
 
 
 def _share(count: int, total: int) -> Record | None:
-    """With Clopper and Pearson's interval: a bootstrap would be certain of 0 errors in 5 rows."""
+    """Gives a share with its Clopper-Pearson interval.
+
+    A bootstrap would be certain of 0 errors in 5 rows.
+    """
     if not total:
         return None
     low, high = stats.binomtest(count, total).proportion_ci()

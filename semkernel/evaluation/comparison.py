@@ -30,7 +30,10 @@ TITLES = {
 
 
 class Raters:
-    """Shares of raters, and the classes that they are shares of: those answered when high."""
+    """Human raters' shares, beside each method's probability of the same classes.
+
+    Those classes are the ones that are the answer where the share is high.
+    """
 
     def __init__(self, shares: Floats, scored: Candidates, labels: Sequence[str]) -> None:
         self.rows = np.flatnonzero(~np.isnan(shares))
@@ -60,7 +63,7 @@ class Comparison:
         bins: int = 15,
         resamples: int = 200,
     ) -> None:
-        """`texts`, `shares` and `places` in the file: one for each row given to be scored."""
+        """Measures each method. `texts`, `shares` and `places` cover the unscored rows too."""
         self.title, self.labels, self.bins = title, list(labels), bins
         self.probs, self.y, self._groups = scored.probs, scored.y, scored.groups
         self.texts = None if texts is None else [texts[row] for row in scored.rows]

@@ -58,7 +58,10 @@ def cross_fitted(rows: Rows, step: Progress = no_progress) -> Floats:
 def from_probabilities(
     probs: Any, texts: Sequence[str], y: Sequence[int], numbers: Sequence[int]
 ) -> Candidates:
-    """`numbers` are the rows' places in their file, for messages."""
+    """Takes ready-made probabilities, and adds their calibrated form.
+
+    `numbers` are the rows' places in their file, for messages.
+    """
     probs = np.asarray(probs, dtype=float)
     rows = np.flatnonzero(~np.isnan(probs).any(1))
     groups = [splits.group_of(texts[row]) for row in rows.tolist()]

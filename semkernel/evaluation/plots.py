@@ -12,7 +12,7 @@ from semkernel.evaluation.comparison import Raters
 
 
 def reliability(probs: Mapping[str, Floats], y: Ints, bins: int) -> Figure:
-    """For each method, the diagram above its histogram of confidence."""
+    """Draws each method's reliability diagram, above its histogram of confidence."""
     figure = Figure(figsize=(max(2.7 * len(probs), 6), 4.4), layout="constrained")
     panels = figure.subplots(
         2, len(probs), sharex=True, sharey="row", height_ratios=(2, 1), squeeze=False
@@ -36,6 +36,7 @@ def reliability(probs: Mapping[str, Floats], y: Ints, bins: int) -> Figure:
 
 
 def coverage(probs: Mapping[str, Floats], y: Ints) -> Figure:
+    """Draws each method's accuracy against the share of rows that are kept."""
     figure = Figure(figsize=(7, 3.2), layout="constrained")
     panel, kept = figure.subplots(), np.arange(1, len(y) + 1)
     start = min(10, len(y) // 2)  # fewer rows show only noise
@@ -48,6 +49,7 @@ def coverage(probs: Mapping[str, Floats], y: Ints) -> Figure:
 
 
 def grid(cells: Sequence[Mapping[str, Any]]) -> Figure:
+    """Draws the Brier score and ECE over K and tau, as heat maps."""
     ks, taus = (sorted({cell[axis] for cell in cells}) for axis in ("k", "tau"))
     figure = Figure(figsize=(11, 1.2 + 0.4 * len(ks)), layout="constrained")
     for panel, title in zip(figure.subplots(1, 2), ("Brier", "ECE"), strict=True):
@@ -64,7 +66,7 @@ def grid(cells: Sequence[Mapping[str, Any]]) -> Figure:
 
 
 def ambiguous(raters: Raters) -> Figure:
-    """Where raters disagree, probabilities should lie in the middle too."""
+    """Draws histograms for the rows where raters disagree, which should get middling scores."""
     series = {**raters.probs, "raters": raters.shares}
     figure = Figure(figsize=(2.2 * len(series), 2.3), layout="constrained")
     panels = figure.subplots(1, len(series), sharey=True)

@@ -1,4 +1,4 @@
-"""One HTML file that needs nothing else."""
+"""The report of `evaluate`, as one HTML file that needs nothing else."""
 
 import base64
 import io

@@ -96,7 +96,9 @@ def read_answers(
     needs_text: bool = True,
     may_lack: bool = False,
 ) -> Answered:
-    """With `multi_label`, an empty answer means that no label fits.
+    """Reads the rows that have both a text and an answer.
+
+    With `multi_label`, an empty answer means that no label fits.
 
     A table without any answer is refused, unless it `may_lack` them.
     """

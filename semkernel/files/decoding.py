@@ -20,7 +20,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class UnclearEncoding(InputError):
-    """The user has to name it."""
+    """A file's encoding cannot be detected, so the user has to name it."""
 
 
 def choose_encoding(path: Path, given: str | None) -> str:
@@ -90,4 +90,5 @@ def lines(path: Path, encoding: str) -> Iterator[str]:
 
 
 def damage(text: str) -> str | None:
+    """Names the problem, if a text holds bytes that did not decode."""
     return "bytes of another encoding" if _UNDECODED.search(text) else None

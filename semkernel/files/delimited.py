@@ -96,7 +96,7 @@ def _joins_lines(number: int, row: Row, delimiter: str, options: ReadOptions) ->
 def _records(
     path: Path, encoding: str, delimiter: str, options: ReadOptions, is_spaced: bool = False
 ) -> grid.Records:
-    """After broken quoting, reading goes on at the next line, so that it swallows no rows."""
+    """Yields the numbered rows. After broken quoting it goes on at the next line, to lose none."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
     source, again, taken = decoding.lines(path, encoding), deque[str](), []
 

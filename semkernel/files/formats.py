@@ -28,7 +28,10 @@ def format_of(path: Path) -> str | None:
 
 @contextlib.contextmanager
 def open_table(path: Path, options: ReadOptions) -> Iterator[Table]:
-    """`-` is standard input. It is copied to disk, like any pipe, since it is read twice."""
+    """Opens a file as a table, and checks all of its rows.
+
+    `-` is standard input. It is copied to disk, like any pipe, since it is read twice.
+    """
     is_stdin, format = str(path) == "-", options.format or format_of(path)
     name = "standard input" if is_stdin else str(path)
     # A folder, since Windows cannot open a temporary file that is open.
@@ -81,7 +84,10 @@ def _read(path: Path, format: str | None, options: ReadOptions, scratch: Path) -
 
 
 def _guess(path: Path, stated: str | None, encoding: str, options: ReadOptions) -> str:
-    """Plain lines, unless they begin like JSON or with a header. Excel saves tables as .txt."""
+    """Guesses the format: plain lines, unless they begin like JSON or with a header.
+
+    A .txt file is looked at too, since Excel saves tables so.
+    """
     first = next(filter(str.strip, decoding.lines(path, encoding)), "").strip()
     if stated is None and _JSON_OPENING.match(first):
         return "json"

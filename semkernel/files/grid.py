@@ -17,6 +17,7 @@ _MOST_TITLES = 10
 
 
 def filled_width(cells: Sequence[Any]) -> int:
+    """Counts a row's cells up to the last that is not blank."""
     return next((i for i in range(len(cells), 0, -1) if as_text(cells[i - 1]).strip()), 0)
 
 
@@ -78,7 +79,10 @@ def read(
     separator: str = ", ",
     least_width: int = 0,
 ) -> Table:
-    """A row with more cells than there are columns is unreadable, and its last cell holds them."""
+    """Builds a table from numbered rows: it finds the header, and pads the rows below it.
+
+    A row with more cells than there are columns is unreadable, and its last cell holds them.
+    """
     top = top_rows(records(), options)
     header = find_header(top, options)
     if header and header not in top:

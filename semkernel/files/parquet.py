@@ -1,4 +1,4 @@
-"""Parquet."""
+"""Reading and writing Parquet."""
 
 import datetime
 import re
@@ -99,7 +99,7 @@ def _as_printed(cell: Any) -> Any:
 
 
 def _column_types(table: Table) -> list[type]:
-    """The narrowest that holds each cell exactly, which is text if nothing else does."""
+    """Finds for each column the narrowest type that holds every cell exactly, or else text."""
     fitting = [list(_ARROW_TYPES) for _ in table.columns]
     for row in table.rows():
         for at, cell in enumerate(row.cells):

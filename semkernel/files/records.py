@@ -47,7 +47,7 @@ def read_lines(path: Path, encoding: str) -> Table:
 
 
 def read_json(path: Path, stated: str | None, encoding: str, options: ReadOptions) -> Table:
-    """Either extension may hold either layout."""
+    """Reads JSON or JSON Lines, going by the content, as either extension may hold either."""
     with decoding.open_text(path, encoding) as file:
         start = file.read(2 * MAX_CELL).lstrip()
     format = stated or ("jsonl" if start.startswith('{"') else "json")
@@ -85,6 +85,7 @@ def read_json(path: Path, stated: str | None, encoding: str, options: ReadOption
 
 
 def _number(text: str) -> float | Numeral:
+    """Parses a JSON fraction, and keeps it as text if a float would change it."""
     if repr(value := float(text)) == text:
         return value
     held = map(Decimal, (repr(value), f"{value:.17g}"))  # as Python writes it, and as C does
@@ -92,7 +93,7 @@ def _number(text: str) -> float | Numeral:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A key that is repeated keeps each of its values."""
+    """Builds a JSON object. A key that is repeated is renamed, and so keeps each of its values."""
     return dict(zip(distinct_names(k for k, _ in pairs), (v for _, v in pairs), strict=True))
 
 
@@ -108,7 +109,7 @@ def _line_items(path: Path, encoding: str) -> Items:
 
 
 def _array_items(path: Path, encoding: str) -> Items:
-    """One element at a time, where `json.load` would hold them all.
+    """Yields a JSON array's elements one at a time, where `json.load` would hold them all.
 
     Not ijson, which refuses a whole file for one NaN, as `json.dump` writes a missing value, or
     for one byte that does not decode.

@@ -22,7 +22,7 @@ def probability_columns(table: Table) -> dict[str, int]:
 
 
 def numbers(table: Table, columns: Sequence[int], rows: Sequence[int]) -> list[list[float]]:
-    """Values from 0 to 1, with NaN for an empty cell. `0,25` and `25%` both give 0.25."""
+    """Reads some columns as values from 0 to 1; NaN if empty. `0,25` and `25%` both give 0.25."""
     wanted, found = set(rows), []
     for number, row in enumerate(table.rows()):
         if number in wanted:

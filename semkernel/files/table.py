@@ -64,12 +64,13 @@ class ReadOptions:
 
     @property
     def text_names(self) -> Sequence[str]:
-        """Of the columns that the user said must be there."""
+        """The names of the columns that the user said must be there."""
         layout = self.layout
         columns = () if layout.is_one_text else layout.columns  # any lone text can stand in for it
         return (self.text_column or columns or ()) if layout.has_text else layout.named
 
     def names_the_text(self, cells: Iterable[Any]) -> bool:
+        """Whether one of these cells is the name of a text column, as in a header."""
         names = self.text_names or (*TEXT_COLUMNS, *(self.layout.columns or ()))
         wanted = [fold(name) for name in names if not name.isdecimal()]
         return any(isinstance(cell, str) and fold(cell) in wanted for cell in cells)
@@ -113,6 +114,7 @@ class Table:
         )
 
     def matching(self, wanted: str | None, usual: Sequence[str]) -> list[int]:
+        """Finds the columns called `wanted`, or if that is None, those with a usual name."""
         if self.columns.count(wanted or "\0") == 1:
             return [self.columns.index(wanted or "")]
         for names in [usual[:1], usual] if wanted is None else [[fold(wanted)]]:
@@ -132,7 +134,7 @@ def as_text(cell: Any) -> str:
 
 
 def as_json(cell: Any, depth: int = 0) -> str:
-    """`json.dumps` can neither write a `Numeral` nor stop at a depth."""
+    """Writes a cell as JSON. `json.dumps` can neither write a `Numeral` nor stop at a depth."""
     if not isinstance(cell, (list, tuple, dict)):
         return cell if isinstance(cell, Numeral) else _encode(cell)
     if depth == MAX_DEPTH:
@@ -147,7 +149,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, default=as_text).encode
 
 
 def distinct_names(columns: Iterable[str]) -> list[str]:
-    """For formats that cannot hold one name twice."""
+    """Adds underscores to repeated names, for formats that cannot hold one name twice."""
     names: dict[str, None] = {}
     latest: dict[str, str] = {}
     for given in columns:
@@ -161,16 +163,19 @@ def distinct_names(columns: Iterable[str]) -> list[str]:
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
+    """Quotes the first few names for a message, and counts the rest."""
     shown = ", ".join(repr(name[:60]) for name in names[:most])
     return shown + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def chosen(taken: Sequence[str], others: Sequence[str]) -> str:
+    """Says for a message which names were taken, and which were not."""
     return listed(taken) + f", not {listed(others)}" * bool(others)
 
 
 @contextlib.contextmanager
 def reporting_damage(kind: str, errors: tuple[type[Exception], ...]) -> Iterator[None]:
+    """Turns a parser's `errors` into an `InputError` that calls the file damaged."""
     try:
         yield
     except InputError:

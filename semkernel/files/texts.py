@@ -10,7 +10,7 @@ from semkernel.files.table import TEXT_COLUMNS, NoValue, ReadOptions, Row, Table
 
 
 class Texts:
-    """Iterating gives each row's text; an empty one for a row that could not be read.
+    """A table's rows as texts, to iterate over. A row that cannot be read gives an empty one.
 
     Attributes:
         columns: each field's place in the table. A field keeps the name that it was asked for by,

@@ -49,7 +49,7 @@ class _Workbook(ExcelReader):
                     node.clear()
 
     def records(self, name: str) -> grid.Records:
-        """Rows end at their last value, since a cell that is only styled may lie anywhere."""
+        """Yields a sheet's rows, each up to its last value, as styled cells may lie anywhere."""
         for number, cells, stored in self._parsed(name):
             values = [
                 _value(cell, stored.get(at)) for at, cell in enumerate(cells[: max(stored)], 1)
@@ -60,7 +60,7 @@ class _Workbook(ExcelReader):
                 yield number, Row(values[:width])
 
     def _parsed(self, name: str) -> Iterator[tuple[int, Any, dict[int, _Stored]]]:
-        """Apart from `records`, so that only the parsers' errors are blamed on the file."""
+        """Yields a sheet's parsed rows, and blames only the parsers' errors on the file."""
         with reporting_damage("xlsx workbook", _DAMAGE + _BAD_XML):
             part = next(
                 rel.target for sheet, rel in self.parser.find_sheets() if sheet.name == name
@@ -72,7 +72,7 @@ class _Workbook(ExcelReader):
 
 
 def read(path: Path, options: ReadOptions, spool: Path) -> Table:
-    """A sheet is slow to parse and is read several times, so its rows go to `spool`."""
+    """Reads a sheet as a table. Its rows go to `spool`, as it is slow to parse and read often."""
     # It warns of styles and extensions that it does not know.
     with path.open("rb") as file, spool.open("wb") as out, warnings.catch_warnings(action="ignore"):
         with reporting_damage("xlsx workbook", _DAMAGE + _BAD_XML):

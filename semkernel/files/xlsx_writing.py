@@ -22,6 +22,7 @@ _NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x
 
 
 def check_room(table: Table, n_added: int) -> None:
+    """Refuses a table with more rows, columns or characters in a cell than Excel holds."""
     cells = chain(table.columns, chain.from_iterable(row.cells for row in table.rows()))
     sizes = (len(as_text(cell).encode("utf-16-le", "surrogatepass")) // 2 for cell in cells)
     for what, size, limit in (
@@ -43,7 +44,7 @@ def write(file: BinaryIO, table: Table, added: dict[str, type], rows: Iterator[l
 
 
 def _cell(sheet: Any, value: Any) -> Any:
-    """What Excel has no exact number or time for is written as text."""
+    """Makes a cell of a value. What Excel has no exact number or time for is written as text."""
     if (isinstance(value, int) and abs(value) < _EXACT_INTEGERS) or _is_excel_time(value):
         return value
     if not (text := _NEEDS_ESCAPE.sub(lambda m: f"_x{ord(m[0]):04X}_", as_text(value))):
@@ -56,7 +57,7 @@ def _cell(sheet: Any, value: Any) -> Any:
 
 
 def _is_excel_time(value: Any) -> bool:
-    """In whole milliseconds, with no zone, and after 1900."""
+    """Whether Excel holds a time exactly: in whole milliseconds, with no zone, and after 1900."""
     is_time = isinstance(value, (datetime.date, datetime.time, datetime.timedelta))
     is_plain = (
         is_time and not getattr(value, "tzinfo", None) and getattr(value, "year", 1901) > 1900

@@ -204,6 +204,7 @@ class SemanticFieldsProcessor(SteeringProcessor):
     def _report(
         self, output: Any, inputs: Inputs | None, warns_of_low_mass: bool
     ) -> reports.Report:
+        """Gets each field's scores, and warns of the sequences that ended before one."""
         guide = self._guide
         report = reports.of_generation(guide, output, inputs)
         reports.warn_of_missing(guide, report.is_cut, "a label, and get NaN", self.max_new_tokens)

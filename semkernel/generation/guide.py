@@ -49,6 +49,7 @@ class Guide:
 
     @torch.no_grad()
     def step(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        """Advances each row by its newest token, and gives the scores for its next one."""
         history, step = self.recorder.step(input_ids, scores)
         states = [history.rows[key].after(x) for key, x in zip(*step[1:], strict=True)]
         if history.call is None and states and all(state is End.ASTRAY for state in states):
@@ -78,7 +79,7 @@ class Guide:
         return steered
 
     def _pause(self, states: list[State], scores: Tensor) -> dict[int, int]:
-        """Rows that most want a line break after the phrase get it. The rest begin to answer."""
+        """Gives a line break to the pausing rows that most want one. The rest begin to answer."""
         rows = [row for row, state in enumerate(states) if isinstance(state, Pausing)]
         wanted = dict(zip(rows, scores[rows].argmax(-1).tolist(), strict=True))
         for row in rows:
@@ -126,7 +127,10 @@ class Guide:
         rows: list[int],
         logits: Tensor,
     ) -> Tensor | None:
-        """None where an estimate must do: for a draft, and in a loop that hides its inputs."""
+        """Scores the labels exactly, from the pass's cache or else by running the model again.
+
+        It gives None where an estimate must do: for a draft, and in a loop that hides its inputs.
+        """
         if call and not raw:
             return None if call.has_drafts else again.score()
         if raw and not again.is_needed:
@@ -147,7 +151,10 @@ class Guide:
     def _steer(
         self, call: Call | None, states: list[State], pauses: dict[int, int], scores: Tensor
     ) -> Tensor:
-        """Never writes into `scores`, which is also what `output_logits` returns."""
+        """Gives scores in which each row can choose only what its state allows.
+
+        It never writes into `scores`, which is also what `output_logits` returns.
+        """
         is_drawn, eos = bool(call and call.config.do_sample), self.eos_token_ids[0]
         is_thinking, in_strings, offers = False, {}, {}
         for row, state in enumerate(states):
@@ -195,6 +202,7 @@ def _steps_left(call: Call | None, length: int, n_generated: int) -> int | None:
 def resolve_eos_token_ids(
     given: int | Sequence[int] | None, model: Any, tokenizer: Any
 ) -> list[int]:
+    """Gives the ids that end a sequence: those given, or the model's, or the tokenizer's."""
     configured = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
     if ids := as_ids(given) or as_ids(configured) or as_ids(tokenizer.eos_token_id):
         return ids

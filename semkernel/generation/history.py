@@ -115,7 +115,7 @@ class History:
         return self._generation or self._generation_of(_on_host(self.sequences))
 
     def generation_in(self, sequences: Tensor) -> Generation | None:
-        """None unless the sequences begin with this call's prompts."""
+        """Reads what some sequences generated. None unless they begin with this call's prompts."""
         if sequences.shape[1] < self.start or not len(sequences):
             return None
         tokens, keys = self._generation_of(_on_host(sequences))

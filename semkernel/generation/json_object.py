@@ -39,7 +39,7 @@ class FieldText:
         return tuple(self._encoder.encode(self.lead + value)[len(self._context) :])
 
     def checked(self, value: str) -> Tokens:
-        """As `encode`, for text that is written."""
+        """Encodes a value that is to be written, and raises if the tokenizer cannot write it."""
         tokens = self.encode(value)
         if not self.can_write(tokens) or self.decode(tokens) != self.lead + value:
             raise ValueError(f"the model's tokenizer cannot write {self.lead + value!r}")
@@ -89,7 +89,7 @@ class FieldSpellings(Spellings):
         super().__init__(text.tokenizer, labels, text.vocab, added=())  # JSON holds text
 
     def _sequences(self, encoder: TextEncoder, word: str, label: int) -> Iterator[Tokens]:
-        """Up to the word's end: a model may close a value in more ways than ours."""
+        """Yields a word's tokens without what closes it, as a model may close it otherwise."""
         text, name, quote = self._text, self._names[label], self._quotes[label]
         if self._is_open[label]:
             yield self.written[label]

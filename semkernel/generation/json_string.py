@@ -62,13 +62,14 @@ class StringSpec(NamedTuple):
 
     @property
     def tokens_wanted(self) -> int:
+        """How many steps to allow for writing the string."""
         if self.max_length is None:
             return max(self.min_length, _USUAL_TOKENS)
         return _BYTES_OF_A_CHAR * self.max_length + _BYTES_OF_AN_ESCAPE
 
     @property
     def tokens_needed(self) -> int:
-        """To end validly, once it is told to."""
+        """How many steps it takes to end the string validly, once it is told to."""
         return self.min_length + _STEPS_TO_CLOSE
 
 
@@ -120,6 +121,7 @@ class StringGrammar:
         is_due: bool,
         device: torch.device,
     ) -> _Allowed:
+        """Works out which tokens are allowed in one situation, for `restrict` to cache."""
         leads_to, n_chars = self.leads_to[syntax], self.n_chars[syntax]
         may_close, goes_on = syntax == _BETWEEN and not lacking, leads_to < _CLOSED
         if is_late:  # no character is begun that there may be no steps to finish
@@ -187,7 +189,10 @@ class InString(NamedTuple):
 
 
 def _run_through(pieces: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
-    """`[states inside, V]` twice: the state after each token, and the characters that it begins."""
+    """Runs every token through the grammar, from each state inside a string.
+
+    It gives two arrays `[states, V]`: the state after the token, and the characters that it begins.
+    """
     by_byte = np.full((len(_GRAMMAR), 256), _INVALID, np.uint8)
     for name, edges in _GRAMMAR.items():
         for values, target in edges:

@@ -30,7 +30,10 @@ class LabelStep:
         self._first_ids = torch.tensor(self._firsts, device=scorer.own.device)
 
     def score(self, logits: Tensor, extend: Extend | None, may_guess: bool = False) -> Tensor:
-        """`[B, width]` on the CPU. Without `extend`, spellings of several tokens are estimated."""
+        """Gives the labels' probabilities and their mass, `[B, width]` on the CPU.
+
+        Without `extend`, spellings of several tokens are estimated.
+        """
         scorer, logits = self.scorer, self.scorer.within_reach(logits)
         reading = scorer.read(logits)
         followed = [scorer.spellings] * len(logits)
@@ -41,7 +44,7 @@ class LabelStep:
         return as_table(scorer.score_reading(reading, paths.float()))
 
     def first_log_probs(self, logits: Tensor) -> Tensor:
-        """`[B, any]`: of the tokens with which the labels' spellings begin."""
+        """Gives the log-probabilities of the tokens with which the labels' spellings begin."""
         log_probs = self.scorer.within_reach(logits).float().log_softmax(-1)
         return columns_of(log_probs, self._first_ids)
 

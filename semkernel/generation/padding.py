@@ -18,13 +18,14 @@ class PaddingRules:
         self._verdicts: dict[tuple[Place, bool], bool] = {}
 
     def is_hidden(self, place: Place, with_positions: bool = True) -> bool:
+        """Whether padding at this place leaves the model's logits as they are."""
         key = place, with_positions
         if key not in self._verdicts:
             self._verdicts[key] = hides_padding(self.model, *key)
         return self._verdicts[key]
 
     def check(self, prompts: Prompts) -> None:
-        """For prompts that went through `generate`."""
+        """Refuses prompts whose padding has changed the logits that `generate` got."""
         self.check_what_no_pass_mends(prompts)
         given = prompts.tensors.get("attention_mask")
         if prompts.values is None or (given is not None and given.all()):
@@ -45,6 +46,7 @@ class PaddingRules:
                 )
 
     def check_what_no_pass_mends(self, prompts: Prompts) -> None:
+        """Refuses padding that even a second pass cannot undo: a decoder's, or one unmasked."""
         decoder_mask = prompts.tensors.get("decoder_attention_mask")
         if decoder_mask is not None and not decoder_mask.all():
             raise ValueError("the decoder's prompts are padded; batch those of one length together")

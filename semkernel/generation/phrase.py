@@ -90,6 +90,7 @@ def phrase_of(
 
 
 def _byte_transitions(text: bytes) -> np.ndarray:
+    """Builds the automaton's table `[states, 256]`: the state after each byte."""
     n, fallback = len(text), 0
     table = np.zeros((n + 2, 256), np.min_scalar_type(n + 1))
     for state, byte in enumerate(text):
@@ -102,7 +103,7 @@ def _byte_transitions(text: bytes) -> np.ndarray:
 
 
 def _run_through(by_byte: np.ndarray, pieces: list[bytes]) -> np.ndarray:
-    """All tokens from all states, a byte at a time."""
+    """Gives the state after each token from each state, `[states, V]`."""
     states = np.tile(np.arange(len(by_byte) - 1, dtype=by_byte.dtype), (len(pieces), 1))
     for tokens, values in byte_columns(pieces):
         states[tokens] = by_byte[states[tokens], values]

@@ -61,5 +61,5 @@ def _texts_in(item: Mapping[str, Any], tokenizer: Any) -> list[str]:
 
 
 def _letters(text: str) -> str:
-    """Decoding may change spaces and punctuation."""
+    """Keeps only a text's letters and digits, as decoding may change spaces and punctuation."""
     return "".join(filter(str.isalnum, text.casefold()))

@@ -19,7 +19,7 @@ class Prompts:
     def __init__(
         self, inputs: Inputs, model: Any, config: Any = None, of_forward: bool = False
     ) -> None:
-        """`config` is the call's generation config.
+        """Keeps a call's tensors. `config` is its generation config.
 
         Unlike `generate`, `forward` infers no mask, and takes only the tokens that a cache lacks.
         """
@@ -45,7 +45,7 @@ class Prompts:
 
     @property
     def values(self) -> Tensor | None:
-        """Whichever of the two the model reads."""
+        """The embeddings if they were given, and else the ids: whichever the model reads."""
         return self.tensors.get("inputs_embeds", self.ids)
 
     @property
@@ -101,7 +101,7 @@ class Prompts:
 
 
 def as_ids(ids: Any) -> list[int]:
-    """A config's token id may be None, one id, or several."""
+    """Turns a config's token id, which may be None, one id or several, into a list."""
     if ids is None:
         return []
     return np.ravel(ids.cpu() if isinstance(ids, Tensor) else ids).tolist()

@@ -97,6 +97,7 @@ def answer_in(guide: Guide, generated: list[int]) -> list[int]:
 def warn_of_missing(
     guide: Guide, is_missing: Sequence[bool], what: str, steps: int, stacklevel: int = 4
 ) -> None:
+    """Warns of the sequences that ended too early, and says how to give them room."""
     if any(is_missing):
         advice = f"give generate max_new_tokens={steps}, and no earlier stop"
         if guide.phrase and guide.phrase.budget is None:
@@ -108,7 +109,7 @@ def warn_of_missing(
 
 
 def _kept(guide: Guide, history: History, generation: Generation) -> Report | None:
-    """None if a label's step was only estimated, or is not of this history."""
+    """Collects the scores that a call recorded. None if one was only estimated, or is absent."""
     generated, keys = generation.tokens.tolist(), generation.keys.tolist()
     has_ended = history.is_past_end(generation, guide.eos_token_ids)
     by_field: list[list[bytes | None]] = [[None] * len(keys) for _ in guide.label_steps]
@@ -129,6 +130,7 @@ def _kept(guide: Guide, history: History, generation: Generation) -> Report | No
 
 
 def _run_again(guide: Guide, sequences: Tensor, start: int, prompts: Prompts) -> Report:
+    """Scores each label's step anew, by running the model up to it."""
     generated = sequences[:, start:].tolist()
     starts, scores = [_label_starts(guide, tokens[:-1]) for tokens in generated], []
     for field, label_step in enumerate(guide.label_steps):
@@ -163,7 +165,7 @@ def _label_starts(guide: Guide, generated: list[int]) -> dict[int, int]:
 
 
 def _after_each_prompt(padding: PaddingRules, logits: Tensor, prompts: Prompts) -> Tensor | None:
-    """None if the padding has changed them, or if they are not among `logits`."""
+    """Picks the logits after each prompt. None if padding changed them, or they are absent."""
     mask, with_positions = prompts.mask(), "position_ids" in prompts.tensors
     for place, rows in padded_rows(mask).items():
         if rows.any() and not padding.is_hidden(place, with_positions):

@@ -45,7 +45,7 @@ def results_of(labels: Sequence[Any], scores: Tensor) -> list[LabelResult]:
 
 
 def _number(label: Any) -> float:
-    """NaN for a label that is none."""
+    """Reads a label as a number; NaN if it is none."""
     value = getattr(label, "value", label)  # of an enum
     try:
         return math.nan if isinstance(value, bool) else float(value)

@@ -41,7 +41,7 @@ class SecondPass:
         self._model, self._prompts, self._contexts, self._step = model, prompts, contexts, step
 
     def score(self, logits: Tensor | None = None, is_checked: bool = False) -> Tensor:
-        """`logits` are those after the contexts, if they are known. See `LabelStep.score`.
+        """Scores the labels as `LabelStep.score` does, from the contexts' `logits` if known.
 
         With `is_checked`, they are refused if the model, when it is run, gives others.
         """
@@ -75,7 +75,7 @@ class SecondPass:
 
     @functools.cached_property
     def last_tokens(self) -> list[int]:
-        """Of each context; -1 where that is unknown, as after embeddings."""
+        """The last token of each context; -1 where that is unknown, as after embeddings."""
         ends = self._prompts.last_tokens() if self._prompts else None
         return [
             tokens[-1] if tokens else ends[prompt] if ends else -1
@@ -126,7 +126,7 @@ def contexts_in(
     prompts: Prompts | None,
     start: int,
 ) -> list[Context]:
-    """For these rows of a batch, each up to its length. Generated tokens begin at `start`."""
+    """Cuts each of these rows' context out of a batch. Generated tokens begin at `start`."""
     n_prompts = len(sequences) if prompts is None or prompts.values is None else len(prompts.values)
     start = start if prompts is None or prompts.is_causal else 0
     return [

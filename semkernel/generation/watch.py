@@ -103,7 +103,7 @@ class Watch:
         return vars(self._model).get("generate") is self._generate
 
     def call(self) -> Call | None:
-        """The call that this thread is in; None in a decoding loop of the user's."""
+        """The call of `generate` that this thread is in; None in a decoding loop of the user's."""
         return self._thread.scope.call
 
     def raw_step(self, input_ids: Tensor) -> RawStep | None:

@@ -21,6 +21,7 @@ def base_of(name: str) -> str | None:
 
 
 def attached(model: Any, name: str) -> Any:
+    """Loads the adapter `name` onto a model."""
     extras.require("peft", "an adapter")
     import peft
 

@@ -16,7 +16,7 @@ _WINDOWS = ("sliding_window", "window_size", "keep_window_size", "index_topk", "
 
 
 def stated_context(config: Any) -> int | None:
-    """None where positions are relative, as in T5, or where there are none."""
+    """Reads the context length from a config. None where there is no limit, as in T5."""
     text = config.get_text_config()
     return next((n for name in _CONTEXTS if (n := getattr(text, name, None) or 0) > 0), None)
 
@@ -36,7 +36,7 @@ def position_offset(model: Any) -> int:
 
 
 def virtual_tokens(model: Any) -> int:
-    """Those that PEFT's prompt or prefix tuning puts before every prompt."""
+    """Counts the tokens that PEFT's prompt or prefix tuning puts before every prompt."""
     return getattr(getattr(model, "active_peft_config", None), "num_virtual_tokens", 0)
 
 
@@ -47,7 +47,7 @@ def has_adapters_by_row(model: Any) -> bool:
 
 
 def rope_regime(model: Any, length: int) -> int:
-    """Sequences may share a pass only if this is equal for them. It is 0 for short ones.
+    """Numbers the set of RoPE frequencies that a sequence of this length gets; 0 if it is short.
 
     LongRoPE and dynamic NTK choose the whole batch's frequencies by its longest sequence.
     """
@@ -56,11 +56,12 @@ def rope_regime(model: Any, length: int) -> int:
 
 
 def may_mix_regimes(model: Any) -> bool:
+    """Whether the model's RoPE frequencies depend on a sequence's length."""
     return _rope_switch(model)[0] < math.inf
 
 
 def attends_by_mask_alone(model: Any) -> bool:
-    """Whether masks and position ids are all that it goes by: no recurrence, ALiBi or prefix."""
+    """Whether only the mask and position ids decide attention: no recurrence, ALiBi or prefix."""
     config = model.config.get_text_config()
     kinds = set(getattr(config, "layer_types", None) or ())
     return (

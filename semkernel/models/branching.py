@@ -76,7 +76,10 @@ class BranchingRun:
         return self._first
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
-        """A request must come after the one that is a token shorter, in this call or before."""
+        """Gives the next logits `[requests, V]`, from one pass over a new token for each.
+
+        A request must come after the one that is a token shorter, in this call or before.
+        """
         by_pack: dict[int, list[Request]] = defaultdict(list)
         for request in requests:
             by_pack[self._pack_of[request.row]].append(request)

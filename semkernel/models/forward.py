@@ -36,7 +36,7 @@ class Output(NamedTuple):
     hidden: Tensor | None  # [..., d], the last layer's states, if they were asked for
 
     def at(self, rows: Any, positions: Any) -> "Output":
-        """If only the last logits were kept, `positions` must count from the end."""
+        """Picks some positions of some rows. With `logits_to_keep`, count from the end."""
         hidden = self.hidden
         return Output(
             self.logits[rows, positions], None if hidden is None else hidden[rows, positions]
@@ -144,6 +144,7 @@ def unwrapped(model: Any) -> Any:
 
 
 def accepts(model: Any, argument: str) -> bool:
+    """Whether the model's `forward` has a parameter of this name."""
     return argument in inspect.signature(unwrapped(model).forward).parameters
 
 
@@ -154,6 +155,7 @@ def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def with_cache(model: Any, cache: Any) -> dict[str, Any]:
+    """Gives the arguments that pass a cache to `forward`, under the name that it takes."""
     return {"use_cache": True, "cache" if accepts(model, "cache") else "past_key_values": cache}
 
 

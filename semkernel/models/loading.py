@@ -104,7 +104,7 @@ def source_for(model: Any, options: ModelOptions, k: int | None, classifies: boo
 
 
 def outline_of(name: str, trust_remote_code: bool = False) -> Any:
-    """A served model without its weights."""
+    """Builds a served model on the meta device: its structure, without its weights."""
     config = load_config(name, trust_remote_code)
     if config.is_encoder_decoder:
         raise InputError(f"{name!r} is an encoder-decoder; a server needs a causal model")
@@ -114,6 +114,7 @@ def outline_of(name: str, trust_remote_code: bool = False) -> Any:
 
 
 def load_model(name: str, device: Any, dtype: Any, trust_remote_code: bool) -> Any:
+    """Loads a language model or an adapter by name, in eval mode, on its device."""
     device, dtype = checked_device(device), _checked_dtype(dtype)
     if dtype is None:  # float16 overflows in many models, and CPUs are slow at both half types
         has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
@@ -160,7 +161,7 @@ def _with_all_weights(kind: Any, name: str, dtype: Any, trust: bool, wanted: str
 
 
 def auto_class(config: Any, name: str) -> Any:
-    """The one that loads this kind of model. One that also takes images or sound is given text."""
+    """Finds the transformers class that loads this kind of model to generate text."""
     for kind, known in _AUTO_CLASSES[-1:] if config.is_encoder_decoder else _AUTO_CLASSES:
         if type(config) in getattr(transformers, known) or kind in getattr(config, "auto_map", ()):
             return getattr(transformers, kind)
@@ -170,6 +171,7 @@ def auto_class(config: Any, name: str) -> Any:
 
 
 def load_config(name: str, trust_remote_code: bool) -> Any:
+    """Loads a model's config, or says in one line why it cannot."""
     try:
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
     except Exception as error:  # the Hub's client raises many types
@@ -184,6 +186,7 @@ def load_config(name: str, trust_remote_code: bool) -> Any:
 
 
 def tokenizer_for(name: str | None, given: Any, trust_remote_code: bool) -> Any:
+    """Gives the tokenizer that was given or named; by default the model's, or its base's."""
     if given is not None and not isinstance(given, (str, os.PathLike)):
         return given
     if not (given or name):
@@ -196,6 +199,7 @@ def tokenizer_for(name: str | None, given: Any, trust_remote_code: bool) -> Any:
 
 
 def context_length(source: Source, wanted: int | None) -> int:
+    """Gives the most tokens in a prompt: the user's limit, within the model's own."""
     if source.context:
         return min(source.context, wanted or source.context)
     return wanted or _DEFAULT_CONTEXT  # relative positions, as in T5, set no hard limit
@@ -203,7 +207,7 @@ def context_length(source: Source, wanted: int | None) -> int:
 
 @contextlib.contextmanager
 def reporting_failure(what: str) -> Iterator[None]:
-    """Around a library's loader alone, for which a damaged file may raise anything."""
+    """Turns whatever a library's loader raises, as for a damaged file, into an `InputError`."""
     try:
         yield
     except (ImportError, MemoryError):
@@ -214,6 +218,7 @@ def reporting_failure(what: str) -> Iterator[None]:
 
 
 def checked_device(device: Any) -> torch.device:
+    """Gives the device that was named, if it works; by default an accelerator, or the CPU."""
     if device is None:
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     try:

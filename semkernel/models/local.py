@@ -66,6 +66,7 @@ class LocalModel:
         return log_probs
 
     def evidence(self, prefill: Prefill) -> Iterator[Batch]:
+        """Runs the prompts a batch at a time, longest first, and yields each batch's logits."""
         if not prefill.ids:
             return
         waiting, key = self._queue(prefill), prefill.prefix_key if self.is_fixed else None

@@ -25,7 +25,7 @@ _FEWEST_FORKS = 8  # in a pass. With more rows it has half as many, which bounds
 
 
 class ForwardPass:
-    """What it takes to go on from a forward pass. Large things are held weakly."""
+    """A record of a forward pass, from which to continue. Large things are held weakly."""
 
     def __init__(self, inputs: Mapping[str, Any], output: Mapping[str, Any]) -> None:
         self.is_causal = "decoder_input_ids" not in inputs
@@ -66,7 +66,7 @@ class ForwardPass:
 
 
 class TreeLookAhead:
-    """A row's continuations share one pass, in which each token sees the prompt and its ancestors.
+    """Runs a row's continuations in one pass, where each sees the prompt and its ancestors.
 
     It is for causal attention models, and copies no more than one layer of the cache at a time.
     """
@@ -109,7 +109,7 @@ class TreeLookAhead:
         return logits[tuple(torch.tensor([places[each] for each in requests]).T)]
 
     def _forward(self, rows: list[int], packs: list[list[Tokens]], width: int) -> Tensor:
-        """`[packs, width, V]`. A pack holds padding, the ancestors, and then its requests."""
+        """Gives logits `[packs, width, V]`. A pack holds padding, ancestors, then requests."""
         trees = [[*sorted(_ancestors(pack) - {*pack}), *pack] for pack in packs]
         size = max(map(len, trees))
         ids, depths = torch.zeros(2, len(trees), size, dtype=torch.int64)
@@ -157,7 +157,7 @@ class _BorrowedLayer(DynamicLayer):
 
 
 class ForkedLookAhead:
-    """Each continuation gets its own copy of its row's cache, as a beam does.
+    """Runs each continuation on its own copy of its row's cache, as a beam does.
 
     So it suits windows, recurrent layers and encoder-decoders, at a pass for each token.
     """
@@ -215,7 +215,7 @@ class ForkedLookAhead:
 
 
 class InPlaceLookAhead(ForkedLookAhead):
-    """Every pass has the batch's own rows in their places, for a model that tells rows by those."""
+    """Runs continuations with every row in its place, for adapters that are chosen by row."""
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
         turns: dict[tuple[int, int], list[int]] = defaultdict(list)
@@ -244,7 +244,7 @@ def _ancestors(paths: Sequence[Tokens]) -> set[Tokens]:
 
 
 def _any_layers(mask: Any) -> Any:
-    """A static cache may have a mask for each kind of layer. Within a window they agree."""
+    """Picks one layer's mask, if a static cache has several. Within a window they agree."""
     return next(iter(mask.values())) if isinstance(mask, dict) else mask
 
 

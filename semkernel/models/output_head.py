@@ -60,7 +60,10 @@ def output_embeddings(model: Any) -> Tensor:
 
 
 def check_generates(architectures: Iterable[str], name: str) -> None:
-    """With tied embeddings such a checkpoint would load without a word, and answer nonsense."""
+    """Refuses a checkpoint that was not saved as a model that generates text.
+
+    With tied embeddings it would load without a word, and answer nonsense.
+    """
     if found := [each for each in architectures if each.endswith(_NOT_GENERATIVE)]:
         raise InputError(
             f"{name} is not a language model that generates text: it was saved as {found[0]}, "
@@ -75,6 +78,7 @@ def input_device(model: Any) -> torch.device:
 
 
 def is_plain_linear(head: torch.nn.Module) -> bool:
+    """Whether a layer's `weight` is its whole matrix: not wrapped, quantised or offloaded."""
     return (
         type(head) in (torch.nn.Linear, Float32Head)
         and type(head.weight) is torch.nn.Parameter
@@ -85,7 +89,7 @@ def is_plain_linear(head: torch.nn.Module) -> bool:
 
 
 def _measure(head: Any, model: Any) -> Tensor:
-    """Passes the identity through a head that is wrapped by LoRA, offloaded or quantised."""
+    """Recovers a LoRA, offloaded or quantised head's matrix, by applying it to the identity."""
     weight = getattr(head, "weight", None)
     is_offloaded = isinstance(weight, Tensor) and weight.is_meta
     device = (

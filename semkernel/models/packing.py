@@ -46,7 +46,10 @@ class Packs(NamedTuple):
 
 
 def lay_out(prompts: Sequence[list[int]], packs: Sequence[Rows], known: Sequence[Tensor]) -> Packs:
-    """`known` has, for each prompt, the slots of its first tokens in an earlier cache."""
+    """Lays each pack's prompts out in one sequence, with their shared tokens once.
+
+    `known` has, for each prompt, the slots of its first tokens in an earlier cache.
+    """
     trees = [_tree(prompts, rows, known) for rows in packs]
     n_cached = max(int((kinds == _CACHED).sum()) for kinds, _ in trees)
     width = n_cached + max(int((kinds != _CACHED).sum()) for kinds, _ in trees)

@@ -14,7 +14,9 @@ _MASKS = {"left": [0] * 24 + [1] * 8, "inside": [1] * 6 + [0] * 24 + [1] * 2}
 
 
 def hides_padding(model: Any, place: Place, with_positions: bool) -> bool:
-    """Found by trying: BART counts padding among the positions, and a recurrence runs over it.
+    """Whether padding at `place` leaves the model's logits as they are.
+
+    It is found by trying: BART counts padding among the positions, and a recurrence runs over it.
 
     `with_positions` says whether the model is told each token's position, as `generate` tells it.
     """

@@ -53,7 +53,7 @@ def ask(
 def for_any_prompt(
     source: Source, spellings: Spellings, texts: Sequence[Sequence[str]] | None = None
 ) -> Responses:
-    """Asks for a keyword in plain text, where the prompt that will be scored is the user's."""
+    """Gets the responses from a plain prompt of our own, where the scored one is the user's."""
     encoder = TextEncoder(spellings.tokenizer)
     before, after = special_tokens_around(spellings.tokenizer)
 

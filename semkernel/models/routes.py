@@ -50,7 +50,10 @@ def start_run(
     groups: Sequence[Rows] | None = None,
     with_hidden: bool = False,
 ) -> Run:
-    """Reads some prompts. `known` and `groups` are as for `BranchingRun`."""
+    """Runs some prompts by the fastest proven route, so that they can then be continued.
+
+    `known` and `groups` are as for `BranchingRun`.
+    """
     if model.config.is_encoder_decoder:
         return start_run_after(model, *_for_a_decoder(model, prompts), with_hidden)
     packable = longest_packed(model, prompts, longest_path)
@@ -83,7 +86,7 @@ def longest_packed(model: Any, prompts: Sequence[list[int]], longest_path: int) 
 def start_run_after(
     model: Any, prompts: Sequence[list[int]], leads: Sequence[Tensor], with_hidden: bool = False
 ) -> Run:
-    """For prompts that follow an encoder's input or a causal model's embeddings, if any."""
+    """Runs prompts unpacked, each after any lead: an encoder's input, or embeddings."""
     if model.config.is_encoder_decoder and is_proven(model, "encoded once"):
         return EncoderDecoderRun(model, prompts, leads, with_hidden)
     return PlainRun(model, prompts, leads, with_hidden, batched=is_proven(model, "batched"))
@@ -108,6 +111,7 @@ def look_ahead(
 
 
 def is_proven(model: Any, route: Route) -> bool:
+    """Whether a route gives this model's plain results. It is tried once for a dtype and device."""
     verdicts, key = _VERDICTS.setdefault(model, {}), (route, model.dtype, model.device)
     if key not in verdicts:
         verdicts[key] = _matches_plain_passes(uncompiled(model), route)
@@ -167,5 +171,6 @@ class _FromCache:
 def _for_a_decoder(
     model: Any, prompts: Sequence[list[int]]
 ) -> tuple[list[list[int]], list[Tensor]]:
+    """Gives an encoder-decoder's inputs: the decoder's start tokens, and the encoder's ids."""
     ids = torch.tensor([*chain(*prompts)], device=input_device(model))
     return [[decoder_start(model)]] * len(prompts), list(ids.split(list(map(len, prompts))))

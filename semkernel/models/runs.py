@@ -27,10 +27,10 @@ class Run(Protocol):
     """A batch of prompts that a model has read, and can continue."""
 
     def first(self) -> Output:
-        """`[B, V]` and `[B, d]`, after each prompt."""
+        """Gives the logits `[B, V]`, and any hidden states `[B, d]`, after each prompt."""
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
-        """`[requests, V]`, after each request's prompt and tokens."""
+        """Gives the logits `[requests, V]` after each request's prompt and tokens."""
 
 
 class PlainRun:
@@ -104,7 +104,7 @@ class PlainRun:
 
 
 class EncoderDecoderRun:
-    """The encoder runs once, and so does each layer's projection of its states."""
+    """Runs an encoder-decoder, computing the encoder and the cross-attention cache only once."""
 
     def __init__(
         self,
@@ -113,7 +113,10 @@ class EncoderDecoderRun:
         leads: Sequence[Tensor],
         with_hidden: bool = False,
     ) -> None:
-        """`leads` go to the encoder, and `decoded` is what the decoder has so far."""
+        """Runs the encoder, and the decoder up to the first token of the answer.
+
+        `leads` go to the encoder, and `decoded` is what the decoder has so far.
+        """
         inputs = _inputs(leads)
         self._model, self._mask, self._decoded = model, inputs["attention_mask"], decoded
         self._states = model.get_encoder()(**inputs).last_hidden_state
@@ -125,7 +128,7 @@ class EncoderDecoderRun:
         return self._first
 
     def extend(self, requests: Sequence[Request]) -> Tensor:
-        """A request that begins another is answered on the way to that."""
+        """Gives the next logits. A request that begins another is answered on the way to that."""
         answered_by: dict[Request, Request] = {}
         for request in sorted(requests, key=lambda each: -len(each.tokens)):
             for n in () if request in answered_by else range(len(request.tokens) + 1):

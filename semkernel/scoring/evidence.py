@@ -27,7 +27,7 @@ class Evidence(NamedTuple):
 
 
 def logsumexp_of(logits: Tensor) -> Tensor:
-    """`[B]` in float32; NaN for a row that has no distribution."""
+    """Gives each row's logsumexp `[B]` in float32; NaN for a row that has no distribution."""
     return finite_or_nan(logits.float().logsumexp(-1))
 
 

@@ -159,6 +159,7 @@ class LabelSet:
         return _key(name) in self._alike
 
     def index(self, label: Any) -> int:
+        """Gives a label's place, and raises if it is none of these."""
         if (index := self.find(label)) is None:
             raise self._unknown(label)
         return index
@@ -198,10 +199,12 @@ def says_nothing(names: Iterable[str], has_question: bool) -> bool:
 
 
 def is_gap(text: str) -> bool:
+    """Whether a text is blank, or a marker of a missing value such as "N/A"."""
     return fold(text) in _GAPS or not text.strip()
 
 
 def fold(name: str) -> str:
+    """Normalises a name for comparing: its case, spaces, Unicode form and a final full stop."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
 
 

@@ -9,7 +9,7 @@ from semkernel._utils.tensors import columns_of
 
 
 class OwnTokens:
-    """Its N rows are the labels that have any. The others are spelled only by paths."""
+    """The own tokens of the N labels that have any. The others are spelled only by paths."""
 
     def __init__(self, by_label: list[list[int]], device: torch.device) -> None:
         width = max(1, *map(len, by_label))
@@ -36,6 +36,6 @@ class OwnTokens:
         return self.for_every_label(is_own.any(-1).float(), 0.0)
 
     def for_every_label(self, columns: Tensor, fill: float) -> Tensor:
-        """`[B, N]` to `[B, L]`."""
+        """Widens `[B, N]` to `[B, L]`, with `fill` for the labels that have no own token."""
         blank = columns.new_full((len(columns), self._n_labels), fill)
         return blank.index_copy(1, self.labels, columns)

@@ -102,6 +102,7 @@ def _start(group: FirstTokens) -> tuple[list["_Search"], Tensor]:
 def _follow(
     searches: Sequence["_Search"], extend: Extend, prune: float, at_once: int, may_guess: bool
 ) -> None:
+    """Advances all the searches a token at a time, until no branch is likely enough to follow."""
     steps: dict[_Place, list[float]] = {}  # each child's probability
     while likely := [
         (row, branch) for row, search in enumerate(searches) for branch in search.take_likely(prune)
@@ -117,6 +118,7 @@ def _follow(
 
 
 def _step_probabilities(extend: Extend, places: Sequence[_Place]) -> list[list[float]]:
+    """Runs the model on some branches, and gives the probability of each one's children."""
     logits = extend([Request(row, node.tokens) for row, node in places])
     pairs = [(i, token) for i, (_, node) in enumerate(places) for token in node.children]
     at = tuple(torch.tensor(pairs, device=logits.device).T)
@@ -175,6 +177,7 @@ class _Search:
         self.threshold = 0.0
 
     def reach(self, node: Node, probability: float) -> None:
+        """Credits any label whose spelling ends here, and keeps the branch if it goes on."""
         if not probability > 0:  # also NaN
             return
         if node.label is not None:
@@ -185,6 +188,7 @@ class _Search:
             self.open.append(_Branch(node, probability))
 
     def take_likely(self, prune: float) -> list[_Branch]:
+        """Removes and gives the open branches that are above the pruning threshold."""
         # Open branches count as if they all led to labels. As they prove not to, the
         # threshold sinks, and branches that were passed over get their turn.
         still_possible = sum(p for node, p in self.open if node.label is None)
@@ -197,6 +201,7 @@ class _Search:
         return likely
 
     def result(self) -> list[float]:
+        """Gives each label's probability, with a little credit for its pruned branches."""
         found = list(self._found)
         for node, probability in self.open:
             for label in node.labels_below:

@@ -41,6 +41,7 @@ class Recipe:
     def resolve(
         cls, method: str, k: TopK = "auto", tau: float | None = None, asks_openly: bool = False
     ) -> "Recipe":
+        """Gives a method's recipe, with the user's `k` and `tau` in place of its own."""
         if method not in _RECIPES:
             raise InputError(f"method must be one of {tuple(_RECIPES)}, got {method!r}")
         recipe = _RECIPES[method] if k == "auto" else replace(_RECIPES[method], k=k)
@@ -59,7 +60,7 @@ class Recipe:
         return self if self.is_tempered else replace(self, k=None, open_weight=0, softening=0)
 
     def without_softening(self) -> "Recipe":
-        """For a correction that has a temperature of its own."""
+        """Gives a copy without softening, for a correction that has a temperature of its own."""
         return replace(self, softening=0.0)
 
     def with_other_taus(self) -> list["Recipe"]:

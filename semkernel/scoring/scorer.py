@@ -89,6 +89,7 @@ class Scorer:
         return narrowed(logits).to(self.own.device)
 
     def read(self, logits: Tensor, is_normalised: bool = False) -> Reading:
+        """Takes from logits `[B, V]` all that a score needs of the first token."""
         logits = logits.to(self.own.device)
         own = self.own.totals(logits)
         if self.neighbours is not None:
@@ -99,6 +100,7 @@ class Scorer:
     def score_reading(
         self, reading: Reading, log_paths: Tensor, is_normalised: bool = False
     ) -> LabelScores:
+        """Adds the longer spellings to a `Reading`, and normalises it into the labels' scores."""
         paths = log_paths.to(self.own.device)
         first, own = (
             self.own.for_every_label(each, -math.inf)

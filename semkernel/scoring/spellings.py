@@ -168,6 +168,7 @@ class Spellings:
     def _after(
         self, contexts: Iterable[tuple[str, str]], encoder: TextEncoder, word: str
     ) -> Iterator[Tokens]:
+        """Yields a word's tokens after each context, unless they merge with it or are unknown."""
         for context, space in contexts:
             before, both = self._contexts[context], encoder.encode(context + space + word)
             tokens = both[len(before) :]
@@ -185,6 +186,7 @@ class Spellings:
         return letters >= _LETTERS_THAT_CARRY_A_WORD
 
     def _carries(self, tokens: Tokens, word: str) -> bool:
+        """Whether a spelling's first token is enough of its word to stand for it."""
         if len(tokens) == 1:
             return True
         piece = self.piece(tokens[0])

@@ -76,8 +76,10 @@ class TemperedVote:
 
 
 class TemperedScorer(Scorer):
-    """Applies `auto` to a user's prompt: a label keeps its probability, and the vote shares out
-    what the model put elsewhere. So the vote has little say where the model answers with a label.
+    """Applies `auto` to a user's prompt.
+
+    A label keeps its probability, and the vote shares out what the model put elsewhere. So the vote
+    has little say where the model answers with a label.
     """
 
     def __init__(

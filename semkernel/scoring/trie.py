@@ -18,7 +18,7 @@ class Node:
     labels_below: set[int] = field(default_factory=set)
 
     def insert(self, tokens: Tokens, label: int) -> None:
-        """Shorter spellings must come first, or `shorter_label` would miss them."""
+        """Adds a spelling. Shorter ones must come first, or `shorter_label` would miss them."""
         node = self
         for token in tokens:
             shorter = node.shorter_label if node.label is None else node.label

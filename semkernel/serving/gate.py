@@ -28,7 +28,7 @@ _TOO_LARGE = f"the body has over {MAX_BODY_BYTES:,} bytes; send fewer texts in e
 
 
 class Gate:
-    """Wraps an app.
+    """ASGI middleware that admits, limits and logs each request to an app.
 
     Args:
         key: the bearer token that callers must send, if any.
@@ -64,6 +64,7 @@ class Gate:
             self._log(f"{reply.request_id} {path} {reply.status or 'abandoned'} {took:.0f} ms")
 
     def _check_caller(self, request: Request) -> None:
+        """Refuses a caller without the key; or if there is none, one that names another host."""
         if self._key is None:
             # A web page could otherwise point a name of its own at loopback, and read the answers.
             if not _names_loopback(request.headers.get("host", "localhost")):
@@ -114,6 +115,7 @@ class _Responder:
 
 
 async def _body_of(request: Request) -> bytes:
+    """Reads a request's JSON body, within the limits on its size and time."""
     headers, body = request.headers, bytearray()
     if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise HTTPException(413, _TOO_LARGE)

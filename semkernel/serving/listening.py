@@ -16,6 +16,7 @@ _IDLE_SECONDS = 75  # longer than clients keep a connection, or one could close 
 
 
 def key_of_environment() -> str | None:
+    """Reads the key that callers must send, if one is set, and refuses a weak one."""
     key = os.environ.get(KEY_VARIABLE, "").strip()
     is_usable = len(key) >= _SHORTEST_KEY and all("!" <= character <= "~" for character in key)
     if key and not is_usable:

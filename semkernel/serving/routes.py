@@ -35,6 +35,7 @@ _FAULTS_TOLD = 10
 
 
 def app_for(questions: QuestionCache | None, classifier: Classifier | None) -> FastAPI:
+    """Builds the app. A route for which there is no model answers 404."""
     app = FastAPI(title="semkernel", version=semkernel.__version__, redoc_url=None)
     app.exception_handler(Exception)(_as_response)
     for kind in (RequestValidationError, HTTPException, 400, InputError, ServerError):
@@ -146,6 +147,7 @@ def _models(
 
 
 async def _as_response(_: Request, error: Any) -> Response:
+    """Turns any error into a JSON response with the fitting status."""
     if isinstance(error, RequestValidationError):  # without the input, which may be megabytes
         faults = error.errors()[:_FAULTS_TOLD]
         return refusal(422, [{key: x[key] for key in ("loc", "msg", "type")} for x in faults])

@@ -190,6 +190,7 @@ def distil(
 
 
 def check_folder(output: Path, resume: bool, overwrite: bool) -> None:
+    """Refuses an output that is a file, or that is in use without `resume` or `overwrite`."""
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file, and the student needs a folder")
     is_unfinished = journal.path_for(output.resolve()).exists()

@@ -127,6 +127,7 @@ class FineTuning:
     def arguments(
         self, folder: Path, use_cpu: bool = False, **further: Any
     ) -> transformers.TrainingArguments:
+        """Builds the `TrainingArguments` for the schedule. `further` overrides any of them."""
         has_gpu = torch.cuda.is_available() and not use_cpu
         defaults: dict[str, Any] = {
             "num_train_epochs": self.schedule.epochs,
@@ -148,7 +149,7 @@ class FineTuning:
     def trainer(
         self, split: Split, loss: CalibrationLoss, folder: Path, **arguments: Any
     ) -> CalibratedTrainer:
-        """`arguments` go to `TrainingArguments`."""
+        """Builds the trainer for a split. `arguments` go to `TrainingArguments`."""
         trainer = CalibratedTrainer(
             self.model,
             self.arguments(folder, **arguments),
@@ -161,6 +162,7 @@ class FineTuning:
         return trainer
 
     def labelled(self, texts: Sequence[str], y: Sequence[Any]) -> list[dict[str, Any]]:
+        """Tokenises texts, and pairs each with its target, as rows for a `Trainer`."""
         encoded = map(self._encode, Layout().texts(texts))
         return [
             {"input_ids": x.ids, "labels": label} | ({"token_type_ids": x.types} if x.types else {})
@@ -226,7 +228,7 @@ class FineTuning:
 
 
 class Reporter(transformers.TrainerCallback):
-    """Tells of each step the further share of the training that is done."""
+    """Reports after each step the further share of the training that is done."""
 
     def __init__(self, step: Progress) -> None:
         self._step, self._done = step, 0.0

@@ -12,7 +12,7 @@ from semkernel.models.output_head import last_layer
 
 
 def size_for(n_rows: int) -> int:
-    """A tenth of the rows, or up to a fifth to reach 100, and at most 1,000."""
+    """How many rows to hold out: a tenth, or up to a fifth to reach 100, and at most 1,000."""
     return min(max(n_rows // 10, 100), n_rows // 5, 1000)
 
 
@@ -30,6 +30,7 @@ def collapsed_to(probs: Floats, y: Ints) -> int | None:
 
 
 def fit_temperature(probs: Floats, y: Ints) -> float:
+    """Fits the temperature that calibrates these rows."""
     if len(y) < 50 or (probs.argmax(1) == y).all():
         # Without a confident mistake the fit sharpens without end. As in Laplace's rule, add one.
         typical = probs[probs.max(1).argsort()[len(y) // 2]]
@@ -41,7 +42,10 @@ def fit_temperature(probs: Floats, y: Ints) -> float:
 def fold_temperature(
     model: torch.nn.Module, temperature: float, logits: Callable[[], Tensor]
 ) -> bool:
-    """Divide the last linear layer by it. If `logits` do not follow, undo that and say False."""
+    """Divides the last linear layer by a temperature, and tells whether the logits followed.
+
+    If they did not, the layer is restored.
+    """
     before = logits()
     layer = last_layer(model, before.shape[1])
     originals = {each: each.clone() for each in layer.parameters()} if layer else {}

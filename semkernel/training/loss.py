@@ -295,6 +295,6 @@ def _divergences(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def _padded(values: Any, size: int) -> Any:
-    """Ties leave fewer bins. No score reaches the infinite edges that fill up."""
+    """Pads a curve's values with infinity, which no score reaches, where ties left fewer bins."""
     values = np.atleast_1d(values).astype(float)
     return np.pad(values, (0, size - len(values)), constant_values=np.inf)

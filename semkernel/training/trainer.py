@@ -120,7 +120,10 @@ class CalibratedTrainer(Trainer):
         return (loss, outputs) if return_outputs else loss
 
     def _refresh_if_due(self) -> None:
-        """Before a step, not after: a run resumed from any checkpoint then does the same."""
+        """Refreshes the targets, if it is time.
+
+        This runs before a step, not after, so that a run resumed from any checkpoint does the same.
+        """
         loss = self.calibration
         if not loss.is_due(self.state.global_step, self.state.epoch or 0):
             return
@@ -140,7 +143,7 @@ class CalibratedTrainer(Trainer):
         return torch.utils.data.Subset(dataset, chosen)  # type: ignore[return-value]
 
     def _score(self, dataset: Any) -> _Evaluated:
-        """Every process gets all of it. The model is left in eval mode."""
+        """Gives every process a data set's logits and labels. The model is left in eval mode."""
         is_stream = _is_stream(dataset)
         size = self.args.per_device_eval_batch_size
         batches = chunks(dataset if is_stream else range(len(dataset)), size)
@@ -168,6 +171,7 @@ class CalibratedTrainer(Trainer):
         return _Evaluated(logits.float().cpu(), inputs["labels"].cpu())
 
     def _hold_out_and_number(self, checkpoint: Any) -> None:
+        """Holds rows out unless some were given, and numbers the rest for their pinned targets."""
         dataset: Any = self.train_dataset
         kept = list(range(len(dataset)))
         if self.held_out_dataset is None:
@@ -182,6 +186,7 @@ class CalibratedTrainer(Trainer):
         self.train_dataset = NumberedRows(dataset, kept)
 
     def _scale_temperature(self) -> None:
+        """Fits a temperature on the held-out rows, and folds it into the last layer."""
         logits, labels = self._score(self.held_out_dataset)
         counted = labels != IGNORE_INDEX
         probs, y = logits[counted].double().softmax(-1).numpy(), labels[counted].numpy()
@@ -204,7 +209,7 @@ class CalibratedTrainer(Trainer):
         return self.get_test_dataloader(rows).collate_fn
 
     def get_train_dataloader(self) -> Any:
-        """`Trainer`'s, whose batches also hold their rows' numbers where targets are pinned.
+        """Build `Trainer`'s data loader. With pinned targets, batches hold their rows' numbers.
 
         Returns:
             The data loader.
@@ -280,7 +285,7 @@ class CalibratedTrainer(Trainer):
 
 
 class _BeforeEachStep(TrainerCallback):
-    """It holds no state, so resuming has nothing of it to rebuild."""
+    """Calls a function before each step. It holds no state that resuming would have to rebuild."""
 
     def __init__(self, action: Callable[[], None]) -> None:
         self._action = action

@@ -15,7 +15,7 @@ _FORMER_NAMES = (["embed_out", "weight"],)  # of GPT-NeoX's head
 
 
 def read_output_embeddings(name: str, outline: Any) -> Tensor:
-    """Of a sharded model, only the shard that holds them is fetched.
+    """Reads the head's `[V, d]` weights. Of a sharded model, only their shard is fetched.
 
     `outline` is the model without weights, which knows what its head is called and is tied to.
     """
@@ -35,7 +35,7 @@ def read_output_embeddings(name: str, outline: Any) -> Tensor:
 
 
 def _head_among(keys: Collection[str], name: str, outline: Any) -> str:
-    """By the last two parts of its name, as the modules above it get renamed between releases."""
+    """Finds the head's key by its last two parts, as outer modules get renamed between releases."""
     weight = outline.get_output_embeddings().weight
     names = [n for n, each in outline.named_parameters(remove_duplicate=False) if each is weight]
     for ending in (*(n.split(".")[-2:] for n in reversed(names)), *_FORMER_NAMES):

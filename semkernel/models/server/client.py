@@ -84,6 +84,7 @@ class Client:
         return Client, (self._url, self._timeout, self.concurrency)
 
     def request(self, url: str, schema: type[Schema], body: Any = None) -> Schema:
+        """Sends a GET, or with a `body` a POST, and parses the reply as `schema`."""
         reply = self._with_retries(url, body)
         try:
             return schema.model_validate_json(reply.content, strict=True)
@@ -94,14 +95,17 @@ class Client:
             raise ServerError(f"{url} sent {sent}: {self.excerpt(reply.content)}") from None
 
     def excerpt(self, content: object) -> str:
-        """What a server said, fit for a message. Some repeat the key in their errors."""
+        """Shortens what a server said for a message, and masks the key, which some repeat."""
         text = content.decode(errors="replace") if isinstance(content, bytes) else str(content)
         for key in filter(None, (self._key, json.dumps(self._key)[1:-1])):
             text = text.replace(key, "<key>")
         return " ".join(text[:1000].split())[:300] or "an empty reply"
 
     def _with_retries(self, url: str, body: Any) -> _Reply:
-        """Our POSTs change nothing, so any may be sent again. Pauses add up to the time-out."""
+        """Sends a request until it succeeds, with pauses that add up to the time-out at most.
+
+        Our POSTs change nothing, so any may be sent again.
+        """
         time_outs, patience = 0, self._timeout
         for attempt in itertools.count():
             asked = None
@@ -134,7 +138,10 @@ class Client:
         raise failure
 
     def _within_the_time_out(self, url: str, body: Any) -> _Reply:
-        """On a thread, since a socket's time-out starts anew with each byte that drips in."""
+        """Sends a request, and gives up if the whole reply has not come in time.
+
+        It runs on a thread, since a socket's time-out starts anew with each byte that drips in.
+        """
         outcome: queue.SimpleQueue[_Reply | Exception] = queue.SimpleQueue()
 
         def send() -> None:
@@ -178,7 +185,7 @@ def _is_this_machine(host: str) -> bool:
 
 
 def _seconds_in(retry_after: str) -> float | None:
-    """The header holds a number or a date."""
+    """Reads a Retry-After header, which holds a number of seconds or a date."""
     try:
         seconds = float(retry_after)
     except ValueError:

@@ -166,7 +166,7 @@ class OpenAI:
 
 
 class SGLang(OpenAI):
-    """Its `/v1/completions` names tokens by their text, and its own `/generate` by id."""
+    """Asks SGLang's `/generate`, which names tokens by id where `/v1/completions` gives text."""
 
     _has_generate = True  # a gateway may pass only /v1 on
 

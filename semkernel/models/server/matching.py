@@ -14,7 +14,7 @@ _PART = "\ufffd"  # how part of a character decodes
 
 
 class Mismatch(ServerError):
-    """No row's answer can be used."""
+    """The server's model or tokens are not ours, so no row's answer can be used."""
 
     @classmethod
     def of(cls, name: str, sign: str) -> "Mismatch":
@@ -22,6 +22,7 @@ class Mismatch(ServerError):
 
 
 def choose(models: list[Listed], name: str, served_name: str | None) -> Listed:
+    """Picks our model among those that the server lists."""
     if served_name is not None:
         found = [each for each in models if each.id == served_name]
     else:
@@ -33,6 +34,7 @@ def choose(models: list[Listed], name: str, served_name: str | None) -> Listed:
 
 
 def check(listed: Listed, name: str, head_shape: tuple[int, ...], named_by_user: bool) -> None:
+    """Refuses a listed model whose size or name shows it to be another."""
     sizes = (listed.meta.n_vocab, listed.meta.n_embd) if listed.meta else (None, None)
     if None not in sizes and sizes != head_shape:
         raise Mismatch.of(name, f"its head is {sizes}, not {head_shape}")
@@ -54,7 +56,7 @@ class Vocabulary:
         return list(self._tokenizer.encode(text))
 
     def id_of(self, token: Token) -> int | None:
-        """None for a token that cannot be told, such as part of a character."""
+        """Finds our id for a server's token. None if it is unclear, as for part of a character."""
         text, found = token.token, token.id
         if named := re.fullmatch(r"token_id:(\d{1,9})", text):
             text, found = "", int(named[1])
@@ -83,7 +85,7 @@ class Vocabulary:
 
 
 def _is_named(listed: Listed, name: str) -> bool:
-    """Equal but for folder, punctuation, and a file's type such as `-Q4_K_M.gguf`."""
+    """Whether a listed model has our name, but for folder, punctuation and `-Q4_K_M.gguf`."""
     ours, *theirs = (
         re.sub(r"[^a-z0-9]", "", Path(each).name.lower())
         for each in (name, listed.id, listed.root or "")

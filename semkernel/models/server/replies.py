@@ -34,7 +34,7 @@ class Listed(BaseModel):
 
 
 class Listing(BaseModel):
-    """`/v1/models`"""
+    """The reply of `/v1/models`."""
 
     data: list[Listed]
 
@@ -63,12 +63,12 @@ class _Candidate(BaseModel):
 
 
 class Completion(BaseModel):
-    """`/v1/completions`"""
+    """The reply of `/v1/completions`."""
 
     choices: list[_Candidate]
 
     def tokens(self, was_forced: bool) -> list[Token]:
-        """The top ones, and one that the server was made to write."""
+        """Lists the top tokens, and any that the server was made to write."""
         found = self.choices[0].logprobs if self.choices else None
         if found and found.content:
             step = found.content[0]
@@ -87,12 +87,12 @@ class _MetaInfo(BaseModel):
 
 
 class Generated(BaseModel):
-    """SGLang's `/generate`"""
+    """The reply of SGLang's `/generate`."""
 
     meta_info: _MetaInfo
 
     def tokens(self) -> list[Token]:
-        """The top ones, and those that were asked for by id."""
+        """Lists the top tokens, and those that were asked for by id."""
         steps = self.meta_info.output_top_logprobs[:1], self.meta_info.output_token_ids_logprobs[:1]
         found = {
             token: (p, text) for each in steps for step in each for p, token, text in step or ()

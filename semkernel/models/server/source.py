@@ -113,10 +113,11 @@ class ServedModel:
         return Batch([row], Evidence(log_probs, log_paths, True), has_failed=True)
 
     def _check_health(self) -> None:
-        """A failure was the row's own if a plain prompt gets its answer. If not, this raises."""
+        """Raises unless a plain prompt gets its answer, in which case a failure was its row's."""
         self._server.ask(Query(self._vocabulary.encode(dialects.PLAIN_PROMPT), self.max_k))
 
     def _evidence(self, prompt: list[int], spellings: Spellings, prune: float) -> Evidence:
+        """Asks for one prompt's first token, and then along the labels' longer spellings."""
         rows: dict[Tokens, Tensor] = {}
         hidden = [0.0]  # after each prefix, the most that a label which was not shown can have
 
@@ -156,7 +157,7 @@ class ServedModel:
 
 
 def _listing(client: Client) -> tuple[str, Listing]:
-    """With the base URL that has it."""
+    """Fetches the server's list of models, and gives the base URL that has it too."""
     errors = []
     for base in client.bases:
         try:
