@@ -46,7 +46,7 @@ Lookup = Callable[[Tensor], ScaledWeights]  # from token ids [...]
 
 
 class Cosines(Protocol):
-    """`ops.weights.CosineWeights`."""
+    """The fused form's weights, as a backend sees `ops.weights.CosineWeights`."""
 
     @property
     def embeddings(self) -> Tensor: ...  # [V, d], unit stride along d
@@ -57,7 +57,7 @@ class Cosines(Protocol):
 
 
 class Tiles(Protocol):
-    """`ops.table.WeightTable`."""
+    """The prepared form's weights, as a backend sees `ops.table.WeightTable`."""
 
     @property
     def log_peak(self) -> Tensor: ...
@@ -135,4 +135,7 @@ class Backend(Protocol):
         """Why this shape is beyond the backend's stated limits, if it is."""
 
     def launcher(self, shape: Shape) -> Launcher:
-        """Does ahead all that it can. It, or the launcher, raises `BackendError` if it fails."""
+        """Makes the function that answers calls of this shape, doing ahead all that it can.
+
+        Either may raise `BackendError`.
+        """

@@ -118,7 +118,7 @@ def _private_folder(cache: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _ninja_on_path() -> Iterator[None]:
-    """torch looks for ninja on PATH, which lacks it in an environment that is not activated."""
+    """Puts ninja on PATH for torch, as an environment that is not activated lacks it there."""
     if shutil.which("ninja"):
         yield
         return

@@ -33,6 +33,7 @@ class Route(Protocol):
 
 
 def choose(name: str, shape: Shape) -> Route:
+    """Gives the route for a shape: the backend that is named, or the fallbacks of "auto"."""
     if shape.batch == 0:
         return _NoRows(shape)
     if name != "auto":
@@ -61,6 +62,8 @@ def _is_launch_bound(shape: Shape) -> bool:
 
 
 class _NoRows:
+    """Answers an empty batch, for which no backend is needed."""
+
     backend = "torch"
 
     def __init__(self, shape: Shape) -> None:
@@ -71,6 +74,8 @@ class _NoRows:
 
 
 class _Named:
+    """Runs the backend that was asked for by name, or raises."""
+
     def __init__(self, name: str, shape: Shape) -> None:
         backend = backends.load(name, shape.device)
         if reason := backend.unsupported_reason(shape):
@@ -122,8 +127,10 @@ class _Fallbacks:
 
 
 class _ByCallingMode:
-    """For a small call on a GPU. Triton's kernels are faster, and so win in a CUDA graph. Called
-    eagerly the host's time decides, and the CUDA backend launches all of its kernels in one call.
+    """Gives a small call on a GPU to Triton in a CUDA graph, and otherwise to the CUDA backend.
+
+    Triton's kernels are faster. But in an eager call the host's time decides, and the CUDA backend
+    launches all of its kernels in one call.
     """
 
     def __init__(self, shape: Shape) -> None:

@@ -51,7 +51,7 @@ def library() -> ctypes.CDLL:
 
 
 def supported_isas(built: ctypes.CDLL) -> list[str]:
-    """Those that this processor runs, the fastest last."""
+    """Names the instruction sets that this processor runs, the fastest last."""
     return [isa for code, isa in enumerate(ISAS) if built.semkernel_supports(code)]
 
 

@@ -18,6 +18,7 @@ _SIZES, _ADDRESSES = struct.Struct("10qdq2f"), struct.Struct("PqPP 5Pq")
 
 
 def sizes_of(shape: Shape) -> bytes:
+    """Packs the half of a `Problem` that stays the same from call to call."""
     return _SIZES.pack(
         shape.batch, shape.vocab, shape.k, shape.n_labels, shape.ids_per_label,
         _DTYPE_CODE[shape.logits_dtype], shape.with_totals, shape.stored_tiles,
@@ -31,6 +32,7 @@ def without_addresses(shape: Shape) -> bytes:
 
 
 def launcher(shape: Shape, solve: Callable[[bytes], None]) -> Launcher:
+    """Makes a launcher that allocates the result, and hands `solve` a whole `Problem`."""
     sizes, pack, allocate = sizes_of(shape), _ADDRESSES.pack, allocator_of(shape)
 
     def launch(logits: Tensor, operands: Operands) -> Result:

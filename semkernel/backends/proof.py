@@ -52,7 +52,10 @@ def launcher(name: str, backend: Backend, shape: Shape) -> Launcher:
 
 @torch.no_grad()
 def _passes_trial(backend: Backend, shape: Shape, logits: Tensor, operands: Operands) -> bool:
-    """False if nothing can be compared: while a graph is captured, or with invalid labels."""
+    """Compares the kernel with PyTorch on random logits, and raises if they differ.
+
+    It gives False if nothing can be compared: while a graph is captured, or with invalid labels.
+    """
     if logits.is_cuda:
         with torch.cuda.device(logits.device):
             if torch.cuda.is_current_stream_capturing():

@@ -32,6 +32,7 @@ def launcher(shape: Shape) -> Launcher:
 
 
 def fused(logits: Tensor, cosines: Cosines, label_ids: Tensor, shape: Shape) -> Result:
+    """Computes the fused form in differentiable PyTorch operations."""
     vocab = logits.shape[1]
     # Raising on a bad label would synchronise, so it is clamped here and gives NaN at the end.
     safe_ids = label_ids.clamp(0, vocab - 1)
@@ -46,6 +47,7 @@ def fused(logits: Tensor, cosines: Cosines, label_ids: Tensor, shape: Shape) -> 
 
 
 def prepared(logits: Tensor, table: Tiles, label_ids: Tensor, shape: Shape) -> Result:
+    """Computes the prepared form in differentiable PyTorch operations."""
     safe_ids = label_ids.clamp(0, logits.shape[1] - 1)
     probs, totals = _vote(logits, table.lookup(safe_ids), safe_ids, shape)
     return Result(probs.where((safe_ids == label_ids).all(), torch.nan), totals)
@@ -79,7 +81,10 @@ def _vote(logits: Tensor, lookup: Lookup, label_ids: Tensor, shape: Shape) -> Re
 def _accumulate(
     logits: Tensor, tokens: Tensor, weights: ScaledWeights, label_ids: Tensor, shape: Shape
 ) -> _Votes:
-    """Rows that end as NaN get harmless values first, so that they pass no NaN gradient on."""
+    """Adds up each row's votes.
+
+    Rows that end as NaN get harmless values first, so that they pass no NaN gradient on.
+    """
     wide = widest_float(logits.device)
     row_max = logits.detach().amax(-1, keepdim=True).to(wide)
     usable = row_max.isfinite()

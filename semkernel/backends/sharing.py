@@ -22,18 +22,21 @@ def most_distinct(shape: Shape) -> int:
 
 
 def work_of_a_row(shape: Shape) -> int:
-    """Without sharing. It is 0 in the prepared form."""
+    """Counts a row's multiplications for each lane, without sharing; 0 in the prepared form."""
     return shape.k * count_tiles(shape.n_labels) * shape.dim
 
 
 def shares_weights(shape: Shape, speed_without: int = 1) -> bool:
-    """`speed_without`: how much more work the other kernels take on before they are slow."""
+    """Whether a call of this shape computes each distinct token's weights only once.
+
+    `speed_without` is how much more work the other kernels take on before they are slow.
+    """
     is_slow = (shape.batch - 1) * work_of_a_row(shape) >= LEAST_WORK * speed_without
     return shape.is_fused and is_slow and most_distinct(shape) <= _most_tokens(shape)
 
 
 def in_slices(shape: Shape, launcher_for: Callable[[Shape], Launcher]) -> Launcher:
-    """Where the table of all rows might not fit in scratch, one is made for each slice of them."""
+    """Launches the rows in slices, if the table of all might not fit in scratch."""
     step = _most_tokens(shape) // shape.k
     if (
         step < 2
@@ -55,7 +58,7 @@ def in_slices(shape: Shape, launcher_for: Callable[[Shape], Launcher]) -> Launch
 
 
 def _most_tokens(shape: Shape) -> int:
-    """That scratch has room for, beside the table's index."""
+    """Counts the tokens whose weights scratch has room for, beside the table's index."""
     n_tiles = count_tiles(shape.n_labels)
     per_token = n_tiles * LABEL_TILE + shape.n_labels * shape.ids_per_label
     return (MOST_SCRATCH_ELEMENTS - shape.vocab * n_tiles) // per_token

@@ -2,10 +2,15 @@
 
 Lowering a threshold takes in rows one by one: a walk in which each step is right or wrong. The
 hardest classifier to refuse is the one that errs at exactly `max_error`, whatever its confidence.
-Any other can be coupled to it so that, at each threshold whose error is too high, it has no fewer
-wrong rows and no more right ones (docs/error-bound.md has the argument). So the p-values are held
-to a level at which that one walk seldom passes anywhere. No order of the thresholds is assumed,
-and they may be chosen from the rows.
+So the p-values are held to the highest level at which that one walk seldom passes anywhere. No
+order of the thresholds is assumed, and they may be chosen from the rows.
+
+Why no classifier passes wrongly more often: say that a threshold which takes in a share u of all
+rows lets in a share W(u) of them that are wrong, and R(u) that are right. Give each row a uniform
+number U, and call it taken in and wrong if U <= W(u), and taken in and right if U >= 1 - R(u). The
+hardest classifier has W(u) = a u and R(u) = (1 - a) u, with a for `max_error`. Wherever another's
+error exceeds a, the same numbers give it no fewer wrong rows and no more right ones. So if it
+passes there, the hardest one does too.
 """
 
 import functools

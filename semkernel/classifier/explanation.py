@@ -15,7 +15,7 @@ from semkernel.scoring.labels import name_of
 from semkernel.scoring.scorer import Voters
 
 _SMALLEST_SHOWN = 5e-4  # a smaller share would print as 0.0%
-_MOST_ROWS = 20  # in each of a notebook's tables
+_MOST_ROWS = 20  # in each table
 _LONGEST_PROMPT = 5000  # characters, in a notebook
 
 
@@ -223,9 +223,14 @@ def _first_rows(header: list[str], rows: list[list[Any]]) -> str:
 
 
 def _table(votes: list[TokenVote]) -> list[str]:
-    return [
+    """Gives a line for each of the largest votes, and one for all the others."""
+    shown = [vote for vote in votes[:_MOST_ROWS] if vote.share >= _SMALLEST_SHOWN]
+    lines = [
         f"{vote.share:7.1%}  {_token(vote):20} -> {vote.label}"
         f"  (p {vote.probability:.3f}, weight {vote.weight:.2f})"
-        for vote in votes
-        if vote.share >= _SMALLEST_SHOWN
+        for vote in shown
     ]
+    rest = [vote.share for vote in votes[len(shown) :]]
+    if sum(rest) >= _SMALLEST_SHOWN:
+        lines.append(f"{sum(rest):7.1%}  {len(rest):,} smaller votes")
+    return lines

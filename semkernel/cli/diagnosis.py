@@ -101,7 +101,7 @@ def _errors(backend: str, device: str) -> Iterator[torch.Tensor]:
 
 
 def _vote_of(logits: torch.Tensor, weights: torch.Tensor, k: int) -> Vote:
-    """By the equations, for rows in which somebody votes."""
+    """Computes a `Vote` by the equations, for rows in which somebody votes."""
     top = logits.argsort(descending=True, stable=True)[:, :k]
     votes = (logits.softmax(-1).gather(1, top)[:, None] @ weights[top])[:, 0]
     return Vote(votes / votes.sum(-1, keepdim=True), votes.sum(-1).log(), logits.logsumexp(-1))

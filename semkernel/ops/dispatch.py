@@ -26,7 +26,10 @@ _routes: dict[Hashable, dict[Hashable, choice.Route]] = {}
 
 
 class Dispatcher:
-    """For some weights and contiguous ids `[L, T]`, as long as their memory stays where it is."""
+    """Sends logits to the right backend, for some weights and contiguous ids `[L, T]`.
+
+    It is valid as long as their memory stays where it is.
+    """
 
     def __init__(self, weights: Weights, label_ids: Tensor) -> None:
         signature = weights.signature(), signature_of(label_ids)
@@ -48,7 +51,7 @@ class Dispatcher:
         backend: str,
         temperature: float = 1.0,
     ) -> Result:
-        """For logits `[B, V]`."""
+        """Gives the probabilities, and the totals if wanted, for logits `[B, V]`."""
         route = self._route(logits, k, with_totals, backend, temperature)
         validation.check_storage(logits)
         return route.launch(unit_stride(logits), self.operands)

@@ -74,7 +74,7 @@ class TableModule(KernelModule):
 
     def _run(self, logits: Tensor, with_totals: bool) -> Result:
         """The result for logits `[..., V]`, in their leading shape."""
-        if registration.can_skip_the_op(logits) and logits.ndim == 2:
+        if registration.can_skip_the_op(logits) and logits.ndim == 2:  # the usual call, kept short
             return self._dispatcher().vote(
                 logits, self.k, with_totals, self.backend, self.temperature
             )
@@ -92,7 +92,10 @@ class TableModule(KernelModule):
         return WeightTable(self.log_peak, self.tile_index, self.tiles)
 
     def _dispatcher(self) -> Dispatcher:
-        """The buffers are checked again whenever one has moved, as a cast through `.data` does."""
+        """Gives the dispatcher for the buffers.
+
+        The buffers are checked again whenever one has moved, as a cast through `.data` does.
+        """
         addresses = tuple(map(Tensor.data_ptr, _read_by_kernels(buffers_of(self))))
         cached = self._cached
         if cached is None or cached[0] != addresses:

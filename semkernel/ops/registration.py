@@ -28,6 +28,7 @@ _library = torch.library.Library("semkernel", "FRAGMENT")
 
 
 def can_skip_the_op(tensor: Tensor) -> bool:
+    """Whether nothing needs to see the call: no autograd, compiler, tracer or transform."""
     return is_plain_eager(tensor) and not (tensor.requires_grad and torch.is_grad_enabled())
 
 
@@ -57,7 +58,7 @@ def prepared(
     backend: str,
     temperature: float,
 ) -> Result:
-    """Through the op, for logits `[B, V]`."""
+    """Votes with a table on logits `[B, V]`, through the registered op."""
     probs, totals = _prepared_op(logits, *table, label_ids, k, with_totals, backend, temperature)
     return Result(probs, totals if with_totals else None)
 
@@ -119,7 +120,7 @@ def _with_pytorch(logits: Tensor, weights: Weights, label_ids: Tensor, *options:
 
 
 class _Recomputed(torch.autograd.Function):
-    """The kernels keep no activations, so the backward pass recomputes on the PyTorch route."""
+    """Differentiates an op by recomputing it in PyTorch, since the kernels keep no activations."""
 
     @staticmethod
     def forward(ctx: Any, op: Any, in_pytorch: Callable[..., Any], *arguments: Any) -> Any:
@@ -149,6 +150,7 @@ class _Recomputed(torch.autograd.Function):
 
 
 def _register(schema: str, form: Callable[..., Any], n_differentiable: int) -> Any:
+    """Defines the op of one form, with its kernel, its fake kernel and its derivative."""
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     op = getattr(torch.ops.semkernel, name).default
     in_pytorch = functools.partial(form, _with_pytorch)

@@ -48,7 +48,7 @@ class WeightTable(NamedTuple):
         return cls(log_peak, tile_index, torch.cat(tiles))
 
     def check(self, label_ids: Tensor) -> None:
-        """That the kernels can read it. No value is looked at."""
+        """Raises unless the kernels can read the table. No value is looked at."""
         device = getattr(self.log_peak, "device", torch.device("cpu"))
         for name, tensor, dtype in zip(self._fields, self, _DTYPES, strict=True):
             validation.check_typed(name, tensor, dtype, device)
@@ -65,7 +65,7 @@ class WeightTable(NamedTuple):
             raise ValueError(f"the table is damaged: {shapes} for {len(label_ids)} labels")
 
     def check_values(self, label_ids: Tensor) -> None:
-        """This reads the whole table, and so would synchronise a GPU."""
+        """Raises if a value is invalid. It reads the whole table, which synchronises a GPU."""
         is_sound = {
             "label_ids": label_ids.numel() == 0 or _lies_within(label_ids, 0, self.vocab - 1),
             "log_peak": self.log_peak.max() < torch.inf,

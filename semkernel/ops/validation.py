@@ -35,7 +35,7 @@ def check_embeddings(embeddings: Tensor) -> None:
 
 
 def check_logits(logits: Tensor, per_token: Tensor, name: str) -> None:
-    """`per_token` is the tensor called `name` that has a row for each token."""
+    """Raises unless the logits match `per_token`, the tensor `name` with a row for each token."""
     check_floats("logits", logits)
     if logits.shape[-1:] != per_token.shape[:1]:
         raise ValueError(
@@ -47,7 +47,7 @@ def check_logits(logits: Tensor, per_token: Tensor, name: str) -> None:
 
 
 def check_typed(name: str, tensor: Tensor, dtype: torch.dtype, device: torch.device | None) -> None:
-    """For a tensor that the kernels read as one type only."""
+    """Raises unless the tensor is dense, and has this type and device."""
     if not isinstance(tensor, Tensor) or tensor.dtype != dtype:
         raise TypeError(f"{name} must be a {dtype} tensor, got {getattr(tensor, 'dtype', tensor)}")
     _check_dense(name, tensor)
@@ -64,7 +64,7 @@ def check_label_matrix(label_ids: Tensor, device: torch.device, least_ids: int =
 
 
 def check_storage(tensor: Tensor) -> None:
-    """torch lets a storage shrink under its tensors."""
+    """Raises if the tensor's storage has shrunk under it, which torch allows."""
     span = tensor.numel()
     if span and not tensor.is_contiguous():
         span = 1 + sum(
@@ -76,8 +76,7 @@ def check_storage(tensor: Tensor) -> None:
 
 
 def checked_positive(name: str, value: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, got {value!r}")
+    _check_number(name, value)
     if not 0 < value < math.inf:
         raise ValueError(f"{name} must be positive and finite, got {value}")
     return float(value)
@@ -99,16 +98,14 @@ def checked_k(k: Any, vocab: int) -> int:
 
 
 def checked_tau(tau: float) -> float:
-    if isinstance(tau, bool) or not isinstance(tau, (float, int, numbers.Real)):
-        raise TypeError(f"tau must be a number, got {tau!r}")
+    _check_number("tau", tau)
     if not 0 <= tau < _ROUNDS_TO_ONE:
         raise InputError(f"tau must lie in [0, 1) as a float32, got {tau}")
     return float(tau)
 
 
 def checked_temperature(temperature: float) -> float:
-    if isinstance(temperature, bool) or not isinstance(temperature, (float, int, numbers.Real)):
-        raise TypeError(f"temperature must be a number, got {temperature!r}")
+    _check_number("temperature", temperature)
     if not _LEAST_TEMPERATURE <= float(temperature) <= _MOST_TEMPERATURE:
         raise InputError(
             f"temperature must be positive and finite, from {_LEAST_TEMPERATURE} to "
@@ -130,7 +127,7 @@ def checked_label_ids(label_token_ids: LabelTokenIds, vocab: int, device: torch.
 
 
 def check_label_values(label_ids: Tensor, vocab: int, embeddings: Tensor | None = None) -> None:
-    """The checks that read tensors, and so would synchronise a GPU."""
+    """Raises if an id is out of range, or its embedding is zero. This would synchronise a GPU."""
     if label_ids.min() < 0 or label_ids.max() >= vocab:
         _from_lists(label_ids.tolist(), vocab)  # raises, naming the id
     if embeddings is not None:
@@ -143,6 +140,12 @@ def check_label_values(label_ids: Tensor, vocab: int, embeddings: Tensor | None 
 def can_read(tensor: Tensor) -> bool:
     """Whether looking at values is free: no GPU to wait for, no graph to break."""
     return tensor.is_cpu and is_plain_eager(tensor)
+
+
+def _check_number(name: str, value: object) -> None:
+    # The plain types come first, since a test against `Real` takes longer.
+    if isinstance(value, bool) or not isinstance(value, (float, int, numbers.Real)):
+        raise TypeError(f"{name} must be a number, got {value!r}")
 
 
 def _check_dense(name: str, tensor: Tensor) -> None:

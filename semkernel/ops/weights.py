@@ -43,17 +43,17 @@ class CosineWeights(NamedTuple):
 
     @classmethod
     def of(cls, embeddings: Tensor, tau: float) -> "CosineWeights":
-        """In the form that backends take."""
+        """Puts the embeddings and tau in the form that backends take."""
         return cls(unit_stride(embeddings), round_to_float32(tau))
 
     def check(self, label_ids: Tensor) -> None:
-        """That the kernels can read them. No value is looked at."""
+        """Raises unless the kernels can read the embeddings. No value is looked at."""
         validation.check_embeddings(self.embeddings)
         validation.check_label_matrix(label_ids, self.embeddings.device)
         validation.checked_tau(self.tau)
 
     def check_values(self, label_ids: Tensor) -> None:
-        """This reads all the embeddings, and so would synchronise a GPU."""
+        """Raises if a value is invalid. It reads all embeddings, and so would synchronise a GPU."""
         for tokens, rows in numbered_blocks(self.embeddings, 1, _BLOCK_ELEMENTS):
             norms = rows.to(widest_float(rows.device)).norm(dim=1)
             if (outside := tokens[(norms != 0) & ~(norms.log10().abs() <= 15)]).numel():
@@ -102,12 +102,13 @@ def cosine_weights(
 
 
 def scaled_by_peak(weights: Tensor) -> ScaledWeights:
+    """Takes each token's largest weight out of its weights."""
     peak = weights.detach().amax(-1, keepdim=True)
     return ScaledWeights(peak.squeeze(-1).log(), weights / peak.where(peak > 0, 1.0))
 
 
 def round_to_float32(value: float) -> float:
-    """The GPU kernels hold tau in a float32, so every route must subtract that same number."""
+    """Rounds tau as the GPU kernels hold it, since every route must subtract the same number."""
     return ctypes.c_float(value).value
 
 
@@ -168,7 +169,7 @@ def _refuse(embeddings: Tensor, token: int) -> NoReturn:
 
 
 def blocks_from_weights(weights: Tensor) -> Iterator[Tensor]:
-    """The same from a user's own table, checked on the way."""
+    """Yields a user's own `[V, L]` table some rows at a time, and checks them on the way."""
     for block in row_blocks(weights, weights.shape[1], _BLOCK_ELEMENTS):
         block = block if block.dtype == torch.float64 else block.float()
         least, most = block.aminmax()

@@ -161,3 +161,10 @@ def test_a_notebook_shows_the_first_rows_of_a_large_explanation():
     page = Page(explanation([f"l{i}" for i in range(400)])._repr_html_())
     assert page.tags.count("tr") == 2 * 22
     assert {"380 more", "381 more"} < set(page.texts)
+
+
+def test_a_printed_explanation_sums_up_its_smaller_votes():
+    votes = [TokenVote(f"word{n}", "joy", 0.02, 1.0, 0.02) for n in range(50)]
+    _, *lines = str(sk.Explanation("joy", {"joy": 1.0}, 1.0, votes, [])).splitlines()
+    assert len(lines) == 21
+    assert lines[-1].split() == ["60.0%", "30", "smaller", "votes"]

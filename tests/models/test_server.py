@@ -1,5 +1,6 @@
 """Against a real llama-server. A proxy in front of it stages faults and other dialects."""
 
+import copy
 import json
 import pickle
 from dataclasses import replace
@@ -391,7 +392,7 @@ def test_resume_after_the_server_fails(proxy, cli):  # noqa: F811
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("kind", ["qwen3", "mamba", "gpt_neox", "gpt2", "bloom", "mistral3"])
 def test_the_head_is_read_from_a_sharded_checkpoint(tmp_path, kind, tied):
-    sizes = CONFIGS.get(kind, TINY | {"vocab_size": 400})
+    sizes = copy.deepcopy(CONFIGS.get(kind, TINY | {"vocab_size": 400}))  # a config may edit it
     config = AutoConfig.for_model(kind, **sizes, tie_word_embeddings=tied)
     model = loading.auto_class(config, kind).from_config(config)
     model.save_pretrained(tmp_path, max_shard_size="40KB")

@@ -4,7 +4,8 @@ import inspect
 from importlib import import_module
 from types import FunctionType
 
-MODULES = ["", ".reference", ".metrics", ".calibration", ".training", ".sklearn", ".ray"]
+PARTS = ["", ".reference", ".metrics", ".calibration", ".training", ".sklearn", ".ray"]
+MODULES = [import_module(f"semkernel{part}") for part in PARTS]
 TORCH_HOOKS = {"extra_repr", "get_extra_state", "set_extra_state"}
 
 
@@ -15,8 +16,7 @@ def exported(module):
         for name, value in vars(module).items()
         if not name.startswith("_") and getattr(value, "__module__", None) == module.__name__
     ]
-    found = {f"{module.__name__}.{name}": getattr(module, name) for name in names}
-    return {name: value for name, value in found.items() if not inspect.ismodule(value)}
+    return {name: getattr(module, name) for name in names}
 
 
 def members(kind):
@@ -33,9 +33,10 @@ def members(kind):
 
 
 NAMES = {
-    name: value
+    f"{module.__name__}.{name}": value
     for module in MODULES
-    for name, value in exported(import_module(f"semkernel{module}")).items()
+    for name, value in exported(module).items()
+    if not inspect.ismodule(value)
 }
 MEMBERS = {
     f"{name}.{member}": getattr(kind, member)

@@ -1,12 +1,11 @@
 """The names, arguments and flags that a program can depend on, in a form that JSON can hold."""
 
 import inspect
-from importlib import import_module
 
 import typer.main
 
-from scripts.api_reference import MODULES, exported
 from semkernel.cli.app import app
+from tests.project.public import MODULES, exported
 
 
 def parameters(function):
@@ -27,7 +26,7 @@ def members(kind):
 def python_interface():
     """Each name in the API reference, with its parameters."""
     found = {}
-    for module in map(import_module, MODULES):
+    for module in MODULES:
         for name, value in exported(module).items():
             described = parameters(value) if inspect.isfunction(value) else None
             found[f"{module.__name__}:{name}"] = described

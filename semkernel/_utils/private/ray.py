@@ -28,7 +28,10 @@ def kept_local() -> Iterator[None]:
 
 @contextlib.contextmanager
 def notices_to_stderr() -> Iterator[None]:
-    """Even without `log_to_driver`, Ray tells of a dead worker on stdout, among piped rows."""
+    """Sends Ray's notices to standard error.
+
+    Even without `log_to_driver` it tells of a dead worker on standard output, among piped rows.
+    """
     original = worker.print_worker_logs
 
     def redirected(data: Any, _: Any, *arguments: Any, **options: Any) -> None:

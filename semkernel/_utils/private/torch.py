@@ -29,6 +29,7 @@ def _found(owner: Any, name: str) -> Any:
 
 
 def _maybe() -> bool:
+    """Takes the place of a test that torch lacks, with the answer that is always safe."""
     return True
 
 
@@ -122,7 +123,7 @@ class KernelModule(torch.nn.Module):
         raise NotImplementedError
 
     def _buffers_replaced(self, values_kept: bool) -> None:
-        """Called after a move or a load. `to_empty` keeps no values."""
+        """Reacts to a move or a load of the buffers. `to_empty` keeps no values."""
         raise NotImplementedError
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

@@ -12,7 +12,10 @@ def takes_any_mask(model: Any) -> bool:
 
 
 def is_marked_recurrent(model: Any) -> bool:
-    """transformers 5.17 has this mark. By 5.27 it is gone, and `layer_types` tells instead."""
+    """Whether transformers marks the model as recurrent.
+
+    5.17 has this mark. By 5.27 it is gone, and `layer_types` tells instead.
+    """
     return getattr(model, "_is_stateful", False)
 
 

@@ -84,7 +84,7 @@ def sweep_block(
     BLOCK_DIM: tl.constexpr,
     WIDEN: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The same for a block of tokens, on tensor cores."""
+    """Gives a block of tokens' dot products and squared norms, on tensor cores."""
     dots = tl.zeros((token_rows.shape[0], LABEL_TILE), tl.float32)
     lost = tl.zeros_like(dots)
     token_squares = tl.zeros((token_rows.shape[0], BLOCK_DIM), tl.float32)

@@ -92,7 +92,9 @@ def dots_kernel(
     WIDEN: tl.constexpr,
     USE_PDL: tl.constexpr,
 ) -> None:
-    """A task is a block of tokens, a block of entries and a split of d.
+    """Multiplies the distinct tokens' embeddings with the labels'.
+
+    A task is a block of tokens, a block of entries and a split of d.
 
     The norms are tasks of their own, so that each is computed once and the operands of a product
     go straight to the tensor cores.
@@ -168,7 +170,10 @@ def table_kernel(
     BLOCK_LABELS: tl.constexpr,
     USE_PDL: tl.constexpr,
 ) -> None:
-    """A task is some tokens with all labels. Other tokens' rows are neither written nor read."""
+    """Turns the dot products into a table of weights for the distinct tokens.
+
+    A task is some tokens with all labels. Other tokens' rows are neither written nor read.
+    """
     if USE_PDL:
         gdc_wait()
         gdc_launch_dependents()

@@ -62,7 +62,7 @@ def select_kernel(
     VOTE_HERE: tl.constexpr,
     USE_PDL: tl.constexpr,
 ) -> None:
-    """One program for each row."""
+    """Finds each row's top tokens from its groups' maxima, with one program for each row."""
     if USE_PDL:
         gdc_wait()
         gdc_launch_dependents()
@@ -153,7 +153,10 @@ def vote_kernel(
     WIDEN: tl.constexpr,
     USE_PDL: tl.constexpr,
 ) -> None:
-    """One program for each row, part of its tokens and tile of labels. The last one merges."""
+    """Adds up the top tokens' votes, and writes the probabilities.
+
+    There is one program for each row, part of its tokens and tile of labels. The last one merges.
+    """
     if USE_PDL:
         gdc_wait()
     n_tiles = (n_labels + LABEL_TILE - 1) // LABEL_TILE

@@ -60,7 +60,10 @@ class Launch:
     options: dict[str, Any]
 
     def arguments(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """In the kernel's order. `values` has tensors and strides; one that it lacks is None."""
+        """Lists the kernel's arguments in its order.
+
+        `values` has the tensors and strides; one that it lacks is None.
+        """
         return {name: self.settings.get(name, values.get(name)) for name in self.kernel.arg_names}
 
 
@@ -73,6 +76,7 @@ class Plan:
 
 
 def make_plan(shape: Shape, gpu: DeviceProperties) -> Plan:
+    """Chooses the kernels, block sizes and scratch buffers for a shape on this GPU."""
     planner = _Planner(shape, gpu)
     planner.scan_and_select()
     if planner.shares:
@@ -145,7 +149,7 @@ class _Planner:
         )
 
     def build_table(self) -> None:
-        """None of these sizes has been timed."""
+        """Adds the kernels that share weights among rows. None of their sizes has been timed."""
         shape, gpu = self.shape, self.gpu
         n_tokens, n_entries = sharing.most_distinct(shape), shape.n_labels * shape.ids_per_label
         # 64 tokens are the height of Hopper's matrix instruction.
@@ -236,7 +240,10 @@ def _group_size(vocab: int, block_k: int) -> int:
 
 
 def _vote_blocks(shape: Shape, gpu: DeviceProperties, n_tasks: int, fused: bool) -> VoteBlocks:
-    """Tuned. Few rows need many programs; many rows should reread the labels' rows less."""
+    """Chooses the vote's block sizes, by values that were tuned on a GPU.
+
+    Few rows need many programs; many rows should reread the labels' rows less.
+    """
     tokens_per_multiprocessor = n_tasks * shape.k / gpu.multiprocessors
     if fused and tokens_per_multiprocessor <= 1:
         return VoteBlocks(tokens=1, columns=256, warps=8)

@@ -19,7 +19,7 @@ LOWEST = tl.constexpr(-3.4028234663852886e38)  # stands in for -inf where that w
 
 @triton.jit
 def widen(x: tl.tensor) -> tl.tensor:
-    """To float32. A bfloat16 goes by its bits, or the interpreter would garble subnormals."""
+    """Converts to float32; a bfloat16 by its bits, or the interpreter would garble subnormals."""
     if x.dtype == tl.bfloat16:
         wide = (x.to(tl.int16, bitcast=True).to(tl.int32) << 16).to(tl.float32, bitcast=True)
     else:
@@ -52,7 +52,11 @@ def scan_kernel(
     CHUNK: tl.constexpr,
     USE_PDL: tl.constexpr,
 ) -> None:
-    """One program for each chunk of a row. A NaN counts as +inf, which marks the row as broken."""
+    """Reads the logits once, and keeps each group's maximum.
+
+    There is one program for each chunk of a row. A NaN counts as +inf, which marks the row as
+    broken.
+    """
     if USE_PDL:
         # The logits come from the kernel before this one, which may still be running.
         gdc_wait()

@@ -146,6 +146,9 @@ def select_tokens(
 
 @triton.jit
 def is_in_top(z: tl.tensor, tokens: tl.tensor, k: int) -> tl.tensor:
-    """For a short list it is quicker to count who beats whom than to bisect to the end."""
+    """Tells which candidates are among the best k.
+
+    For a short list it is quicker to count who beats whom than to bisect to the end.
+    """
     ties_lower = (z[:, None] == z[None, :]) & (tokens[:, None] < tokens[None, :])
     return tl.sum(((z[:, None] > z[None, :]) | ties_lower).to(tl.int32), 0) < k

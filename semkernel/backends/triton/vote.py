@@ -57,6 +57,7 @@ def table_weights(
 def add_votes(
     votes: tl.tensor, shift: tl.tensor, scores: tl.tensor, weights: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
+    """Takes one step of an online softmax: adds a block of tokens, and moves the shift."""
     new_shift = tl.maximum(shift, tl.max(scores, 0))
     added = tl.sum(tl.exp(scores - new_shift)[:, None] * weights, 0)
     return votes * tl.exp(shift - new_shift) + added, new_shift
@@ -113,6 +114,7 @@ def write_result(
     ids_per_label: int,
     inverse_temperature: float,
 ) -> None:
+    """Stores a row's shares of the votes, and its totals if they are wanted."""
     labels = tl.arange(0, votes.shape[0])
     total = tl.sum(votes, 0)
     if totals is not None:
