@@ -37,6 +37,7 @@ theme:
   name: material
   font: false # or each reader's browser would call a font service
   features: [content.code.copy, navigation.footer, navigation.sections]
+extra_css: [docs/site.css]
 
 markdown_extensions:
   - pymdownx.highlight
@@ -55,11 +56,9 @@ plugins:
               warn_unknown_params: false
               warn_missing_types: false
               returns_multiple_items: false
-              returns_named_value: false
             docstring_section_style: list
             filters: ["!^_", "^__call__$", "!^(extra_repr|[gs]et_extra_state)$"]
             heading_level: 3
-            inherited_members: true
             members_order: source
             merge_init_into_class: true
             separate_signature: true

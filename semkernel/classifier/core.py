@@ -39,10 +39,10 @@ from semkernel.scoring.recipe import Method, Recipe, TopK
 class Classifier:
     """Classifies texts: zero-shot with a language model, or with a trained classifier's own labels.
 
-    A causal or encoder-decoder model is by default asked twice: openly, for one word, where the
-    likeliest tokens vote for the labels; and with the labels listed, or of more than eight the
-    likeliest five. Given `template` or `answer_start`, it is asked only that. A text-classification
-    model reads the text alone, and takes no option about prompts or the vote. Threads may share it.
+    By default a language model gets two prompts for each text. One asks for a single word, and the
+    likeliest tokens vote for the labels. The other lists the labels, or the likeliest five of more
+    than eight. With `template` or `answer_start` there is only that prompt. A text-classification
+    model gets no prompt, and takes no option about prompts or the vote. Threads may share it.
 
     Args:
         model: a name on the Hub, a folder, or a loaded model.

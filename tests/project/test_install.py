@@ -82,5 +82,6 @@ def test_install(route, tmp_path, quick_build):
 
     (libraries / "more.pth").write_text(site.getsitepackages()[0])
     run(python, "-c", "".join(code))
-    [command] = [x for _, text in blocks for x in text.splitlines() if x.startswith("semkernel ")]
+    lines = "".join(text for _, text in blocks).replace("\\\n", "").splitlines()
+    [command] = [line for line in lines if line.startswith("semkernel ")]
     assert "anger" in run(python.with_name("semkernel"), *shlex.split(command)[1:])
