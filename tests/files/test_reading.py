@@ -260,7 +260,7 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(name, content, flag, v
         ("a.jsonl", json.dumps({"text": "x" * 1_000_001}), "over 1,000,000"),
         ("a.json", '[{"text": "a"}, {"text"', "element 2"),
         ("a.json", "[" * 2000 + "]" * 2000, "nested over 100 deep"),
-        ("a.json", '{"a":' * 2000 + "1" + "}" * 2000, "nested over 100 deep"),
+        ("a.json", '{"a":' * 50_000 + "1" + "}" * 50_000, "nested over 100 deep"),
         ("a.jsonl", '{"text": "a", "b": ' + "[" * 101 + "]" * 101 + "}", "nested over 100 deep"),
         ("a.xlsx", edited(workbook(a=[["text"]]), {SHEET: ("</row>", "")}), "not a readable"),
         ("a.xlsx", edited(THREE, {SHEET: ('<row r="3"', '<row r="2"')}), "row 2 follows row 2"),
