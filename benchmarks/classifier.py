@@ -12,7 +12,7 @@ import transformers
 
 import semkernel as sk
 from benchmarks import machine
-from benchmarks.paper.peers import ENCODER, NLI_MODEL
+from benchmarks.paper.peers import ENCODER, nli_pipeline
 from benchmarks.paper.tasks import TASKS, Task
 from benchmarks.timing import seconds
 from semkernel._utils.iteration import chunks
@@ -64,7 +64,7 @@ def on_one_prompt(name: str, labels: list[str]) -> Contenders:
 
 def with_their_defaults(labels: list[str]) -> Contenders:
     """Ours is the command line's model and encoder."""
-    pipeline = transformers.pipeline("zero-shot-classification", NLI_MODEL)
+    pipeline = nli_pipeline()
     return {
         "semkernel": sk.Classifier(DEFAULT_MODEL, labels, encoder=ENCODER).classify,
         "zero-shot pipeline, batched": lambda x: pipeline(x, labels, batch_size=len(labels)),

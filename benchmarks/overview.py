@@ -7,17 +7,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import transformers
 from scipy.special import softmax
 
 import semkernel as sk
 from benchmarks import machine
 from benchmarks.classifier import DEFAULT_MODEL
-from benchmarks.paper.peers import ENCODER, NLI_MODEL, SHARPNESS
+from benchmarks.paper.peers import ENCODER, SHARPNESS, nli_pipeline, sentence_encoder
 from benchmarks.paper.tasks import TASKS, Task
 from semkernel._utils.arrays import Floats
 from semkernel._utils.iteration import chunks
-from semkernel.models.encoder import SentenceEncoder
 
 HELD_OUT = ("tweeteval_emotion", "clinc150")  # no setting of ours was chosen on these
 ROWS_IN_A_TURN = 50
@@ -25,8 +23,7 @@ ROWS_IN_A_TURN = 50
 
 def contenders(labels: list[str]) -> dict[str, Callable[[list[str]], Floats]]:
     """Each gives probabilities `[N, L]`."""
-    pipeline = transformers.pipeline("zero-shot-classification", NLI_MODEL)
-    encoder = SentenceEncoder(ENCODER, None, False)
+    pipeline, encoder = nli_pipeline(), sentence_encoder()
     names = encoder.embed(labels).numpy()
 
     def entailment(texts: list[str]) -> Floats:

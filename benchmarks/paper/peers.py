@@ -18,7 +18,7 @@ from semkernel._utils.iteration import chunks
 from semkernel.models.encoder import SentenceEncoder
 
 PIPELINE, SIMILARITY = "bart-large-mnli", "MiniLM alone"
-NLI_MODEL, ENCODER = "facebook/bart-large-mnli", "sentence-transformers/all-MiniLM-L6-v2"
+_NLI, ENCODER = "facebook/bart-large-mnli", "sentence-transformers/all-MiniLM-L6-v2"
 # The pipeline takes a pass for each label of each row, so it gets only the first reported rows.
 _MOST_ROWS, _MOST_PASSES = 100, 1400
 _INVERSE_PENALTIES = (0.1, 1, 10, 100, 1000)
@@ -29,10 +29,10 @@ _VECTORS: dict[str, Floats] = {}
 def zero_shot_pipeline(task: Task, cache: Path) -> Floats:
     rows = []
     for example in task.report[: min(_MOST_ROWS, _MOST_PASSES // len(task.labels))]:
-        key = json.dumps([NLI_MODEL, task.labels, example.text])
+        key = json.dumps([_NLI, task.labels, example.text])
         path = cache / hashlib.sha256(key.encode()).hexdigest()[:24]
         if not path.exists():
-            found = _pipeline()(example.text, task.labels, batch_size=len(task.labels))
+            found = nli_pipeline()(example.text, task.labels, batch_size=len(task.labels))
             by_label = dict(zip(found["labels"], found["scores"], strict=True))
             path.with_suffix(".part").write_text(json.dumps([by_label[x] for x in task.labels]))
             path.with_suffix(".part").replace(path)
@@ -68,16 +68,16 @@ def regression_on_embeddings(texts: list[str], y: Ints, others: list[str], n_lab
 
 
 @functools.cache
-def _pipeline() -> Any:
-    return transformers.pipeline("zero-shot-classification", NLI_MODEL)
+def nli_pipeline() -> Any:
+    return transformers.pipeline("zero-shot-classification", _NLI)
 
 
 def _embed(texts: list[str]) -> Floats:
     for batch in chunks([text for text in texts if text not in _VECTORS], 512):
-        _VECTORS.update(zip(batch, _encoder().embed(batch).double().numpy(), strict=True))
+        _VECTORS.update(zip(batch, sentence_encoder().embed(batch).double().numpy(), strict=True))
     return np.array([_VECTORS[text] for text in texts])
 
 
 @functools.cache
-def _encoder() -> SentenceEncoder:
+def sentence_encoder() -> SentenceEncoder:
     return SentenceEncoder(ENCODER, None, False)

@@ -159,6 +159,7 @@ class Dots {
       });
     }
     for (int64_t column = chunk.first; column < end; column += kLanes) {
+      // Without `&`, GCC adds a conversion to a function pointer, and warns of its vector ABI.
       step(sums, column, [&](const E* x) { return load(x); });
     }
     float reduced[kPadded];

@@ -2,6 +2,7 @@ import csv
 import datetime
 import io
 import json
+import sys
 import zipfile
 from pathlib import Path
 
@@ -25,6 +26,15 @@ def as_csv(delimiter=",", header=("id", "text"), rows=ROWS, **options):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, **options).writerows([header, *rows])
     return text.getvalue()
+
+
+@pytest.fixture
+def default_recursion_limit():
+    """With torch 2.16, an earlier test's `torch.compile` raises it for good."""
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(1000)
+    yield
+    sys.setrecursionlimit(before)
 
 
 def read(folder, name, content, **options):
@@ -260,7 +270,7 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(name, content, flag, v
         ("a.jsonl", json.dumps({"text": "x" * 1_000_001}), "over 1,000,000"),
         ("a.json", '[{"text": "a"}, {"text"', "element 2"),
         ("a.json", "[" * 2000 + "]" * 2000, "nested over 100 deep"),
-        ("a.json", '{"a":' * 50_000 + "1" + "}" * 50_000, "nested over 100 deep"),
+        ("a.json", '{"a":' * 2000 + "1" + "}" * 2000, "nested over 100 deep"),
         ("a.jsonl", '{"text": "a", "b": ' + "[" * 101 + "]" * 101 + "}", "nested over 100 deep"),
         ("a.xlsx", edited(workbook(a=[["text"]]), {SHEET: ("</row>", "")}), "not a readable"),
         ("a.xlsx", edited(THREE, {SHEET: ('<row r="3"', '<row r="2"')}), "row 2 follows row 2"),
@@ -274,6 +284,7 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(name, content, flag, v
     ],
     ids=lambda value: str(value)[:12],
 )
+@pytest.mark.usefixtures("default_recursion_limit")
 def test_files_that_cannot_be_read_say_why(name, content, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         read(tmp_path, name, content)

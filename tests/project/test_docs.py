@@ -47,8 +47,8 @@ def substituted(path, substitutes):
     return text
 
 
-def examples(page):
-    text = substituted(page, SUBSTITUTES)
+def examples(page, substitutes=SUBSTITUTES):
+    text = substituted(page, substitutes)
     return re.findall(r"^```(python|sh)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
@@ -99,10 +99,11 @@ def test_the_worked_example_gives_what_it_shows():
 
 
 @pytest.mark.hub
-@pytest.mark.filterwarnings("ignore:the model put only")  # the smaller model is too weak
 @pytest.mark.parametrize("script", ["generate", "monitor", "pairs", "rerank"])
 def test_the_example_scripts_run(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    if script in ("pairs", "rerank"):  # the smaller model is too weak for the task
+        warnings.filterwarnings("ignore", "the model put only")
     exec(substituted(ROOT / f"examples/{script}.py", SUBSTITUTES), {})
     assert capsys.readouterr().out
 

@@ -81,7 +81,8 @@ def test_install(route, tmp_path, quick_build):
     assert bool(list(tmp_path.glob("cache/semkernel/*.so"))) == (route == "git")
 
     (libraries / "more.pth").write_text(site.getsitepackages()[0])
-    run(python, "-c", "".join(code))
+    run(python, "-c", "".join(code) + "import semkernel.evaluation.report")
+    assert "classify" in run(python.with_name("semkernel"), "--help")
     lines = "".join(text for _, text in blocks).replace("\\\n", "").splitlines()
     [command] = [line for line in lines if line.startswith("semkernel ")]
     assert "anger" in run(python.with_name("semkernel"), *shlex.split(command)[1:])

@@ -8,17 +8,19 @@ import pytest
 import semkernel as sk
 from tests.cli.conftest import cli  # noqa: F401
 from tests.conftest import ROOT
+from tests.project.test_docs import examples
 
-README = (ROOT / "README.md").read_text()
+README = ROOT / "README.md"
 
 
 @pytest.mark.hub
 def test_the_outputs_and_the_first_table_are_real(capsys):
-    code, names = "".join(re.findall(r"^```python\n(.*?)^```", README, re.S | re.M)), {}
+    blocks = examples(README, substitutes={})
+    code, names = "".join(text for language, text in blocks if language == "python"), {}
     exec(code, names)
     assert capsys.readouterr().out.splitlines() == re.findall(r"^print.*  # (.*)", code, re.M)
 
-    header, _, before, after = re.findall(r"^\| (.*) \|$", README, re.M)[:4]
+    header, _, before, after = re.findall(r"^\| (.*) \|$", README.read_text(), re.M)[:4]
     text, *labels = header.replace('"', "").split(" | ")
     constrained = sk.Classifier(names["name"], labels, method="constrained")
     for row, classifier in ((before, constrained), (after, names["clf"])):
